@@ -1,0 +1,83 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lbctl/lbctl/internal/agent"
+	"github.com/lbctl/lbctl/internal/config"
+)
+
+func checkCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "check FILE",
+		Short: "Validate a config file or a ConfigMap manifest, offline",
+		Example: `  lbctl check deploy/configmap.yaml
+  kubectl -n lbctl-system get configmap lbctl -o yaml | lbctl check -`,
+		Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			var data []byte
+			name := args[0]
+			if name == "-" {
+				name = "standard input"
+				data, err = agent.ReadConfig(cmd.InOrStdin())
+			} else {
+				data, err = agent.ReadConfigFile(name)
+			}
+			if err != nil {
+				return err
+			}
+			result := config.ParseAny(data)
+			slices.SortStableFunc(result.Errors, func(a, b config.Error) int { return cmp.Compare(a.Line, b.Line) })
+			for _, e := range result.Errors {
+				cmd.PrintErrf("%s: %v\n", name, e)
+			}
+			if len(result.Errors) > 0 {
+				return fmt.Errorf("%s has %s", name, count(len(result.Errors), "error"))
+			}
+			slices.SortFunc(result.VIPs, func(a, b config.VIP) int { return a.Address.Compare(b.Address) })
+			for _, vip := range result.VIPs {
+				cmd.Printf("%s: %s\n", vip.Address, describe(vip))
+			}
+			if len(result.Neighbours) > 0 {
+				cmd.Println("neighbours:", result.Neighbours)
+			}
+			cmd.Printf("ok: %s\n", count(len(result.VIPs), "VIP"))
+			return nil
+		},
+	}
+}
+
+// describe says how an entry was understood.
+func describe(vip config.VIP) string {
+	var parts []string
+	for _, name := range vip.Services {
+		parts = append(parts, "Service "+name.String())
+	}
+	for _, p := range vip.Ports {
+		parts = append(parts, fmt.Sprintf("port %d/%s to %v", p.Port, p.Protocol, p.Backends))
+	}
+	if len(parts) == 0 {
+		parts = append(parts, "address only")
+	} else {
+		parts = append(parts, "method "+string(vip.Method), "scheduler "+vip.Scheduler)
+	}
+	if vip.Interface != "" {
+		parts = append(parts, "interface "+vip.Interface)
+	}
+	if c := vip.Check; c.Type != "" {
+		parts = append(parts, fmt.Sprintf("check %s every %s (timeout %s, rise %d, fall %d)", strings.TrimSpace(c.Type+" "+c.Path), c.Interval, c.Timeout, c.Rise, c.Fall))
+	}
+	return strings.Join(parts, ", ")
+}
+
+func count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprint(n, " ", noun)
+}

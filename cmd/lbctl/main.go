@@ -1,0 +1,42 @@
+// Command lbctl is a load balancer and virtual-IP controller for bare-metal
+// Kubernetes.
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/sirupsen/logrus"
+	"github.com/spf13/cobra"
+)
+
+func main() {
+	logrus.SetOutput(io.Discard) // moby/ipvs logs what we report ourselves
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
+	err := rootCommand().ExecuteContext(ctx)
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "lbctl:", err)
+		os.Exit(1)
+	}
+}
+
+func rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:           "lbctl",
+		Short:         "Highly available virtual IPs, balanced in the kernel, for bare-metal Kubernetes",
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	root.SetOut(os.Stdout)
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see \"%s --help\"", err, cmd.CommandPath())
+	})
+	root.AddCommand(runCommand(), checkCommand(), cleanupCommand(), versionCommand())
+	root.AddCommand(moveCommands()...)
+	return root
+}

@@ -1,0 +1,82 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
+
+	"github.com/lbctl/lbctl/internal/agent"
+)
+
+func runCommand() *cobra.Command {
+	var (
+		o             agent.Options
+		level, format string
+	)
+	cmd := &cobra.Command{
+		Use:   "run",
+		Short: "Run the agent on this node",
+		Example: `  lbctl run --configmap lbctl-system/lbctl
+  lbctl run --config /etc/lbctl.yaml`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			logger, err := newLogger(cmd.ErrOrStderr(), level, format)
+			if err != nil {
+				return err
+			}
+			klog.SetSlogLogger(logger)
+			hostname, _ := os.Hostname() // cannot fail on Linux
+			o.NodeName = cmp.Or(o.NodeName, os.Getenv("NODE_NAME"), strings.ToLower(hostname))
+			if err := o.Resolve(); err != nil {
+				return err
+			}
+			return agent.Run(cmd.Context(), o, buildVersion(), logger)
+		},
+	}
+	f := cmd.Flags()
+	f.SortFlags = false
+	f.StringVar(&o.ConfigMap, "configmap", "", "`NAMESPACE/NAME` of the ConfigMap that lists the VIPs")
+	f.StringVar(&o.ConfigFile, "config", "", "config `FILE`, followed live; it wins over the ConfigMap")
+	f.StringVar(&o.Kubeconfig, "kubeconfig", "", "kubeconfig `FILE` (default: the Pod's service account, else kubectl's)")
+	f.StringVar(&o.NodeName, "node-name", "", "this node's `NAME` (default: $NODE_NAME, else the host name)")
+	f.StringVar(&o.NodeSelector, "node-selector", "", "label `SELECTOR` of the nodes that run lbctl (default: its Pod's, else all nodes)")
+	f.StringVar(&o.Interface, "interface", "", "`LINK` of the VIPs (default: the one on the VIP's subnet, else the one with the node's address)")
+	f.Uint8Var(&o.Election.FirstVRID, "vrid", 50, "VRID of the first group")
+	f.Uint8Var(&o.Election.Groups, "vrrp-groups", 4, "number of groups that the VIPs of a link hash into")
+	f.DurationVar(&o.Election.Interval, "vrrp-interval", 100*time.Millisecond, "time between VRRP adverts")
+	f.BoolVar(&o.Election.Unicast, "unicast", false, "send adverts to each neighbour instead of by multicast")
+	f.StringVar(&o.ClusterID, "cluster-id", "", "`TEXT` that tells this installation from others on the LAN (default: the UID of kube-system)")
+	f.BoolVar(&o.ProbeAddresses, "probe-addresses", true, "claim a VIP only when no other machine answers for it")
+	f.Uint16Var(&o.HeartbeatPort, "heartbeat-port", 9412, "UDP port of the heartbeat, the same on all nodes")
+	f.StringVar(&o.HeartbeatKeyFile, "heartbeat-key-file", "", "`FILE` with a shared key that signs heartbeats")
+	f.DurationVar(&o.DrainTimeout, "drain-timeout", 2*time.Minute, "how long a backend that is no longer listed keeps its connections")
+	f.StringVar(&o.IPTablesBackend, "iptables-backend", "auto", "auto, legacy or nft")
+	f.Uint32Var(&o.Connmark, "connmark", 0x1000, "the one bit of the connection mark that lbctl uses")
+	f.Lookup("connmark").DefValue = "0x1000"
+	f.StringVar(&o.HTTPAddress, "http-address", ":9412", "`ADDRESS` of /healthz, /readyz and /metrics")
+	installationFlags(cmd, &o.Installation, true)
+	f.StringVar(&level, "log-level", "info", "debug, info, warn or error")
+	f.StringVar(&format, "log-format", "text", "text or json")
+	return cmd
+}
+
+func newLogger(out io.Writer, levelName, format string) (*slog.Logger, error) {
+	var level slog.Level
+	if level.UnmarshalText([]byte(levelName)) != nil {
+		return nil, fmt.Errorf("--log-level %q: use debug, info, warn or error", levelName)
+	}
+	switch options := (&slog.HandlerOptions{Level: level}); format {
+	case "text":
+		return slog.New(slog.NewTextHandler(out, options)), nil
+	case "json":
+		return slog.New(slog.NewJSONHandler(out, options)), nil
+	}
+	return nil, fmt.Errorf("--log-format %q: use text or json", format)
+}

@@ -1,0 +1,56 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"time"
+)
+
+// listen opens the read-only HTTP port and the control socket.
+func (a *agent) listen() (public, control net.Listener, err error) {
+	if public, err = net.Listen("tcp", a.HTTPAddress); err != nil {
+		return nil, nil, fmt.Errorf("%w: free the port or set --http-address", err)
+	}
+	_ = os.Remove(a.socket()) // we hold the lock, so any such file is stale
+	if control, err = net.Listen("unix", a.socket()); err != nil {
+		return nil, nil, fmt.Errorf("%w: choose a shorter, writable --run-dir", err)
+	}
+	return public, control, os.Chmod(a.socket(), 0o600)
+}
+
+func serve(ctx context.Context, listener net.Listener, handler http.Handler) error {
+	server := &http.Server{Handler: handler, ReadTimeout: 10 * time.Second, WriteTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute}
+	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
+	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+		return err
+	}
+	return nil
+}
+
+func (a *agent) publicRoutes() http.Handler {
+	mux := http.NewServeMux()
+	mux.Handle("GET /healthz", answer(func(context.Context) (string, error) { return "ok", a.controller.Alive() }))
+	mux.Handle("GET /readyz", answer(func(context.Context) (string, error) {
+		return "ok", cmp.Or(a.controller.Ready(), a.elector.Ready())
+	}))
+	mux.Handle("GET /metrics", a.metrics.Handler())
+	return mux
+}
+
+// answer serves what do returns as text, with status 503 for an error.
+func answer(do func(context.Context) (string, error)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		text, err := do(r.Context())
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			return
+		}
+		_, _ = io.WriteString(w, text+"\n") // the client has left
+	}
+}

@@ -1,0 +1,156 @@
+// Package agent assembles the parts of a running lbctl, and takes away what
+// one has made.
+package agent
+
+import (
+	"errors"
+	"fmt"
+	"math/bits"
+	"os"
+	"path/filepath"
+	"regexp"
+	"time"
+
+	"golang.org/x/sys/unix"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/lbctl/lbctl/internal/config"
+	"github.com/lbctl/lbctl/internal/controller"
+	"github.com/lbctl/lbctl/internal/dataplane"
+	"github.com/lbctl/lbctl/internal/firewall"
+	"github.com/lbctl/lbctl/internal/plan"
+	"github.com/lbctl/lbctl/internal/state"
+	"github.com/lbctl/lbctl/pkg/keepalived"
+)
+
+// maxGroups keeps a heartbeat within one packet.
+const maxGroups = 32
+
+// Installation tells one lbctl on a node from another.
+type Installation struct {
+	// Instance is empty for the default one.
+	Instance string
+	// RunDir and StateDir are empty for their defaults.
+	RunDir, StateDir string
+}
+
+// Options are the flags of "lbctl run".
+type Options struct {
+	Installation
+	ConfigMap, ConfigFile, Kubeconfig string
+	NodeName, NodeSelector, ClusterID string
+	Interface                         string
+	// Election has all settings but the identity.
+	Election         plan.Settings
+	HTTPAddress      string
+	HeartbeatPort    uint16
+	HeartbeatKeyFile string
+	ProbeAddresses   bool
+	DrainTimeout     time.Duration
+	IPTablesBackend  string
+	Connmark         uint32
+}
+
+var instanceName = regexp.MustCompile(`^[a-z0-9]{0,12}$`)
+
+// Resolve checks the Installation and fills in its defaults.
+func (in *Installation) Resolve() (err error) {
+	if !instanceName.MatchString(in.Instance) {
+		return fmt.Errorf("--instance %q: use up to 12 lower-case letters and digits", in.Instance)
+	}
+	for dir, parent := range map[*string]string{&in.RunDir: "/run", &in.StateDir: "/var/lib"} {
+		if *dir == "" {
+			*dir = filepath.Join(parent, in.name())
+		}
+		if *dir, err = filepath.Abs(*dir); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (in *Installation) name() string {
+	if in.Instance == "" {
+		return "lbctl"
+	}
+	return "lbctl-" + in.Instance
+}
+
+func (in *Installation) sets() firewall.Sets { return firewall.Sets{Prefix: in.name()} }
+func (in *Installation) socket() string      { return filepath.Join(in.RunDir, "control.sock") }
+func (in *Installation) lockFile() string    { return filepath.Join(in.RunDir, "lock") }
+
+func (in *Installation) record() state.File[dataplane.Record] {
+	return state.File[dataplane.Record](filepath.Join(in.StateDir, "owned.json"))
+}
+
+func (in *Installation) snapshot() state.File[controller.Snapshot] {
+	return state.File[controller.Snapshot](filepath.Join(in.StateDir, "last-good.json"))
+}
+
+func (in *Installation) drained() state.File[bool] {
+	return state.File[bool](filepath.Join(in.StateDir, "drained.json"))
+}
+
+// lock keeps a second agent, or a cleanup, from acting beside the first.
+func (in *Installation) lock() (*os.File, error) {
+	if err := os.MkdirAll(in.RunDir, 0o700); err != nil {
+		return nil, fmt.Errorf("%w: choose a writable --run-dir", err)
+	}
+	file, err := os.OpenFile(in.lockFile(), os.O_CREATE|os.O_RDWR, 0o600)
+	if err != nil {
+		return nil, fmt.Errorf("%w: choose a writable --run-dir", err)
+	}
+	if err := unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
+		_ = file.Close()
+		return nil, fmt.Errorf("an agent is running with the folder %s: stop it first, or give a second installation its own --instance", in.RunDir)
+	}
+	return file, nil
+}
+
+// Resolve checks the Options and fills in their defaults.
+func (o *Options) Resolve() error {
+	if err := o.Installation.Resolve(); err != nil {
+		return err
+	}
+	if o.ConfigMap != "" {
+		if _, err := config.ParseName(o.ConfigMap); err != nil {
+			return fmt.Errorf("--configmap: %w", err)
+		}
+	}
+	if _, err := labels.Parse(o.NodeSelector); err != nil {
+		return fmt.Errorf("--node-selector: %w; write it like role=lb,zone=a", err)
+	}
+	switch e := o.Election; {
+	case o.ConfigMap == "" && o.ConfigFile == "":
+		return errors.New("nothing to serve: pass --configmap NAMESPACE/NAME, --config FILE, or both")
+	case e.Groups < 1 || e.Groups > maxGroups:
+		return fmt.Errorf("--vrrp-groups %d: use 1 to %d", e.Groups, maxGroups)
+	case e.FirstVRID < 1 || int(e.FirstVRID)+int(e.Groups) > 256:
+		return fmt.Errorf("--vrid %d: with %d groups, use 1 to %d", e.FirstVRID, e.Groups, 256-int(e.Groups))
+	case !keepalived.ValidInterval(e.Interval):
+		return fmt.Errorf("--vrrp-interval %s: use a multiple of 10ms, up to 40s", e.Interval)
+	case o.Interface != "" && !keepalived.ValidInterface(o.Interface):
+		return fmt.Errorf("--interface %q: use up to 15 letters, digits and _.-", o.Interface)
+	case o.HeartbeatPort == 0:
+		return errors.New("--heartbeat-port 0: use the same port, from 1 to 65535, on all nodes")
+	case o.DrainTimeout < 0:
+		return fmt.Errorf("--drain-timeout %s: use 0 or more", o.DrainTimeout)
+	case bits.OnesCount32(o.Connmark) != 1:
+		return fmt.Errorf("--connmark %#x: use a single bit, such as 0x1000", o.Connmark)
+	case o.IPTablesBackend != "auto" && o.IPTablesBackend != string(firewall.Legacy) && o.IPTablesBackend != string(firewall.NFT):
+		return fmt.Errorf("--iptables-backend %q: use auto, legacy or nft", o.IPTablesBackend)
+	}
+	return nil
+}
+
+// clustered reports whether the agent has an API server to talk to.
+func (o *Options) clustered() bool { return o.ConfigMap != "" || o.Kubeconfig != "" }
+
+// identity tells this installation's elections from any other's on the LAN.
+func (o *Options) identity(clusterID string) string {
+	if o.ClusterID != "" {
+		clusterID = o.ClusterID
+	}
+	return clusterID + "/" + o.Instance
+}

@@ -1,0 +1,94 @@
+package config
+
+import (
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+)
+
+// FullFormKey is the ConfigMap key that holds the full form.
+const FullFormKey = "lbctl.yaml"
+
+// ParseConfigMap parses a ConfigMap's data: the full form under FullFormKey,
+// and the short form under each key that is an IPv4 address.
+func ParseConfigMap(data map[string]string) Result {
+	size := 0
+	for _, value := range data {
+		size += len(value)
+	}
+	if size > MaxBytes {
+		return Result{Errors: []Error{tooLarge}}
+	}
+	result := ParseFile([]byte(data[FullFormKey]))
+	for i := range result.Errors {
+		result.Errors[i].Key = FullFormKey
+	}
+	inFullForm := byAddress(result.VIPs)
+	for _, key := range slices.Sorted(maps.Keys(data)) {
+		if key == FullFormKey {
+			continue
+		}
+		vip, err := parseShort(key, data[key])
+		if _, twice := inFullForm[vip.Address]; twice && err == nil {
+			err = fmt.Errorf("also listed in %s; remove one of the two", FullFormKey)
+		}
+		if err != nil {
+			result.Errors = append(result.Errors, Error{Key: key, VIP: vip.Address, Message: err.Error()})
+		} else {
+			result.VIPs = append(result.VIPs, vip)
+		}
+	}
+	return result
+}
+
+// parseShort reads "namespace/name[:METHOD]", with commas or newlines between
+// several. Beside an error, the VIP has its address if the key was good.
+func parseShort(key, value string) (VIP, error) {
+	addr, err := parseKey(key)
+	if err != nil {
+		return VIP{}, err
+	}
+	vip := VIP{Address: addr, Method: NAT, Scheduler: defaultScheduler}
+	seen := map[string]bool{}
+	for line := range strings.FieldsFuncSeq(value, func(r rune) bool { return r == '\n' || r == '\r' }) {
+		line, _, _ = strings.Cut(line, "#")
+		for item := range strings.SplitSeq(line, ",") {
+			if item = trim(item); item == "" {
+				continue
+			}
+			text, method, hasMethod := strings.Cut(item, ":")
+			name, err := parseService(trim(text))
+			if err != nil {
+				return vip, err
+			}
+			if _, err := parsePort(trim(method)); err == nil {
+				return vip, fmt.Errorf("%s has a port, but a VIP serves all the ports of its Service; write %q", quote(item), name)
+			}
+			if hasMethod {
+				if vip.Method, err = parseMethod(trim(method)); err != nil {
+					return vip, err
+				}
+			}
+			if !seen[name.String()] {
+				seen[name.String()] = true
+				vip.Services = append(vip.Services, name)
+			}
+		}
+	}
+	return vip, nil
+}
+
+func parseKey(key string) (netip.Addr, error) {
+	if addr, err := netip.ParseAddr(key); err == nil && addr.Is4() {
+		return addr, usable(addr)
+	}
+	if addr, err := netip.ParseAddr(strings.NewReplacer("-", ":", "_", ":").Replace(key)); err == nil && addr.Is6() {
+		return netip.Addr{}, fmt.Errorf("a key cannot be an IPv6 address; list the VIP in %s", FullFormKey)
+	}
+	if key != "" && key[0] >= '0' && key[0] <= '9' {
+		return netip.Addr{}, fmt.Errorf("not an IPv4 address; write one like 192.0.2.10, with no port, prefix or leading zeros")
+	}
+	return netip.Addr{}, fmt.Errorf("a key is an IPv4 address or %s; did you mean %[1]q?", FullFormKey)
+}

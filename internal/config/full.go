@@ -1,0 +1,149 @@
+package config
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/lbctl/lbctl/pkg/ipvs"
+)
+
+// ParseFile parses the full form: a config file, or the ConfigMap's lbctl.yaml.
+func ParseFile(data []byte) Result {
+	roots, err := documents(data)
+	if err != nil {
+		return Result{Errors: []Error{*err}}
+	}
+	return parseFull(roots)
+}
+
+func parseFull(roots []*yaml.Node) Result {
+	var (
+		r      reader
+		config Config
+		lines  = map[netip.Addr]int{}
+	)
+	readVIPs := func(list *yaml.Node) {
+		for _, n := range items(list) {
+			faults := len(r.errors)
+			vip := r.vip(n)
+			if line, twice := lines[vip.Address]; twice && vip.Address.IsValid() {
+				r.fail(n, "already listed on line %d; put all its services and ports in one entry", line)
+			} else {
+				lines[vip.Address] = n.Line
+			}
+			if len(r.errors) == faults {
+				config.VIPs = append(config.VIPs, vip)
+			}
+			for i := faults; i < len(r.errors); i++ {
+				r.errors[i].VIP = vip.Address
+			}
+		}
+	}
+	if len(roots) > 0 {
+		r.mapping(roots[0], "vips: [...]", fields{"vips": readVIPs, "neighbours": many(&r, &config.Neighbours, parseAddress)})
+	}
+	if len(roots) > 1 {
+		r.fail(roots[1], "a second YAML document starts here; remove the \"---\" and join the lists")
+	}
+	return Result{config, r.errors}
+}
+
+func (r *reader) vip(n *yaml.Node) VIP {
+	vip := VIP{Method: NAT, Scheduler: defaultScheduler}
+	var ports []*yaml.Node // read last: they depend on the address
+	faults := len(r.errors)
+	given := r.mapping(n, "address: 192.0.2.10", fields{
+		"address":   one(r, &vip.Address, parseAddress),
+		"services":  many(r, &vip.Services, parseService),
+		"method":    one(r, &vip.Method, parseMethod),
+		"scheduler": one(r, &vip.Scheduler, parseScheduler),
+		"interface": one(r, &vip.Interface, parseInterface),
+		"ports":     func(n *yaml.Node) { ports = items(n) },
+		"check":     func(n *yaml.Node) { vip.Check = r.check(n) },
+	})
+	if !given["address"] && len(r.errors) == faults {
+		r.fail(n, "this entry has no address; add one, or remove the \"-\" that starts it")
+	}
+	// Two entries run together. Which VIPs that spoils is anyone's guess.
+	if countKey(n, "address") > 1 {
+		vip.Address = netip.Addr{}
+	}
+	lines := map[string]int{}
+	for _, n := range ports {
+		port := r.port(n, vip.Address)
+		name := fmt.Sprintf("%d/%s", port.Port, port.Protocol)
+		if line, twice := lines[name]; twice && port.Port != 0 {
+			r.fail(n, "port %s is already claimed on line %d; list all its backends in one entry", name, line)
+		}
+		lines[name] = n.Line
+		vip.Ports = append(vip.Ports, port)
+	}
+	return vip
+}
+
+func countKey(mapping *yaml.Node, key string) (count int) {
+	for pair := range slices.Chunk(mapping.Content, 2) {
+		if pair[0].Value == key {
+			count++
+		}
+	}
+	return count
+}
+
+func (r *reader) port(n *yaml.Node, vip netip.Addr) Port {
+	port := Port{Protocol: ipvs.TCP}
+	faults := len(r.errors)
+	given := r.mapping(n, "{port: 80, backends: [192.0.2.1:8080]}", fields{
+		"port":     one(r, &port.Port, parsePort),
+		"protocol": one(r, &port.Protocol, parseProtocol),
+		"backends": many(r, &port.Backends, parseBackend),
+	})
+	if !given["port"] && len(r.errors) == faults {
+		r.fail(n, "this entry has no port; add one")
+	}
+	for i, backend := range port.Backends {
+		if backend.Port() == 0 {
+			port.Backends[i] = netip.AddrPortFrom(backend.Addr(), port.Port)
+		}
+		if backend.Addr() == vip {
+			r.fail(n, "backend %s is the VIP itself; list the servers' own addresses", backend.Addr())
+		} else if vip.IsValid() && backend.Addr().Is4() != vip.Is4() {
+			r.fail(n, "backend %s is not of the VIP's address family; give it a VIP of its own family", backend.Addr())
+		}
+	}
+	slices.SortFunc(port.Backends, netip.AddrPort.Compare)
+	port.Backends = slices.Compact(port.Backends)
+	return port
+}
+
+// check reads "check: tcp" or the fields of a check.
+func (r *reader) check(n *yaml.Node) Check {
+	check := Check{Interval: time.Second, Timeout: time.Second, Rise: 2, Fall: 3}
+	faults := len(r.errors)
+	if readType := one(r, &check.Type, parseCheckType); n.Kind == yaml.ScalarNode {
+		readType(n)
+	} else {
+		r.mapping(n, "type: http", fields{
+			"type":     readType,
+			"path":     one(r, &check.Path, parsePath),
+			"interval": one(r, &check.Interval, parseDuration),
+			"timeout":  one(r, &check.Timeout, parseDuration),
+			"rise":     one(r, &check.Rise, parseCount),
+			"fall":     one(r, &check.Fall, parseCount),
+		})
+	}
+	switch {
+	case len(r.errors) > faults:
+	case check.Type == "":
+		r.fail(n, "this check has no type; add type: tcp, http or https")
+	case check.Type == "tcp" && check.Path != "":
+		r.fail(n, "a tcp check has no path; remove the path, or use type: http")
+	case check.Type != "tcp" && check.Path == "":
+		check.Path = "/"
+	}
+	return check
+}

@@ -1,0 +1,210 @@
+// Package controller is the reconcile loop. Sources put keys on its queue; it
+// plans the VIPs that those keys concern, applies the plans, and tells the
+// elector which VIPs the node is ready to hold.
+package controller
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net/netip"
+	"sync/atomic"
+	"time"
+
+	"github.com/lbctl/lbctl/internal/config"
+	"github.com/lbctl/lbctl/internal/dataplane"
+	"github.com/lbctl/lbctl/internal/election"
+	"github.com/lbctl/lbctl/internal/health"
+	"github.com/lbctl/lbctl/internal/host"
+	"github.com/lbctl/lbctl/internal/metrics"
+	"github.com/lbctl/lbctl/internal/plan"
+	"github.com/lbctl/lbctl/internal/problem"
+	"github.com/lbctl/lbctl/internal/state"
+	"github.com/lbctl/lbctl/pkg/informers"
+	"github.com/lbctl/lbctl/pkg/ratelimit"
+)
+
+const (
+	driftInterval = 2 * time.Second
+	saveDelay     = 500 * time.Millisecond
+	stuckAfter    = 2 * time.Minute
+)
+
+// Cluster is a complete view of a cluster; see informers.Cache.
+type Cluster interface {
+	plan.Cluster
+	Nodes() []informers.Node
+	ConfigMap() (data map[string]string, found bool)
+}
+
+// Elector runs the node's elections; see election.Elector.
+type Elector interface {
+	Set(election.Input)
+	Carries(netip.Addr) bool
+}
+
+// Options are a Controller's sources and drivers.
+type Options struct {
+	Node string
+	// Clustered means that the node has a cluster, and must wait for a view of it.
+	Clustered bool
+	// ConfigMap and File name the config sources. Either may be zero.
+	ConfigMap informers.Name
+	File      string
+	// Identity turns the cluster's ID, empty if none, into the installation's.
+	Identity func(clusterID string) string
+	Snapshot state.File[Snapshot]
+
+	Plane *dataplane.Plane
+	Links func() ([]host.Link, error)
+
+	Logger   *slog.Logger
+	Problems *problem.Board
+	Metrics  *metrics.Metrics
+}
+
+type kind int
+
+const (
+	kindConfig  kind = iota // a config source, or which view of the cluster we use
+	kindNodes               // any Node
+	kindHealth              // any verdict
+	kindService             // one Service
+	kindVIP                 // one VIP, to retry
+	kindRelease             // the elector let go of a VIP
+	kindDrift
+	kindSave
+)
+
+type key struct {
+	kind    kind
+	service informers.Name
+	vip     netip.Addr
+}
+
+// Controller reconciles one node. Its exported methods are safe for concurrent use.
+type Controller struct {
+	Options
+	loop    *ratelimit.Loop[key]
+	health  *health.Monitor
+	elector Elector
+	saves   chan Snapshot
+
+	live     atomic.Pointer[view]
+	offline  atomic.Bool
+	file     atomic.Pointer[fileContent]
+	started  atomic.Bool
+	lastPass atomic.Pointer[time.Time]
+
+	// The rest belongs to the loop.
+	saved       Snapshot
+	view        *view // nil until there is one
+	nodes       plan.Nodes
+	sources     sources
+	entries     map[netip.Addr]config.VIP // the admitted VIPs
+	awaitsLinks bool                      // a change of local addresses may change what is admitted
+	users       map[informers.Name][]netip.Addr
+	vips        map[netip.Addr]*vip
+	announced   *election.Input
+	// The config's neighbours: this node's own addresses, and the rest.
+	ownListed, otherNeighbours []netip.Addr
+}
+
+// view is a cluster as the loop sees it.
+type view struct {
+	Cluster // nil on a node that has none
+	id      string
+	// stale means that it comes from the snapshot, and justifies no removal.
+	stale bool
+}
+
+// New returns a Controller that remembers what the snapshot holds.
+func New(o Options) *Controller {
+	c := &Controller{
+		Options: o, saves: make(chan Snapshot, 1), vips: map[netip.Addr]*vip{},
+		loop: ratelimit.New[key](ratelimit.Options{Interval: 20 * time.Millisecond, MinRetry: 50 * time.Millisecond, MaxRetry: 5 * time.Second}),
+	}
+	var err error
+	c.saved, err = o.Snapshot.Load()
+	o.Problems.Report("snapshot", problem.StateUnusable, o.Snapshot, err)
+	c.sources = newSources(o, c.saved.Sources)
+	c.health = health.NewMonitor(c.saved.Answered, func() { c.loop.Add(key{kind: kindHealth}) })
+	c.lastPass.Store(new(time.Now()))
+	if !o.Clustered {
+		c.live.Store(&view{})
+	}
+	return c
+}
+
+// Health returns the monitor whose verdicts the plans follow.
+func (c *Controller) Health() *health.Monitor { return c.health }
+
+// Run reconciles until ctx ends.
+func (c *Controller) Run(ctx context.Context, elector Elector) {
+	c.elector = elector
+	saved := make(chan struct{})
+	go func() { // A slow disk must not hold up the loop.
+		defer close(saved)
+		for snapshot := range c.saves {
+			c.Problems.Report("snapshot", problem.StateUnusable, c.Snapshot, c.Snapshot.Save(snapshot))
+		}
+	}()
+	c.loop.Add(key{kind: kindDrift})
+	c.loop.Run(ctx, c.reconcile)
+	c.save()
+	close(c.saves)
+	<-saved
+}
+
+// Notify queues a change in the cluster.
+func (c *Controller) Notify(changed informers.Key) {
+	switch changed.Kind {
+	case informers.KindService:
+		c.loop.Add(key{kind: kindService, service: changed.Name})
+	case informers.KindNode:
+		c.loop.Add(key{kind: kindNodes})
+	case informers.KindConfigMap:
+		c.loop.Add(key{kind: kindConfig})
+	}
+}
+
+// SetCluster gives the loop its live view, once all of it has been read.
+func (c *Controller) SetCluster(id string, cluster Cluster) {
+	c.live.Store(&view{Cluster: cluster, id: id})
+	c.loop.Add(key{kind: kindConfig})
+}
+
+// UseSnapshot has the loop serve the last good state until SetCluster.
+func (c *Controller) UseSnapshot() {
+	if !c.offline.Swap(true) {
+		c.loop.Add(key{kind: kindConfig})
+	}
+}
+
+// SetFile gives the loop the config file's content, or why it is unreadable.
+func (c *Controller) SetFile(data []byte, err error) {
+	c.file.Store(&fileContent{data, err})
+	c.loop.Add(key{kind: kindConfig})
+}
+
+// Released tells the loop that the elector has let go of some VIP.
+func (c *Controller) Released() { c.loop.Add(key{kind: kindRelease}) }
+
+// CheckDrift has the loop compare the kernel with the plans now.
+func (c *Controller) CheckDrift() { c.loop.Add(key{kind: kindDrift}) }
+
+// Ready returns nil once the sources have been read and applied.
+func (c *Controller) Ready() error {
+	if !c.started.Load() {
+		return errors.New("waiting for the API server, with no saved state to serve from")
+	}
+	return nil
+}
+
+// Alive returns an error if the loop is stuck.
+func (c *Controller) Alive() error {
+	if time.Since(*c.lastPass.Load()) > stuckAfter {
+		return errors.New("the reconcile loop is stuck")
+	}
+	return nil
+}

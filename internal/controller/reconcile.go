@@ -1,0 +1,263 @@
+package controller
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net/netip"
+	"reflect"
+	"slices"
+	"time"
+
+	"github.com/lbctl/lbctl/internal/election"
+	"github.com/lbctl/lbctl/internal/metrics"
+	"github.com/lbctl/lbctl/internal/plan"
+	"github.com/lbctl/lbctl/internal/problem"
+)
+
+// vip is an admitted VIP's progress. The plan comes from the inputs alone;
+// whether the kernel has it is tracked apart.
+type vip struct {
+	plan    plan.VIP
+	applied bool
+	// ready means that the node has been able to forward for it. A later
+	// failure does not withdraw a VIP that is in service.
+	ready bool
+}
+
+// pass is the work of one batch of keys.
+type pass struct {
+	kinds  map[kind]bool
+	dirty  map[netip.Addr]bool
+	failed []key
+	// announce means that the elector's input may have changed.
+	announce bool
+}
+
+func (c *Controller) reconcile(ctx context.Context, keys []key) (failed []key) {
+	c.lastPass.Store(new(time.Now()))
+	p := &pass{kinds: map[kind]bool{}, dirty: map[netip.Addr]bool{}}
+	for _, k := range keys {
+		p.kinds[k.kind] = true
+	}
+	if p.kinds[kindDrift] {
+		defer c.loop.AddAfter(key{kind: kindDrift}, driftInterval)
+	}
+	if !c.chooseView(p) {
+		return nil
+	}
+	c.readInputs(ctx, p)
+	for _, k := range keys {
+		for _, addr := range c.users[k.service] {
+			p.dirty[addr] = true
+		}
+		if k.kind == kindVIP {
+			p.dirty[k.vip] = true
+		}
+	}
+
+	c.apply(p, c.replan(ctx, p))
+	if len(p.dirty) > 0 || p.announce {
+		c.reportHealth()
+	}
+	if p.announce {
+		c.announce()
+	}
+	if p.announce || p.kinds[kindRelease] || p.kinds[kindVIP] {
+		c.removeLeftovers(p)
+	}
+	c.started.Store(true)
+	if p.kinds[kindDrift] {
+		c.repairDrift(p)
+	}
+	if p.kinds[kindSave] {
+		c.save()
+	} else if len(p.dirty) > 0 || p.announce {
+		c.loop.AddAfter(key{kind: kindSave}, saveDelay)
+	}
+	return p.failed
+}
+
+// chooseView picks the live cluster, or else the snapshot. With neither, the
+// kernel is left exactly as it is.
+func (c *Controller) chooseView(p *pass) (ok bool) {
+	next := c.live.Load()
+	if next == nil && c.view == nil && c.offline.Load() && c.saved.Cluster != nil {
+		c.Logger.Warn("serving the last good state until the API server answers")
+		next = &view{Cluster: c.saved.Cluster, id: c.saved.Cluster.ID, stale: true}
+	}
+	if next != nil && next != c.view {
+		c.view = next
+		p.kinds[kindConfig], p.kinds[kindNodes] = true, true
+	}
+	return c.view != nil
+}
+
+// readInputs takes in the changes that can concern any VIP.
+func (c *Controller) readInputs(ctx context.Context, p *pass) {
+	if p.kinds[kindNodes] && c.view.Cluster != nil {
+		c.nodes = plan.IndexNodes(c.view.Nodes())
+	}
+	if p.kinds[kindConfig] {
+		pruned := c.prunes()
+		c.sources.read(c.view, c.file.Load())
+		if c.prunes() && !pruned { // what was left in place can go now
+			for _, v := range c.vips {
+				v.applied = false
+			}
+		}
+	}
+	if changed := p.kinds[kindConfig] || p.kinds[kindNodes]; changed || p.kinds[kindDrift] && c.awaitsLinks {
+		admitted, own := len(c.entries), len(c.ownListed)
+		c.admit(ctx, p)
+		p.announce = changed || len(c.entries) != admitted || len(c.ownListed) != own
+	}
+	if p.announce || p.kinds[kindHealth] {
+		for addr := range c.entries {
+			p.dirty[addr] = true
+		}
+	}
+}
+
+// prunes reports whether every source has been read, so that what none of them
+// lists can be removed.
+func (c *Controller) prunes() bool { return !c.view.stale && c.sources.allRead }
+
+// replan plans the dirty VIPs, and returns those that the kernel lacks.
+func (c *Controller) replan(ctx context.Context, p *pass) (pending []plan.VIP) {
+	in := plan.Inputs{Nodes: c.nodes, Self: c.Node, Health: c.health}
+	if c.view.Cluster != nil {
+		in.Cluster = c.view
+	}
+	for _, addr := range slices.SortedFunc(maps.Keys(p.dirty), netip.Addr.Compare) {
+		entry, admitted := c.entries[addr]
+		if !admitted {
+			continue
+		}
+		v := c.vips[addr]
+		if v == nil {
+			v = &vip{plan: c.saved.lastPlan(addr)}
+			c.vips[addr] = v
+		}
+		if next := plan.Forward(entry, in, v.plan.Owners()); !reflect.DeepEqual(next, v.plan) {
+			v.plan, v.applied = next, false
+			c.health.Watch(ctx, next)
+			c.Problems.Set("plan "+addr.String(), next.Problems...)
+		}
+		if !v.applied {
+			pending = append(pending, v.plan)
+		}
+	}
+	return pending
+}
+
+// apply gives plans to the kernel, and returns the VIPs that it had to change
+// in IPVS and in the ipsets.
+func (c *Controller) apply(p *pass, plans []plan.VIP) (inIPVS, inSets []netip.Addr) {
+	if len(plans) == 0 {
+		return nil, nil
+	}
+	for i, outcome := range c.Plane.Apply(plans, c.prunes()) {
+		addr := plans[i].Address
+		v := c.vips[addr]
+		v.applied = outcome.Err == nil
+		c.finish(p, addr, outcome.Err)
+		if outcome.Ready && !v.ready {
+			c.Logger.Info("ready to forward", "vip", addr, "ports", len(v.plan.Ports))
+			v.ready, p.announce = true, true
+		}
+		c.Metrics.IPVSWrites.Add(float64(outcome.IPVSChanges))
+		if outcome.IPVSChanges > 0 {
+			inIPVS = append(inIPVS, addr)
+		}
+		if outcome.SetChanges > 0 {
+			inSets = append(inSets, addr)
+		}
+	}
+	return inIPVS, inSets
+}
+
+// finish reports how a change to one VIP went, and retries it if it failed.
+func (c *Controller) finish(p *pass, addr netip.Addr, err error) {
+	c.Problems.Report("apply "+addr.String(), problem.ApplyFailed, addr, err)
+	if err != nil {
+		p.failed = append(p.failed, key{kind: kindVIP, vip: addr})
+	}
+}
+
+// announce tells the elector what the node is ready to hold.
+func (c *Controller) announce() {
+	self, exists := c.nodes.Get(c.Node)
+	in := election.Input{
+		Identity: c.Identity(c.view.id), NodeAddresses: self.Addresses, Cordoned: self.Cordoned,
+		Neighbours: c.nodes.Neighbours(c.Node, c.otherNeighbours),
+	}
+	switch {
+	case !c.Clustered:
+		in.NodeAddresses = c.ownListed
+	case !exists:
+		in.Excluded = fmt.Sprintf("holding nothing: there is no Node %q; correct --node-name", c.Node)
+	case !self.Selected:
+		in.Excluded = "holding nothing: this Node does not match the node selector; label it, or correct --node-selector"
+	}
+	for _, entry := range c.sources.merged.VIPs {
+		if v := c.vips[entry.Address]; v != nil && v.ready {
+			in.VIPs = append(in.VIPs, plan.Candidate{Address: entry.Address, Interface: entry.Interface})
+		}
+	}
+	if !reflect.DeepEqual(&in, c.announced) {
+		c.announced = &in
+		c.elector.Set(in)
+	}
+}
+
+// removeLeftovers removes the VIPs that no source lists any more, once they are
+// off the links.
+func (c *Controller) removeLeftovers(p *pass) {
+	if !c.prunes() {
+		return
+	}
+	leftovers := slices.DeleteFunc(c.Plane.Owned(), func(addr netip.Addr) bool {
+		return c.vips[addr] != nil || c.sources.mayList(addr) || c.elector.Carries(addr)
+	})
+	failed := c.Plane.Remove(leftovers)
+	for _, addr := range leftovers {
+		if c.finish(p, addr, failed[addr]); failed[addr] == nil {
+			c.Logger.Info("removed", "vip", addr)
+		}
+	}
+}
+
+// repairDrift applies again what the kernel should already have. This also
+// removes the backends that have finished draining.
+func (c *Controller) repairDrift(p *pass) {
+	err := c.Plane.Refresh()
+	if c.Problems.Report("ipsets", problem.ApplyFailed, "ipsets", err); err != nil {
+		return
+	}
+	var plans []plan.VIP
+	for _, v := range c.vips {
+		if v.applied {
+			plans = append(plans, v.plan)
+		}
+	}
+	inIPVS, inSets := c.apply(p, plans)
+	for kind, vips := range map[string][]netip.Addr{metrics.DriftIPVS: inIPVS, metrics.DriftIPSet: inSets} {
+		if len(vips) > 0 {
+			c.Metrics.Repaired(c.Logger, kind, vips)
+		}
+	}
+}
+
+func (c *Controller) reportHealth() {
+	report := c.health.Report()
+	var problems []problem.Problem
+	for _, addr := range report.Dead {
+		problems = append(problems, problem.New(problem.NodeDead, c.nodes.NameOf(addr),
+			"%s stopped answering pings, so its backends get no new connections; check the node and its link", addr))
+	}
+	for backend, err := range report.Failing {
+		problems = append(problems, problem.New(problem.CheckFailing, backend, "it fails its check and gets no new connections: %v", err))
+	}
+	c.Problems.Set("health", problems...)
+}

@@ -1,0 +1,116 @@
+package dataplane
+
+import (
+	"errors"
+	"maps"
+
+	"github.com/lbctl/lbctl/internal/firewall"
+	"github.com/lbctl/lbctl/internal/plan"
+	"github.com/lbctl/lbctl/pkg/ipvs"
+)
+
+// application applies one VIP. Its steps are ordered so that a failure at any
+// of them leaves nothing unrecorded, and no port open without its IPVS service,
+// where the node's own listeners would get the traffic.
+type application struct {
+	*Plane
+	outcome *Outcome
+	prune   bool
+}
+
+func (a application) vip(vip plan.VIP) error {
+	if err := a.set(firewall.AddressIn(firewall.VIPs, vip.Address), true); err != nil {
+		return err
+	}
+	closed := firewall.AddressIn(firewall.Closed, vip.Address)
+	if vip.Closed {
+		if err := errors.Join(a.Prepare(firewall.FamilyOf(vip.Address)), a.set(closed, true)); err != nil {
+			return err
+		}
+	}
+
+	stale := maps.Clone(a.ledger.ports[vip.Address])
+	for m := range a.members[vip.Address] {
+		if m.Key.Protocol != "" && stale != nil && !stale[m.Key] {
+			stale[m.Key] = false // in a set, but with no IPVS service of ours
+		}
+	}
+	var errs []error
+	a.outcome.Ready = len(vip.Ports) == 0
+	for _, port := range vip.Ports {
+		if stale[port.Key] {
+			delete(stale, port.Key)
+			errs = append(errs, a.port(port))
+			a.outcome.Ready = a.outcome.Ready || a.has(firewall.Member{Set: firewall.Open, Key: port.Key})
+		}
+	}
+	if !a.prune {
+		return errors.Join(errs...)
+	}
+	for key, ours := range stale {
+		errs = append(errs, a.removePort(key, ours))
+	}
+	return errors.Join(append(errs, a.set(closed, vip.Closed))...)
+}
+
+func (a application) port(port plan.Port) error {
+	in := func(set firewall.Set) firewall.Member { return firewall.Member{Set: set, Key: port.Key} }
+	if err := a.set(in(firewall.Owned), true); err != nil {
+		return err
+	}
+	sync := a.Table.Sync
+	if !a.prune {
+		sync = a.Table.Extend
+	}
+	changes, err := sync(port.Service)
+	a.outcome.IPVSChanges += changes
+	// A service with a refused setting goes on as it was, and follows its pods.
+	if err != nil && !a.has(in(firewall.Open)) {
+		return err
+	}
+	if a.prune || port.Usable() {
+		err = errors.Join(err, a.set(in(firewall.Refused), !port.Usable()))
+	}
+	return errors.Join(err, a.set(in(firewall.Open), true))
+}
+
+func (a application) removePort(key ipvs.Key, ours bool) error {
+	for _, set := range []firewall.Set{firewall.Open, firewall.Refused} {
+		if err := a.set(firewall.Member{Set: set, Key: key}, false); err != nil {
+			return err
+		}
+	}
+	if ours {
+		if err := a.Table.Delete(key); err != nil {
+			return err
+		}
+		a.outcome.IPVSChanges++
+	}
+	if err := a.set(firewall.Member{Set: firewall.Owned, Key: key}, false); err != nil {
+		return err
+	}
+	a.ledger.removePort(key)
+	return nil
+}
+
+func (a application) has(m firewall.Member) bool { return a.members[m.Addr()][m] }
+
+// set adds or removes a member, if that changes anything.
+func (a application) set(m firewall.Member, present bool) error {
+	switch {
+	case a.has(m) == present:
+		return nil
+	case present:
+		if err := a.Sets.Add(m); err != nil {
+			return err
+		}
+		a.note(m)
+	default:
+		if err := a.Sets.Remove(m); err != nil {
+			return err
+		}
+		delete(a.members[m.Addr()], m)
+	}
+	a.outcome.SetChanges++
+	return nil
+}

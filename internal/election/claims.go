@@ -1,0 +1,164 @@
+package election
+
+import (
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/lbctl/lbctl/internal/host"
+	"github.com/lbctl/lbctl/internal/lan"
+	"github.com/lbctl/lbctl/internal/problem"
+	"github.com/lbctl/lbctl/pkg/keepalived"
+)
+
+const (
+	// probePause is the rest between probes of a link that has VIPs waiting.
+	probePause = 300 * time.Millisecond
+	// A first probe can miss the master's adverts, or find the link not quite
+	// up, so only a later one is worth reporting.
+	probesBeforeReport = 2
+)
+
+// claim is a VIP in one election.
+type claim struct {
+	address netip.Addr
+	id      keepalived.ID
+	anchor  netip.Addr
+}
+
+type verdict struct {
+	granted bool
+	probes  int
+	// problem is zero if there is none. A granted claim can have one too.
+	problem problem.Problem
+}
+
+// claims lets a VIP into a group once nobody else answers for it, or the
+// group's master does. A claim is never taken back, so probing cannot delay a
+// failover or withdraw a VIP.
+type claims struct {
+	probe    func(link string, addresses []netip.Addr) (lan.Answers, error)
+	speakers func() []lan.Speaker
+	onResult func()
+
+	mu       sync.Mutex
+	verdicts map[claim]verdict
+	probing  map[string]bool // by link
+}
+
+func newClaims(probe func(string, []netip.Addr) (lan.Answers, error), speakers func() []lan.Speaker, onResult func()) *claims {
+	return &claims{probe: probe, speakers: speakers, onResult: onResult, probing: map[string]bool{}}
+}
+
+// filter returns the instances with only their granted VIPs, and starts probes
+// for the rest. settled means that each VIP is granted or known to be stuck.
+func (c *claims) filter(instances []keepalived.Instance, links []host.Link) (granted []keepalived.Instance, problems []problem.Problem, settled bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	up := map[string]bool{}
+	for _, link := range links {
+		up[link.Name] = link.Up
+	}
+	settled = true
+	verdicts, pending := map[claim]verdict{}, map[string][]claim{}
+	for _, in := range instances {
+		all, link := in.Addresses, in.ID.Interface
+		in.Addresses = nil
+		for _, addr := range all {
+			key := claim{addr, in.ID, in.Anchor}
+			v := c.verdicts[key]
+			verdicts[key] = v
+			if v.granted {
+				in.Addresses = append(in.Addresses, addr)
+			}
+			switch troubled := v.problem != (problem.Problem{}); {
+			case !up[link]: // silence on a dead link proves nothing
+				problems = append(problems, problem.New(problem.LinkMissing, addr, "this node cannot hold it: interface %s is down; check the link", link))
+			case !v.granted || troubled:
+				pending[link] = append(pending[link], key)
+				if v.probes >= probesBeforeReport {
+					problems = append(problems, v.problem)
+				} else if !v.granted {
+					settled = false
+				}
+			}
+		}
+		if len(in.Addresses) > 0 {
+			granted = append(granted, in)
+		}
+	}
+	c.verdicts = verdicts
+	for link, keys := range pending {
+		if !c.probing[link] {
+			c.probing[link] = true
+			go c.run(link, keys)
+		}
+	}
+	return granted, problems, settled
+}
+
+// run probes one link once.
+func (c *claims) run(link string, keys []claim) {
+	// An advert gives the master's address, and the probe its MAC address.
+	asked := map[netip.Addr]bool{}
+	for _, key := range keys {
+		asked[key.address] = true
+	}
+	speakers := slices.DeleteFunc(c.speakers(), func(s lan.Speaker) bool { return s.Link != link })
+	for _, s := range speakers {
+		asked[s.Source] = true
+	}
+	answers, err := c.probe(link, slices.Collect(maps.Keys(asked)))
+
+	c.mu.Lock()
+	again := false
+	for _, key := range keys {
+		if v, wanted := c.verdicts[key]; wanted {
+			v = judge(key, v, speakers, answers, err)
+			c.verdicts[key] = v
+			again = again || v.probes >= probesBeforeReport
+		}
+	}
+	c.mu.Unlock()
+	if again {
+		c.onResult()
+		time.Sleep(probePause)
+	}
+	c.mu.Lock()
+	delete(c.probing, link)
+	c.mu.Unlock()
+	c.onResult()
+}
+
+func judge(key claim, v verdict, speakers []lan.Speaker, answers lan.Answers, err error) verdict {
+	v.probes++
+	if err != nil {
+		v.problem = problem.New(problem.ProbeFailed, key.address, "cannot probe %s (%v); fix the link, or pass --probe-addresses=false", key.id.Interface, err)
+		return v
+	}
+	var masters []string
+	for _, s := range speakers {
+		if s.VRID == key.id.VRID && s.Advertises == key.anchor {
+			masters = append(masters, answers[s.Source]...)
+		}
+	}
+	all := answers[key.address]
+	others := slices.DeleteFunc(slices.Clone(all), func(mac string) bool { return slices.Contains(masters, mac) })
+	slices.Sort(others)
+	switch inService := v.granted || len(others) < len(all); {
+	case len(others) == 0:
+		return verdict{granted: true}
+	case inService:
+		v.granted = true
+		v.problem = problem.New(problem.AddressInUse, key.address,
+			"%s answers for it on %s beside its holder; take the address off that machine", strings.Join(others, " and "), key.id.Interface)
+	default:
+		v.problem = problem.New(problem.AddressInUse, key.address,
+			"not claimed while %s answers for it on %s; free the address, or if that is a neighbour, let VRRP (IP protocol 112) through",
+			strings.Join(others, " and "), key.id.Interface)
+	}
+	return v
+}

@@ -1,0 +1,213 @@
+// Package election has this node take part in the elections for its VIPs. It
+// runs three loops, so that a slow one never holds up an urgent one: the config
+// loop drives keepalived, the stance loop talks to the neighbours and decides
+// where to stand aside, and the keeper renews the held addresses.
+package election
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net/netip"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/lbctl/lbctl/internal/host"
+	"github.com/lbctl/lbctl/internal/lan"
+	"github.com/lbctl/lbctl/internal/metrics"
+	"github.com/lbctl/lbctl/internal/neighbours"
+	"github.com/lbctl/lbctl/internal/plan"
+	"github.com/lbctl/lbctl/internal/problem"
+	"github.com/lbctl/lbctl/pkg/keepalived"
+	"github.com/lbctl/lbctl/pkg/ratelimit"
+)
+
+// Options configures an Elector.
+type Options struct {
+	Node string
+	// Settings has all but the Identity, which comes with the Input.
+	Settings plan.Settings
+	// Interface is the link of VIPs that name none, or empty to choose.
+	Interface     string
+	RunDir        string
+	HeartbeatPort uint16
+	HeartbeatKey  []byte
+	// Probe has the LAN asked about each VIP before its first claim.
+	Probe bool
+	// APIContact reports whether the node is in touch with an API server.
+	APIContact func() bool
+	// OnRelease runs when Carries has turned false for some VIP.
+	OnRelease func()
+
+	Logger   *slog.Logger
+	Problems *problem.Board
+	Metrics  *metrics.Metrics
+}
+
+// Input is what the node should stand for, and with whom.
+type Input struct {
+	Identity      string
+	VIPs          []plan.Candidate
+	NodeAddresses []netip.Addr
+	Neighbours    []neighbours.Neighbour
+	// Excluded is why the node must stay out altogether, or empty.
+	Excluded string
+	Cordoned bool
+}
+
+// Elector runs a node's elections. Its methods are safe for concurrent use.
+type Elector struct {
+	Options
+	daemon  *keepalived.Daemon
+	mesh    *neighbours.Mesh
+	adverts *lan.Adverts
+	claims  *claims
+	keeper  *keeper
+	loop    *ratelimit.Loop[struct{}]
+	wake    signal // the stance loop
+
+	drained, stopping atomic.Bool
+	last              plan.Election // the config loop's own
+
+	mu      sync.Mutex
+	input   *Input
+	carried map[netip.Addr]bool
+	applied applied
+	self    neighbours.Heartbeat // as last sent
+	waiting bool                 // a newcomer, about to join
+	moves   []plan.Move
+	states  map[keepalived.ID]keepalived.State // as last logged
+}
+
+// applied is what the config loop last did.
+type applied struct {
+	settings plan.Settings
+	links    []host.Link
+	// peers are those that keepalived's config was made for.
+	peers     []plan.Peer
+	instances []keepalived.Instance
+	// settled means that keepalived runs the config, and no first probe is pending.
+	settled bool
+}
+
+// New opens the Elector's sockets. Nothing is claimed before Run and Set.
+func New(o Options) (e *Elector, err error) {
+	e = &Elector{
+		Options: o, wake: newSignal(), carried: map[netip.Addr]bool{}, waiting: true,
+		loop: ratelimit.New[struct{}](ratelimit.Options{Interval: 100 * time.Millisecond, MinRetry: 200 * time.Millisecond, MaxRetry: 5 * time.Second}),
+	}
+	e.daemon, err = keepalived.New(keepalived.Options{
+		Dir: KeepalivedDir(o.RunDir), Logger: o.Logger, OnChange: e.statesChanged, OnExit: e.keepalivedEnded,
+	})
+	if err != nil {
+		return nil, err
+	}
+	e.keeper = newKeeper(e.daemon.States, o.Logger, o.Metrics)
+	if e.adverts, err = lan.ListenAdverts(); err != nil {
+		return nil, err
+	}
+	e.claims = newClaims(lan.Probe, e.adverts.Speakers, e.replan)
+	e.mesh, err = neighbours.Listen(netip.AddrPortFrom(netip.IPv6Unspecified(), o.HeartbeatPort), o.HeartbeatKey, e.wake.raise)
+	return e, err
+}
+
+// KeepalivedDir returns the folder of keepalived's files.
+func KeepalivedDir(runDir string) string { return filepath.Join(runDir, "keepalived") }
+
+// Run takes part in the elections until ctx ends, then hands the VIPs over.
+func (e *Elector) Run(ctx context.Context) error {
+	running, stop := context.WithCancel(context.WithoutCancel(ctx))
+	var loops sync.WaitGroup
+	loops.Go(func() { e.loop.Run(running, e.configure) })
+	loops.Go(func() { e.runStance(running) })
+	loops.Go(func() { e.keeper.run(running) })
+
+	<-ctx.Done()
+	e.handOver()
+	stop()
+	loops.Wait()
+	e.daemon.Stop()
+	// A last word, so that no one waits for our silence.
+	e.mesh.Send(neighbours.Heartbeat{Node: e.Node, Unfitness: neighbours.Stopping}, func(neighbours.Peer) bool { return false })
+	return errors.Join(e.mesh.Close(), e.adverts.Close())
+}
+
+// Set replaces the Input.
+func (e *Elector) Set(in Input) {
+	e.mu.Lock()
+	e.input = &in
+	for _, vip := range in.VIPs {
+		e.carried[vip.Address] = true
+	}
+	e.mu.Unlock()
+	e.mesh.SetNeighbours(in.NodeAddresses, in.Neighbours)
+	e.replan()
+	e.wake.raise()
+}
+
+// Carries reports whether addr is, or may yet come to be, on one of the links.
+func (e *Elector) Carries(addr netip.Addr) bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.carried[addr]
+}
+
+// Ready says why the node could not take over its VIPs now, or returns nil. A
+// node that stands aside on purpose is ready: a rollout must go on past it.
+func (e *Elector) Ready() error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	switch {
+	case e.stopping.Load():
+		return errors.New("shutting down")
+	case !e.applied.settled:
+		return errors.New("keepalived does not have all VIPs yet")
+	case e.waiting:
+		return errors.New("waiting to hear from the neighbours")
+	}
+	return nil
+}
+
+func (e *Elector) replan() { e.loop.Add(struct{}{}) }
+
+func (e *Elector) statesChanged() {
+	e.mu.Lock()
+	states := e.daemon.States()
+	for id, state := range states {
+		if e.states[id] != state {
+			e.Logger.Info("VRRP state", "interface", id.Interface, "vrid", id.VRID, "state", state)
+			e.Metrics.Transitions.WithLabelValues(string(state)).Inc()
+		}
+	}
+	e.states = states
+	e.mu.Unlock()
+	e.keeper.wake.raise()
+	e.wake.raise()
+}
+
+func (e *Elector) keepalivedEnded(cause error) {
+	e.keeper.sweep()
+	if cause == nil {
+		return
+	}
+	e.Logger.Error("restarting keepalived", "cause", cause)
+	e.Metrics.KeepalivedCrashes.Inc()
+	e.mu.Lock()
+	e.applied.settled = false
+	e.mu.Unlock()
+	e.replan()
+}
+
+// signal wakes a loop. Raising it never blocks, and repeats merge.
+type signal chan struct{}
+
+func newSignal() signal { return make(signal, 1) }
+
+func (s signal) raise() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}

@@ -1,0 +1,143 @@
+package election
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/lbctl/lbctl/internal/host"
+	"github.com/lbctl/lbctl/internal/metrics"
+	"github.com/lbctl/lbctl/pkg/keepalived"
+)
+
+// When a container ends, keepalived is killed with no chance to release
+// anything. So each held address has a lifetime, which the kernel enforces up
+// to a second late.
+const lifetime, renewEvery = 3 * time.Second, 750 * time.Millisecond
+
+// keeper renews the addresses that keepalived holds, and removes those that
+// it has let go of or left behind.
+type keeper struct {
+	states  func() map[keepalived.ID]keepalived.State
+	logger  *slog.Logger
+	metrics *metrics.Metrics
+	wake    signal
+
+	mu sync.Mutex
+	// groups has the instances that each address may be in. An address that is
+	// on its way out has none.
+	groups    map[netip.Addr][]keepalived.ID
+	delivered map[netip.Addr]bool // held addresses whose local route was seen
+}
+
+func newKeeper(states func() map[keepalived.ID]keepalived.State, logger *slog.Logger, m *metrics.Metrics) *keeper {
+	return &keeper{states: states, logger: logger, metrics: m, wake: newSignal(), groups: map[netip.Addr][]keepalived.ID{}}
+}
+
+func (k *keeper) run(ctx context.Context) {
+	ticker := time.NewTicker(renewEvery)
+	defer ticker.Stop()
+	for {
+		due := false
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+			due = true
+		case <-k.wake:
+		}
+		k.mu.Lock()
+		k.tend(due)
+		k.mu.Unlock()
+	}
+}
+
+// add looks after these instances' addresses too.
+func (k *keeper) add(instances []keepalived.Instance) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.note(instances)
+}
+
+// set looks after these alone, and returns once the others are gone.
+func (k *keeper) set(instances []keepalived.Instance) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for addr := range k.groups {
+		k.groups[addr] = nil
+	}
+	k.note(instances)
+	tended := false
+	for addr, ids := range k.groups {
+		if len(ids) == 0 {
+			if !tended {
+				k.tend(false)
+				tended = true
+			}
+			delete(k.groups, addr)
+		}
+	}
+}
+
+func (k *keeper) note(instances []keepalived.Instance) {
+	for _, in := range instances {
+		for _, addr := range append([]netip.Addr{in.Anchor}, in.Addresses...) {
+			if !slices.Contains(k.groups[addr], in.ID) {
+				k.groups[addr] = append(k.groups[addr], in.ID)
+			}
+		}
+	}
+}
+
+// sweep removes all the addresses, for when keepalived has ended.
+func (k *keeper) sweep() {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	_, err := host.RemoveAddresses(func(addr netip.Addr) bool {
+		_, ours := k.groups[addr]
+		return ours
+	})
+	if err != nil {
+		k.logger.Error("cannot remove what keepalived left behind", "error", err)
+	}
+}
+
+// tend gives new addresses a lifetime, and if due renews the others.
+func (k *keeper) tend(due bool) {
+	if len(k.groups) == 0 {
+		return
+	}
+	addresses, err := host.Addresses()
+	states, delivered := k.states(), map[netip.Addr]bool{}
+	for _, a := range addresses {
+		ids, ours := k.groups[a.IP]
+		switch held := slices.ContainsFunc(ids, func(id keepalived.ID) bool { return states[id] == keepalived.Master }); {
+		case !ours:
+		case !held && !a.Permanent:
+			// A renewal raced with the release and put it back. A permanent one
+			// is keepalived's, which adds addresses before it reports MASTER.
+			err = errors.Join(err, a.Remove())
+		case !held:
+		case !due && !a.Permanent:
+			delivered[a.IP] = k.delivered[a.IP]
+		default:
+			delivered[a.IP] = a.IP.IsGlobalUnicast() && a.Delivered()
+			if delivered[a.IP] || !k.delivered[a.IP] || a.Permanent {
+				err = errors.Join(err, a.Renew(lifetime))
+				continue
+			}
+			// Only adding the address anew brings back its local route for
+			// good. keepalived sees it go, and calls an election.
+			k.metrics.Repaired(k.logger, metrics.DriftRoute, a.IP)
+			err = errors.Join(err, a.Remove())
+		}
+	}
+	k.delivered = delivered
+	if err != nil {
+		k.logger.Warn("cannot tend the held addresses", "error", err)
+	}
+}

@@ -1,0 +1,195 @@
+package election
+
+import (
+	"context"
+	"errors"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/lbctl/lbctl/internal/neighbours"
+	"github.com/lbctl/lbctl/internal/plan"
+	"github.com/lbctl/lbctl/internal/problem"
+	"github.com/lbctl/lbctl/pkg/keepalived"
+)
+
+const (
+	// unicastWait bounds a newcomer's wait for its peers to send it adverts. In
+	// multicast mode it waits only to hear their settings.
+	unicastWait = 5 * time.Second
+	// cutOffAfter is how long a node must be alone in missing the API server.
+	// It exceeds the spread with which nodes notice that the server has gone
+	// or come back, so an outage that hits all of them moves nothing.
+	cutOffAfter = 8 * time.Second
+	// penaltyLingers outlasts the meeting of two masters after a partition.
+	penaltyLingers = 3 * time.Second
+	// These keep a heartbeat small on a node with very many links.
+	maxLinks, maxSubnets = 16, 4
+)
+
+// stance is the stance loop's memory.
+type stance struct {
+	arrivedAt     time.Time // when the node was first free to join
+	joined        bool
+	aloneSince    time.Time // without the API server that a neighbour has
+	outnumberedAt time.Time
+	peers         []plan.Peer
+}
+
+func (e *Elector) runStance(ctx context.Context) {
+	ticker := time.NewTicker(neighbours.Tick)
+	defer ticker.Stop()
+	var s stance
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		case <-e.wake:
+		}
+		e.step(&s, time.Now())
+	}
+}
+
+// step decides in which elections the node stands, and tells the neighbours.
+func (e *Elector) step(s *stance, now time.Time) {
+	e.mu.Lock()
+	in, config, moves, wasUnfit := e.input, e.applied, e.moves, e.self.Unfitness
+	e.mu.Unlock()
+	if in == nil || config.settings.Groups == 0 {
+		return
+	}
+	peers := e.mesh.Peers()
+	if planned := planPeers(peers); !reflect.DeepEqual(planned, s.peers) {
+		s.peers = planned
+		e.replan()
+	}
+	heard := heartbeats(peers, func(p neighbours.Peer) bool { return p.Heard })
+	fresh := heartbeats(peers, func(p neighbours.Peer) bool { return p.Fresh })
+
+	self := e.describe(config, moves)
+	var reasons []string
+	if self.Unfitness, reasons = e.unfitness(s, now, in, self, heard); self.Unfitness != wasUnfit {
+		e.Logger.Info("fitness changed", "handicaps", strings.Join(reasons, ", "))
+	}
+	problems := exclusions(in, self, heard)
+	s.join(now, in, config.settings, peers)
+	standing := s.joined && len(problems) == 0
+
+	var penalty uint8
+	if met := heartbeats(peers, func(p neighbours.Peer) bool { return p.Met }); plan.Outnumbered(len(peers), len(met), len(heard)) && s.joined {
+		s.outnumberedAt = now
+	}
+	if now.Sub(s.outnumberedAt) < penaltyLingers {
+		penalty = plan.Penalty
+	}
+	err := e.daemon.SetPenalty(penalty)
+	for _, instance := range config.instances {
+		i := slices.IndexFunc(self.Links, func(l neighbours.Link) bool { return l.Name == instance.ID.Interface })
+		yields := i >= 0 && plan.Yields(self, self.Links[i], instance.ID.VRID, fresh)
+		err = errors.Join(err, e.daemon.SetEligible(instance.ID, standing && !yields))
+	}
+	if err != nil {
+		problems = append(problems, problem.New(problem.ApplyFailed, "keepalived", "%v; check that --run-dir is writable and has room", err))
+	}
+	for _, p := range peers {
+		if p.Fault != nil {
+			problems = append(problems, problem.New(problem.BadHeartbeat, p.Name, "%v", p.Fault))
+		}
+	}
+	e.Problems.Set("stance", problems...)
+
+	e.mesh.Send(self, func(p neighbours.Peer) bool {
+		i, found := slices.BinarySearchFunc(config.peers, p.Name, func(a plan.Peer, name string) int { return strings.Compare(a.Name, name) })
+		return p.Met && found && reflect.DeepEqual(config.peers[i], planPeer(p))
+	})
+	e.mu.Lock()
+	e.self, e.waiting = self, !s.joined && in.Excluded == ""
+	e.mu.Unlock()
+}
+
+// describe returns this node's heartbeat, but for its fitness.
+func (e *Elector) describe(config applied, moves []plan.Move) neighbours.Heartbeat {
+	self := neighbours.Heartbeat{Node: e.Node, Settings: config.settings.String(), API: e.APIContact()}
+	states := e.daemon.States()
+	for _, l := range config.links {
+		subnets := l.Subnets()
+		link := neighbours.Link{Name: l.Name, Subnets: subnets[:min(len(subnets), maxSubnets)], Groups: map[uint8]keepalived.State{}, Moves: map[uint8]string{}}
+		for id, state := range states {
+			if id.Interface == l.Name {
+				link.Groups[id.VRID] = state
+			}
+		}
+		for _, move := range moves {
+			if move.Group.Interface == l.Name {
+				link.Moves[move.Group.VRID] = move.To
+			}
+		}
+		if len(link.Groups) > 0 || len(subnets) > 0 && len(self.Links) < maxLinks {
+			self.Links = append(self.Links, link)
+		}
+	}
+	return self
+}
+
+func (e *Elector) unfitness(s *stance, now time.Time, in *Input, self neighbours.Heartbeat, heard []neighbours.Heartbeat) (sum int, reasons []string) {
+	if self.API || !slices.ContainsFunc(heard, func(h neighbours.Heartbeat) bool { return h.API }) {
+		s.aloneSince = time.Time{}
+	} else if s.aloneSince.IsZero() {
+		s.aloneSince = now
+	}
+	for _, handicap := range []struct {
+		has    bool
+		weight int
+		reason string
+	}{
+		{!s.aloneSince.IsZero() && now.Sub(s.aloneSince) >= cutOffAfter, neighbours.CutOff, "cut off from the API server"},
+		{e.drained.Load() || in.Cordoned, neighbours.Drained, "drained or cordoned"},
+		{e.stopping.Load(), neighbours.Stopping, "stopping"},
+	} {
+		if handicap.has {
+			sum, reasons = sum+handicap.weight, append(reasons, handicap.reason)
+		}
+	}
+	return sum, reasons
+}
+
+// exclusions returns what keeps the node out of all elections.
+func exclusions(in *Input, self neighbours.Heartbeat, heard []neighbours.Heartbeat) []problem.Problem {
+	if in.Excluded != "" {
+		return []problem.Problem{problem.New(problem.NotSelected, self.Node, "%s", in.Excluded)}
+	}
+	if peer, blocked := plan.Blocker(self, heard); blocked {
+		return []problem.Problem{problem.New(problem.SettingsDiffer, self.Node,
+			"holding nothing while neighbours elect with %q and this node with %q; finish the rollout, or make the flags equal", peer.Settings, self.Settings)}
+	}
+	return nil
+}
+
+// join ends a newcomer's wait once every neighbour has spoken, or time is up.
+func (s *stance) join(now time.Time, in *Input, settings plan.Settings, peers []neighbours.Peer) {
+	if in.Excluded != "" {
+		s.arrivedAt, s.joined = time.Time{}, false
+		return
+	}
+	if s.arrivedAt.IsZero() {
+		s.arrivedAt = now
+	}
+	limit := neighbours.HeardFor
+	if settings.Unicast {
+		limit = unicastWait
+	}
+	s.joined = s.joined || now.Sub(s.arrivedAt) >= limit || !slices.ContainsFunc(peers, func(p neighbours.Peer) bool {
+		return !p.Heard || settings.Unicast && !p.Last.KnowsYou
+	})
+}
+
+func heartbeats(peers []neighbours.Peer, keep func(neighbours.Peer) bool) (list []neighbours.Heartbeat) {
+	for _, p := range peers {
+		if keep(p) {
+			list = append(list, p.Last)
+		}
+	}
+	return list
+}

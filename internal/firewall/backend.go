@@ -1,0 +1,160 @@
+package firewall
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"unsafe"
+
+	"github.com/coreos/go-iptables/iptables"
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+)
+
+// Backend is the kernel interface behind iptables. Rules in one do not see
+// those in the other, so lbctl has to use the host's.
+type Backend string
+
+// The back ends.
+const (
+	Legacy Backend = "legacy"
+	NFT    Backend = "nft"
+)
+
+// Other returns the back end that b is not.
+func (b Backend) Other() Backend {
+	if b == Legacy {
+		return NFT
+	}
+	return Legacy
+}
+
+// Detect returns the back end that the host uses: the one with the kubelet's
+// hint chain, else the one with more rules, else that of plain "iptables".
+func Detect() Backend {
+	// Listing legacy tables would load them, so look before asking.
+	if Legacy.inUse(IPv4) || Legacy.inUse(IPv6) {
+		if legacy, nft := Legacy.evidence(), NFT.evidence(); legacy > nft {
+			return Legacy
+		} else if nft > legacy {
+			return NFT
+		}
+	} else if NFT.evidence() > 0 {
+		return NFT
+	}
+	if version, err := exec.Command("iptables", "--version").Output(); err == nil && !strings.Contains(string(version), "nf_tables") {
+		return Legacy
+	}
+	return NFT
+}
+
+// evidence weighs the signs that others on this host use the back end.
+func (b Backend) evidence() (weight int) {
+	for _, family := range []Family{IPv4, IPv6} {
+		saved, _ := exec.Command(b.program(family) + "-save").Output() // a failure is no sign
+		for line := range strings.Lines(string(saved)) {
+			switch {
+			case strings.HasPrefix(line, ":KUBE-IPTABLES-HINT "), strings.HasPrefix(line, ":KUBE-KUBELET-CANARY "):
+				weight += 1 << 24
+			case strings.Contains(line, "LBCTL-"):
+			case strings.HasPrefix(line, "-A "), strings.HasPrefix(line, ":") && strings.Contains(line, " DROP "):
+				weight++
+			}
+		}
+	}
+	return weight
+}
+
+// Check reports whether the back end's programs are installed.
+func (b Backend) Check() error {
+	if _, err := exec.LookPath(b.program(IPv4)); err != nil {
+		return fmt.Errorf("%s is not on PATH: install iptables 1.8 or later", b.program(IPv4))
+	}
+	return nil
+}
+
+func (b Backend) program(family Family) string {
+	if family == IPv6 {
+		return "ip6tables-" + string(b)
+	}
+	return "iptables-" + string(b)
+}
+
+func (b Backend) open(family Family) (*iptables.IPTables, error) {
+	protocol := iptables.ProtocolIPv4
+	if family == IPv6 {
+		protocol = iptables.ProtocolIPv6
+	}
+	return iptables.New(iptables.IPFamily(protocol), iptables.Path(b.program(family)), iptables.Timeout(5))
+}
+
+// inUse reports whether the back end is installed and may hold any rule.
+func (b Backend) inUse(family Family) bool {
+	if b.Check() != nil {
+		return false
+	}
+	if b == NFT {
+		generation, ok := nftGeneration()
+		return ok && generation > 1
+	}
+	path := map[Family]string{IPv4: "/proc/net/ip_tables_names", IPv6: "/proc/net/ip6_tables_names"}[family]
+	tables, _ := os.ReadFile(path) // missing until the module is loaded
+	return len(tables) > 0
+}
+
+// fingerprint returns a value that changes when the host's rules do, for a few
+// system calls. It is empty if that cannot be told.
+func (b Backend) fingerprint(family Family) string {
+	if b == Legacy {
+		return legacySummary(family)
+	}
+	if generation, ok := nftGeneration(); ok {
+		return fmt.Sprint(generation)
+	}
+	return ""
+}
+
+// nftGeneration returns the counter of nftables transactions, which starts at 1.
+func nftGeneration() (generation uint32, ok bool) {
+	request := nl.NewNetlinkRequest(unix.NFNL_SUBSYS_NFTABLES<<8|unix.NFT_MSG_GETGEN, 0)
+	request.AddData(&nl.Nfgenmsg{})
+	replies, err := request.Execute(unix.NETLINK_NETFILTER, 0)
+	if err != nil || len(replies) == 0 || len(replies[0]) < nl.SizeofNfgenmsg {
+		return 0, false
+	}
+	for attribute := range nl.ParseAttributes(replies[0][nl.SizeofNfgenmsg:]) {
+		if attribute.Type == unix.NFTA_GEN_ID {
+			attribute.Type |= nl.NLA_F_NET_BYTEORDER
+			generation, ok = attribute.Uint32(), true
+		}
+	}
+	return generation, ok
+}
+
+// legacySummary returns the sizes and chain offsets of our three tables. It
+// misses a rule swapped for one of the same size, which recheckAfter covers.
+func legacySummary(family Family) string {
+	const getInfo = 64 // IPT_SO_GET_INFO and IP6T_SO_GET_INFO
+	domain, level := unix.AF_INET, unix.SOL_IP
+	if family == IPv6 {
+		domain, level = unix.AF_INET6, unix.SOL_IPV6
+	}
+	fd, err := unix.Socket(domain, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.IPPROTO_RAW)
+	if err != nil {
+		return ""
+	}
+	defer func() { _ = unix.Close(fd) }()
+	var summary string
+	for _, table := range []string{"mangle", "nat", "filter"} {
+		var info [84]byte // struct ipt_getinfo, which starts with the table's name
+		copy(info[:], table)
+		size := uint32(len(info))
+		if _, _, errno := unix.Syscall6(unix.SYS_GETSOCKOPT, uintptr(fd), uintptr(level), getInfo,
+			uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&size)), 0); errno != 0 {
+			return ""
+		}
+		summary += string(info[:])
+	}
+	return summary
+}

@@ -1,0 +1,133 @@
+// Package firewall keeps lbctl's iptables chains and ipsets. The rules are the
+// same whatever the config: they match on the sets, so a change of VIPs runs
+// no program, and a packet's cost does not grow with their number.
+package firewall
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/lbctl/lbctl/pkg/ipvs"
+)
+
+// Set is the meaning of an ipset. Each has one set for each address family.
+type Set string
+
+// The sets. VIPs and Owned are the kernel's copy of what lbctl has made, so
+// their names and types are a stored format.
+const (
+	VIPs    Set = "vips"    // addresses that lbctl may have put on a link
+	Closed  Set = "closed"  // addresses that take only their Open ports
+	Owned   Set = "owned"   // ports whose IPVS service lbctl made
+	Open    Set = "open"    // ports that are served
+	Refused Set = "refused" // open ports with no backend
+)
+
+var setTypes = map[Set]string{VIPs: "hash:ip", Closed: "hash:ip", Owned: "hash:ip,port", Open: "hash:ip,port", Refused: "hash:ip,port"}
+
+// Member is an entry in a Set. In a set of addresses, Key has no protocol or port.
+type Member struct {
+	Set Set
+	Key ipvs.Key
+}
+
+// AddressIn returns the member of a set of addresses.
+func AddressIn(set Set, addr netip.Addr) Member {
+	return Member{set, ipvs.Key{Address: netip.AddrPortFrom(addr, 0)}}
+}
+
+// Addr returns the VIP that the member concerns.
+func (m Member) Addr() netip.Addr { return m.Key.Address.Addr() }
+
+// Family is an address family, by its version number.
+type Family int
+
+// The families.
+const (
+	IPv4 Family = 4
+	IPv6 Family = 6
+)
+
+// FamilyOf returns addr's family.
+func FamilyOf(addr netip.Addr) Family {
+	if addr.Is4() {
+		return IPv4
+	}
+	return IPv6
+}
+
+// Sets are the ipsets of one installation. Prefix starts their names.
+type Sets struct{ Prefix string }
+
+func (s Sets) name(set Set, family Family) string {
+	return fmt.Sprintf("%s-%s%d", s.Prefix, set, family)
+}
+
+func (s Sets) each(do func(name string, set Set, family Family) error) error {
+	for set := range setTypes {
+		for _, family := range []Family{IPv4, IPv6} {
+			if err := do(s.name(set, family), set, family); err != nil {
+				return fmt.Errorf("ipset %s: %w", s.name(set, family), err)
+			}
+		}
+	}
+	return nil
+}
+
+// Load returns all members, first making any set that is missing.
+func (s Sets) Load() (members []Member, err error) {
+	err = s.each(func(name string, set Set, family Family) error {
+		list, err := netlink.IpsetList(name)
+		if errors.Is(err, unix.ENOENT) {
+			options := netlink.IpsetCreateOptions{Replace: true, Family: unix.AF_INET}
+			if family == IPv6 {
+				options.Family = unix.AF_INET6
+			}
+			return netlink.IpsetCreate(name, setTypes[set], options)
+		} else if err != nil {
+			return err
+		}
+		for _, e := range list.Entries {
+			addr, _ := netip.AddrFromSlice(e.IP)
+			member := AddressIn(set, addr)
+			if e.Port != nil && e.Protocol != nil {
+				member.Key = ipvs.Key{Protocol: ipvs.ProtocolOf(*e.Protocol), Address: netip.AddrPortFrom(addr, *e.Port)}
+			}
+			members = append(members, member)
+		}
+		return nil
+	})
+	return members, err
+}
+
+// Add adds a member. It is safe to repeat.
+func (s Sets) Add(m Member) error { return s.change("add to", netlink.IpsetAdd, m) }
+
+// Remove removes a member. It is safe to repeat.
+func (s Sets) Remove(m Member) error { return s.change("remove from", netlink.IpsetDel, m) }
+
+func (s Sets) change(verb string, call func(string, *netlink.IPSetEntry) error, m Member) error {
+	entry := &netlink.IPSetEntry{IP: m.Addr().AsSlice(), Replace: true}
+	if m.Key.Protocol != "" {
+		entry.Protocol, entry.Port = new(m.Key.Protocol.Number()), new(m.Key.Address.Port())
+	}
+	name := s.name(m.Set, FamilyOf(m.Addr()))
+	if err := call(name, entry); err != nil {
+		return fmt.Errorf("%s ipset %s: %w", verb, name, err)
+	}
+	return nil
+}
+
+// Destroy removes the sets. No rule may refer to them any more.
+func (s Sets) Destroy() error {
+	return s.each(func(name string, _ Set, _ Family) error {
+		if err := netlink.IpsetDestroy(name); !errors.Is(err, unix.ENOENT) {
+			return err
+		}
+		return nil
+	})
+}

@@ -1,0 +1,89 @@
+package host
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// CheckPrivilege reports a missing capability, with its cure.
+func CheckPrivilege() error {
+	var sets [2]unix.CapUserData
+	if err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0]); err != nil {
+		return fmt.Errorf("read capabilities: %w", err)
+	}
+	const needed = 1<<unix.CAP_NET_ADMIN | 1<<unix.CAP_NET_RAW
+	if sets[0].Effective&needed != needed {
+		return errors.New("no privilege to change the network (CAP_NET_ADMIN and CAP_NET_RAW): run as root, or set securityContext.privileged: true")
+	}
+	return nil
+}
+
+// LoadModule loads a kernel module. Its error matters only if the feature then
+// proves missing: a module may be built in, with no modprobe to say so.
+func LoadModule(name string) error {
+	if out, err := exec.Command("modprobe", name).CombinedOutput(); err != nil {
+		return fmt.Errorf("modprobe %s: %w: %s", name, err, strings.Join(strings.Fields(string(out)), " "))
+	}
+	return nil
+}
+
+const sysctlRoot = "/proc/sys"
+
+// EnsureSysctls turns on the settings that forwarding needs, and returns the
+// names of those that were off. It touches a family's forwarding only if asked.
+func EnsureSysctls(forward4, forward6 bool) (changed []string, err error) {
+	names := []string{
+		"net/ipv4/vs/conntrack", // lets iptables masquerade what IPVS forwards
+		// Without these two, clients stick to removed and drained backends.
+		"net/ipv4/vs/expire_nodest_conn",
+		"net/ipv4/vs/expire_quiescent_template",
+	}
+	if forward4 {
+		names = append(names, "net/ipv4/ip_forward")
+	}
+	if name := "net/ipv6/conf/all/forwarding"; forward6 {
+		if readSysctl(name) == "0" {
+			err = keepRouterAdverts()
+		}
+		names = append(names, name)
+	}
+	for _, name := range names {
+		if value := readSysctl(name); value == "0" || value == "" {
+			err = errors.Join(err, writeSysctl(name, "1"))
+			changed = append(changed, strings.ReplaceAll(name, "/", "."))
+		}
+	}
+	return changed, err
+}
+
+// keepRouterAdverts lets links go on accepting router advertisements once the
+// node forwards. It would lose its default route otherwise.
+func keepRouterAdverts() error {
+	paths, err := filepath.Glob(sysctlRoot + "/net/ipv6/conf/*/accept_ra")
+	for _, path := range paths {
+		name := strings.TrimPrefix(path, sysctlRoot+"/")
+		if link := filepath.Base(filepath.Dir(name)); link != "all" && link != "default" && readSysctl(name) == "1" {
+			err = errors.Join(err, writeSysctl(name, "2"))
+		}
+	}
+	return err
+}
+
+// readSysctl returns "" on failure, which the write that follows explains.
+func readSysctl(name string) string {
+	value, _ := os.ReadFile(filepath.Join(sysctlRoot, name))
+	return strings.TrimSpace(string(value))
+}
+
+func writeSysctl(name, value string) error {
+	if err := os.WriteFile(filepath.Join(sysctlRoot, name), []byte(value), 0o600); err != nil {
+		return fmt.Errorf("cannot set a sysctl (%w): run privileged, or set %s=%s on the host", err, strings.ReplaceAll(name, "/", "."), value)
+	}
+	return nil
+}

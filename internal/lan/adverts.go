@@ -1,0 +1,139 @@
+package lan
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"net/netip"
+	"sync"
+	"time"
+
+	"golang.org/x/net/ipv4"
+	"golang.org/x/net/ipv6"
+)
+
+const (
+	// A speaker is forgotten after this silence, or after 3 of its intervals.
+	speakerMemory = 5 * time.Second
+	maxSpeakers   = 1024
+)
+
+// Speaker is another node that sends VRRP adverts.
+type Speaker struct {
+	Link   string
+	VRID   uint8
+	Source netip.Addr
+	// Advertises is the first address in its adverts.
+	Advertises netip.Addr
+}
+
+// Adverts listens to VRRP, beside keepalived. It is safe for concurrent use.
+type Adverts struct {
+	v4 *ipv4.PacketConn
+	v6 *ipv6.PacketConn // nil on a node without IPv6
+
+	mu       sync.Mutex
+	links    map[int]string // those joined, by index
+	speakers map[Speaker]time.Time
+}
+
+// ListenAdverts starts to listen, on no link yet.
+func ListenAdverts() (*Adverts, error) {
+	a := &Adverts{links: map[int]string{}, speakers: map[Speaker]time.Time{}}
+	conn, err := net.ListenPacket("ip4:112", "0.0.0.0")
+	if err != nil {
+		return nil, fmt.Errorf("listen for VRRP: %w", err)
+	}
+	a.v4 = ipv4.NewPacketConn(conn)
+	err = a.v4.SetControlMessage(ipv4.FlagInterface, true)
+	go a.read(func(buffer []byte) (n, link int, source net.Addr, err error) {
+		n, control, source, err := a.v4.ReadFrom(buffer)
+		if control != nil {
+			link = control.IfIndex
+		}
+		return n, link, source, err
+	})
+	if conn, noIPv6 := net.ListenPacket("ip6:112", "::"); noIPv6 == nil {
+		a.v6 = ipv6.NewPacketConn(conn)
+		err = errors.Join(err, a.v6.SetControlMessage(ipv6.FlagInterface, true))
+		go a.read(func(buffer []byte) (n, link int, source net.Addr, err error) {
+			n, control, source, err := a.v6.ReadFrom(buffer)
+			if control != nil {
+				link = control.IfIndex
+			}
+			return n, link, source, err
+		})
+	}
+	return a, err
+}
+
+// Close stops listening.
+func (a *Adverts) Close() error {
+	if a.v6 == nil {
+		return a.v4.Close()
+	}
+	return errors.Join(a.v4.Close(), a.v6.Close())
+}
+
+// Join listens on a link too. It is safe to repeat.
+func (a *Adverts) Join(link string) error {
+	iface, err := net.InterfaceByName(link)
+	if err != nil {
+		return fmt.Errorf("interface %s: %w", link, err)
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.links[iface.Index] = link
+	// These fail if we have joined already, or if the link lacks the family.
+	_ = a.v4.JoinGroup(iface, &net.IPAddr{IP: net.IPv4(224, 0, 0, 18)})
+	if a.v6 != nil {
+		_ = a.v6.JoinGroup(iface, &net.IPAddr{IP: net.ParseIP("ff02::12")})
+	}
+	return nil
+}
+
+// Speakers returns those heard lately, in no particular order.
+func (a *Adverts) Speakers() (speakers []Speaker) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	maps.DeleteFunc(a.speakers, func(_ Speaker, expiry time.Time) bool { return time.Now().After(expiry) })
+	for s := range a.speakers {
+		speakers = append(speakers, s)
+	}
+	return speakers
+}
+
+func (a *Adverts) read(next func([]byte) (n, link int, source net.Addr, err error)) {
+	buffer := make([]byte, 2048)
+	for {
+		n, link, source, err := next(buffer)
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		if from, ok := source.(*net.IPAddr); ok && err == nil {
+			addr, _ := netip.AddrFromSlice(from.IP)
+			a.record(link, addr.Unmap(), buffer[:n])
+		}
+	}
+}
+
+// record takes an advert of VRRP version 2 or 3.
+func (a *Adverts) record(link int, source netip.Addr, advert []byte) {
+	const header = 8
+	end := header + source.BitLen()/8
+	if len(advert) < end {
+		return
+	}
+	interval := time.Duration(advert[5]) * time.Second
+	if advert[0]>>4 == 3 {
+		interval = (time.Duration(advert[4]&0xf)<<8 | time.Duration(advert[5])) * 10 * time.Millisecond
+	}
+	first, _ := netip.AddrFromSlice(advert[header:end])
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	speaker := Speaker{a.links[link], advert[1], source, first}
+	if _, known := a.speakers[speaker]; speaker.Link != "" && (known || len(a.speakers) < maxSpeakers) {
+		a.speakers[speaker] = time.Now().Add(max(speakerMemory, 3*interval))
+	}
+}

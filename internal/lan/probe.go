@@ -1,0 +1,165 @@
+// Package lan finds out who else is on a link: who answers for an address, and
+// who sends VRRP adverts.
+package lan
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/mdlayher/ndp"
+	"github.com/mdlayher/packet"
+	"golang.org/x/net/ipv6"
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+)
+
+// Each address is asked for this often, this far apart.
+const rounds, roundTime = 3, 70 * time.Millisecond
+
+// Answers maps an address to the MAC addresses that answered for it.
+type Answers map[netip.Addr][]string
+
+// asker speaks ARP or neighbour discovery on one link.
+type asker interface {
+	ask(netip.Addr) error
+	// hear reads one packet, and returns a zero address if it is no answer.
+	hear() (netip.Addr, net.HardwareAddr, error)
+	SetReadDeadline(time.Time) error
+	Close() error
+}
+
+// Probe asks a link who has each address. It takes about 200 ms.
+func Probe(link string, addresses []netip.Addr) (Answers, error) {
+	iface, err := net.InterfaceByName(link)
+	if err != nil {
+		return nil, fmt.Errorf("interface %s: %w", link, err)
+	}
+	if len(iface.HardwareAddr) != 6 { // not Ethernet, so no one to ask
+		return Answers{}, nil
+	}
+	var (
+		group   errgroup.Group
+		answers = [2]Answers{{}, {}}
+	)
+	for i, open := range []func(*net.Interface) (asker, error){openARP, openNDP} {
+		family := slices.DeleteFunc(slices.Clone(addresses), func(a netip.Addr) bool { return a.Is4() != (i == 0) })
+		if len(family) > 0 {
+			group.Go(func() error { return survey(open, iface, family, answers[i]) })
+		}
+	}
+	err = group.Wait()
+	for addr, macs := range answers[1] {
+		answers[0][addr] = macs
+	}
+	return answers[0], err
+}
+
+func survey(open func(*net.Interface) (asker, error), iface *net.Interface, addresses []netip.Addr, answers Answers) error {
+	a, err := open(iface)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = a.Close() }()
+	asked := map[netip.Addr]bool{}
+	for _, addr := range addresses {
+		asked[addr] = true
+	}
+	// Listen while asking, or a long list would overflow the socket.
+	var listening errgroup.Group
+	listening.Go(func() error {
+		for {
+			addr, mac, err := a.hear()
+			if errors.Is(err, os.ErrDeadlineExceeded) {
+				return nil
+			} else if err != nil {
+				return err
+			}
+			if asked[addr] && !slices.Contains(answers[addr], mac.String()) {
+				answers[addr] = append(answers[addr], mac.String())
+			}
+		}
+	})
+	for range rounds {
+		for _, addr := range addresses {
+			if err == nil {
+				err = a.ask(addr)
+			}
+		}
+		time.Sleep(roundTime)
+	}
+	return errors.Join(err, a.SetReadDeadline(time.Now()), listening.Wait())
+}
+
+type arp struct {
+	*packet.Conn
+	own net.HardwareAddr
+}
+
+// arpHeader says Ethernet and IPv4, and is followed by the operation.
+var arpHeader = []byte{0, 1, 8, 0, 6, 4, 0}
+
+func openARP(iface *net.Interface) (asker, error) {
+	conn, err := packet.Listen(iface, packet.Datagram, unix.ETH_P_ARP, nil)
+	return arp{conn, iface.HardwareAddr}, err
+}
+
+// ask sends an RFC 5227 probe. Having no sender address, it changes no cache.
+func (a arp) ask(addr netip.Addr) error {
+	const request = 1
+	frame := slices.Concat(arpHeader, []byte{request}, a.own, make([]byte, 4+6), addr.AsSlice())
+	_, err := a.WriteTo(frame, &packet.Addr{HardwareAddr: bytes.Repeat([]byte{0xff}, 6)})
+	return err
+}
+
+func (a arp) hear() (netip.Addr, net.HardwareAddr, error) {
+	frame := make([]byte, 28)
+	n, _, err := a.ReadFrom(frame)
+	if err != nil || n < len(frame) || !bytes.HasPrefix(frame, arpHeader) || bytes.Equal(frame[8:14], a.own) {
+		return netip.Addr{}, nil, err
+	}
+	return netip.AddrFrom4([4]byte(frame[14:18])), frame[8:14], nil
+}
+
+type discovery struct {
+	*ndp.Conn
+	own net.HardwareAddr
+}
+
+func openNDP(iface *net.Interface) (asker, error) {
+	conn, _, err := ndp.Listen(iface, ndp.LinkLocal)
+	if err != nil {
+		return nil, fmt.Errorf("no usable link-local IPv6 address: %w", err)
+	}
+	var only ipv6.ICMPFilter
+	only.SetAll(true)
+	only.Accept(ipv6.ICMPTypeNeighborAdvertisement)
+	_ = conn.SetICMPFilter(&only) // hear filters too
+	return discovery{conn, iface.HardwareAddr}, nil
+}
+
+func (d discovery) ask(addr netip.Addr) error {
+	group, err := ndp.SolicitedNodeMulticast(addr)
+	if err != nil {
+		return err
+	}
+	source := &ndp.LinkLayerAddress{Direction: ndp.Source, Addr: d.own}
+	return d.WriteTo(&ndp.NeighborSolicitation{TargetAddress: addr, Options: []ndp.Option{source}}, nil, group)
+}
+
+func (d discovery) hear() (netip.Addr, net.HardwareAddr, error) {
+	message, _, _, err := d.ReadFrom()
+	if advert, ok := message.(*ndp.NeighborAdvertisement); ok {
+		for _, option := range advert.Options {
+			if target, ok := option.(*ndp.LinkLayerAddress); ok && !bytes.Equal(target.Addr, d.own) {
+				return advert.TargetAddress.WithZone(""), target.Addr, nil
+			}
+		}
+	}
+	return netip.Addr{}, nil, err
+}

@@ -1,0 +1,84 @@
+// Package metrics declares what lbctl exports to Prometheus. Every label has a
+// small, fixed set of values.
+package metrics
+
+import (
+	"log/slog"
+	"net/http"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/lbctl/lbctl/internal/problem"
+)
+
+// The kinds of drift.
+const (
+	DriftIPVS     = "ipvs"
+	DriftIPSet    = "ipset"
+	DriftIPTables = "iptables"
+	DriftSysctl   = "sysctl"
+	DriftRoute    = "route"
+)
+
+// Metrics are an agent's counters.
+type Metrics struct {
+	IPVSWrites        prometheus.Counter
+	Transitions       *prometheus.CounterVec
+	KeepalivedLoads   prometheus.Counter
+	KeepalivedCrashes prometheus.Counter
+
+	driftRepairs *prometheus.CounterVec
+	registry     *prometheus.Registry
+}
+
+// New returns zeroed Metrics, which also report the problems on board.
+func New(board *problem.Board) *Metrics {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), problems{board})
+	with := promauto.With(registry)
+	named := func(name, help string) prometheus.CounterOpts {
+		return prometheus.CounterOpts{Namespace: "lbctl", Name: name, Help: help}
+	}
+	m := &Metrics{
+		driftRepairs:      with.NewCounterVec(named("drift_repairs_total", "Times that lbctl undid an outside change."), []string{"kind"}),
+		IPVSWrites:        with.NewCounter(named("ipvs_writes_total", "Changes to IPVS services and destinations.")),
+		Transitions:       with.NewCounterVec(named("vrrp_transitions_total", "Times that a group entered a VRRP state."), []string{"state"}),
+		KeepalivedLoads:   with.NewCounter(named("keepalived_loads_total", "Starts, reloads and stops of keepalived for a new config.")),
+		KeepalivedCrashes: with.NewCounter(named("keepalived_crashes_total", "Times that keepalived died or hung.")),
+		registry:          registry,
+	}
+	for _, kind := range []string{DriftIPVS, DriftIPSet, DriftIPTables, DriftSysctl, DriftRoute} {
+		m.driftRepairs.WithLabelValues(kind)
+	}
+	return m
+}
+
+// Repaired counts and logs one repair of drift.
+func (m *Metrics) Repaired(logger *slog.Logger, kind string, what any) {
+	logger.Warn("repaired drift", "kind", kind, "what", what)
+	m.driftRepairs.WithLabelValues(kind).Inc()
+}
+
+// Handler serves the metrics.
+func (m *Metrics) Handler() http.Handler {
+	return promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{})
+}
+
+var problemsDesc = prometheus.NewDesc("lbctl_problems", "Current problems. The log has their details.", []string{"code"}, nil)
+
+type problems struct{ board *problem.Board }
+
+func (problems) Describe(out chan<- *prometheus.Desc) { out <- problemsDesc }
+
+func (p problems) Collect(out chan<- prometheus.Metric) {
+	counts := map[problem.Code]float64{}
+	for _, found := range p.board.List() {
+		counts[found.Code]++
+	}
+	for code, count := range counts {
+		out <- prometheus.MustNewConstMetric(problemsDesc, prometheus.GaugeValue, count, string(code))
+	}
+}

@@ -1,0 +1,226 @@
+package neighbours
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// Tick is how often Send should be called, and the pace of heartbeats to a
+	// neighbour that may be standing aside for us.
+	Tick = 100 * time.Millisecond
+	// idlePace is the pace of all other heartbeats.
+	idlePace = 500 * time.Millisecond
+	// freshFor is how long a node stands aside on the word of one heartbeat.
+	freshFor = 450 * time.Millisecond
+	// HeardFor is how long a neighbour counts as present.
+	HeardFor = 1600 * time.Millisecond
+)
+
+// Neighbour is a node that may run an agent.
+type Neighbour struct {
+	Name string
+	// Addresses are the sources that it may use. We send to the first that is
+	// of a family we have.
+	Addresses []netip.Addr
+}
+
+// Peer is a Neighbour and what we know of it.
+type Peer struct {
+	Neighbour
+	// Last is its latest heartbeat, however old, or zero if it never spoke.
+	Last Heartbeat
+	// Met, Heard and Fresh mean that it spoke at all, within HeardFor, and a
+	// moment ago.
+	Met, Heard, Fresh bool
+	// Fault is why its latest packet was refused.
+	Fault error
+}
+
+type peer struct {
+	Peer
+	leaving          bool // no longer a neighbour, but still in an election
+	sequence         uint64
+	heardAt, sentAt  time.Time
+	received, posted []byte // the latest bodies
+}
+
+// Mesh exchanges heartbeats. It is safe for concurrent use.
+type Mesh struct {
+	conn     *net.UDPConn
+	port     uint16
+	key      []byte
+	onChange func()
+
+	mu       sync.Mutex
+	sequence uint64
+	own      []netip.Addr
+	peers    []*peer
+	bySource map[netip.Addr]*peer
+}
+
+// Listen opens the heartbeat socket; neighbours use the same port. With a key,
+// heartbeats are signed and must be. onChange runs when a neighbour has said
+// something new, and must not block.
+func Listen(address netip.AddrPort, key []byte, onChange func()) (*Mesh, error) {
+	conn, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(address))
+	if err != nil {
+		return nil, fmt.Errorf("cannot listen for heartbeats (%w): free the port or set --heartbeat-port", err)
+	}
+	// Packets that wait for a dead neighbour's ARP reply count against the
+	// socket, and must not crowd out those to the living. Best effort.
+	if raw, err := conn.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, 4<<20) })
+	}
+	// Starting from the clock keeps the sequence rising over a restart.
+	m := &Mesh{conn: conn, port: conn.LocalAddr().(*net.UDPAddr).AddrPort().Port(), key: key, onChange: onChange, sequence: uint64(time.Now().UnixNano())}
+	go m.receive()
+	return m, nil
+}
+
+// Close ends the Mesh.
+func (m *Mesh) Close() error { return m.conn.Close() }
+
+// SetNeighbours sets this node's addresses, and whom it talks to. A node that
+// is dropped stays a peer until it has left the elections or fallen silent:
+// without our unicast adverts it would make itself master.
+func (m *Mesh) SetNeighbours(own []netip.Addr, list []Neighbour) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	byName := map[string]*peer{}
+	for _, p := range m.peers {
+		p.leaving, byName[p.Name] = true, p
+	}
+	for _, n := range list {
+		if byName[n.Name] == nil {
+			byName[n.Name] = &peer{}
+			m.peers = append(m.peers, byName[n.Name])
+		}
+		byName[n.Name].Neighbour, byName[n.Name].leaving = n, false
+	}
+	slices.SortFunc(m.peers, func(a, b *peer) int { return strings.Compare(a.Name, b.Name) })
+	m.own, m.bySource = own, map[netip.Addr]*peer{}
+	for _, p := range m.peers {
+		for _, addr := range p.Addresses {
+			if m.bySource[addr] == nil || !p.leaving {
+				m.bySource[addr] = p
+			}
+		}
+	}
+}
+
+// Peers returns the neighbours, sorted by name.
+func (m *Mesh) Peers() []Peer {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	var peers []Peer
+	m.peers = slices.DeleteFunc(m.peers, func(p *peer) bool {
+		age := time.Since(p.heardAt)
+		p.Heard, p.Fresh = age < HeardFor, age < freshFor
+		gone := p.leaving && !(p.Heard && p.Last.Active())
+		if !gone {
+			peers = append(peers, p.Peer)
+		}
+		return gone
+	})
+	return peers
+}
+
+// Send sends h to each neighbour for whom it is news or is due. knows gives
+// the value of KnowsYou.
+func (m *Mesh) Send(h Heartbeat, knows func(Peer) bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	var bodies [2][]byte
+	for i := range bodies {
+		h.KnowsYou = i == 1
+		bodies[i], _ = json.Marshal(h) // plain data cannot fail
+	}
+	rebalancing := h.Rebalancing() || slices.ContainsFunc(m.peers, func(p *peer) bool { return p.Heard && p.Last.Rebalancing() })
+	for _, p := range m.peers {
+		body, pace := bodies[0], idlePace
+		if knows(p.Peer) {
+			body = bodies[1]
+		}
+		if p.Heard && (rebalancing || p.Last.Unfitness > h.Unfitness) {
+			pace = Tick
+		}
+		if time.Since(p.sentAt) >= pace-Tick/2 || !bytes.Equal(body, p.posted) {
+			m.sequence++
+			m.write(encode(body, m.sequence, m.key), p.Addresses)
+			p.sentAt, p.posted = time.Now(), body
+		}
+	}
+}
+
+// write sends from the address that the neighbour knows us by, which need not
+// be the one that the kernel would pick. A failure shows as silence over there.
+func (m *Mesh) write(packet []byte, to []netip.Addr) {
+	destination, control := to[0], []byte(nil)
+	for _, addr := range to {
+		if i := slices.IndexFunc(m.own, func(a netip.Addr) bool { return a.Is4() == addr.Is4() }); i >= 0 {
+			if destination = addr; addr.Is4() {
+				control = unix.PktInfo4(&unix.Inet4Pktinfo{Spec_dst: m.own[i].As4()})
+			} else {
+				control = unix.PktInfo6(&unix.Inet6Pktinfo{Addr: m.own[i].As16()})
+			}
+			break
+		}
+	}
+	_ = m.conn.SetWriteDeadline(time.Now().Add(Tick))
+	_, _, _ = m.conn.WriteMsgUDPAddrPort(packet, control, netip.AddrPortFrom(destination, m.port))
+}
+
+func (m *Mesh) receive() {
+	buffer := make([]byte, 1<<16)
+	for {
+		n, from, err := m.conn.ReadFromUDPAddrPort(buffer)
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		if err == nil && m.accept(buffer[:n], from.Addr().Unmap()) {
+			m.onChange()
+		}
+	}
+}
+
+// accept records a packet, and reports whether it was news.
+func (m *Mesh) accept(packet []byte, from netip.Addr) (news bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	p := m.bySource[from]
+	if p == nil {
+		return false
+	}
+	present := time.Since(p.heardAt) < HeardFor
+	body, sequence, err := decode(packet, m.key)
+	if p.Fault = err; err != nil {
+		return false
+	}
+	// After a silence any number will do, in case its clock was set back.
+	if present && sequence <= p.sequence {
+		return false
+	}
+	if news = !bytes.Equal(body, p.received); news {
+		var h Heartbeat
+		if h, p.Fault = parse(body); p.Fault != nil {
+			return false
+		}
+		p.Last, p.received = h, bytes.Clone(body)
+	}
+	if !present || news {
+		p.sentAt = time.Time{} // it may have just started: answer at once
+	}
+	p.Met, p.sequence, p.heardAt = true, sequence, time.Now()
+	return news || !present
+}

@@ -1,0 +1,82 @@
+package plan
+
+import (
+	"net/netip"
+
+	"github.com/lbctl/lbctl/internal/config"
+	"github.com/lbctl/lbctl/pkg/informers"
+)
+
+// tier ranks a backend. New connections go to the best tier that a port has.
+// So if every backend looks dead, the probes are doubted and all are kept.
+type tier int
+
+const (
+	ready tier = iota
+	terminating
+	readyButSilent
+	terminatingAndSilent
+	unusable
+)
+
+func (t tier) given(looksDead bool) tier {
+	switch {
+	case looksDead && t == ready:
+		return readyButSilent
+	case looksDead && t == terminating:
+		return terminatingAndSilent
+	}
+	return t
+}
+
+type backend struct {
+	tier tier
+	// node is where it runs, or zero if that is not known.
+	node informers.Node
+}
+
+func fixedBackends(port config.Port, nodes Nodes) map[netip.AddrPort]backend {
+	backends := map[netip.AddrPort]backend{}
+	for _, addr := range port.Backends {
+		backends[addr] = backend{ready, nodes.byAddress[addr.Addr()]}
+	}
+	return backends
+}
+
+// podBackends returns a Service port's endpoints in the VIP's family. Each
+// slice has its own number for the port, which is how a named target port can
+// differ between pods.
+func podBackends(slices []informers.Slice, port informers.Port, vip netip.Addr, nodes Nodes) map[netip.AddrPort]backend {
+	backends := map[netip.AddrPort]backend{}
+	for _, slice := range slices {
+		for _, target := range slice.Ports {
+			if target.Name != port.Name || target.Protocol != port.Protocol {
+				continue
+			}
+			for _, e := range slice.Endpoints {
+				if e.Address.Is4() != vip.Is4() || e.Address == vip {
+					continue
+				}
+				// An address can be in two slices while it moves between them.
+				addr, b := netip.AddrPortFrom(e.Address, target.Number), podBackend(e, nodes)
+				if other, twice := backends[addr]; !twice || b.tier < other.tier {
+					backends[addr] = b
+				}
+			}
+		}
+	}
+	return backends
+}
+
+func podBackend(e informers.Endpoint, nodes Nodes) backend {
+	node, exists := nodes.byName[e.Node]
+	switch {
+	case e.Node != "" && !exists: // the pod outlives its deleted Node for a while
+		return backend{tier: unusable}
+	case e.Ready && !e.Terminating:
+		return backend{ready, node}
+	case e.Serving && e.Terminating:
+		return backend{terminating, node}
+	}
+	return backend{unusable, node}
+}

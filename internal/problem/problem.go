@@ -1,0 +1,118 @@
+// Package problem keeps the list of what is wrong right now, so that each
+// fault is logged once when it appears and once when it clears.
+package problem
+
+import (
+	"cmp"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+)
+
+// Code is the stable name of a kind of problem. docs/operations.md lists them.
+type Code string
+
+// The codes.
+const (
+	BadConfig        Code = "BadConfig"
+	SourceUnreadable Code = "SourceUnreadable"
+	ConfigClash      Code = "ConfigClash"
+	AddressRefused   Code = "AddressRefused"
+	ServiceMissing   Code = "ServiceMissing"
+	PortClash        Code = "PortClash"
+	NoBackends       Code = "NoBackends"
+	NodeDead         Code = "NodeDead"
+	CheckFailing     Code = "CheckFailing"
+	ApplyFailed      Code = "ApplyFailed"
+	LinkMissing      Code = "LinkMissing"
+	AddressInUse     Code = "AddressInUse"
+	ProbeFailed      Code = "ProbeFailed"
+	VRIDClash        Code = "VRIDClash"
+	NotSelected      Code = "NotSelected"
+	SettingsDiffer   Code = "SettingsDiffer"
+	BadHeartbeat     Code = "BadHeartbeat"
+	APIUnreachable   Code = "APIUnreachable"
+	StateUnusable    Code = "StateUnusable"
+)
+
+// Problem is one fault.
+type Problem struct {
+	Code Code `json:"code"`
+	// Subject is what has the fault: a VIP, a port, a file, a node.
+	Subject string `json:"subject"`
+	// Message names the cause and the cure.
+	Message string `json:"message"`
+}
+
+// New returns a Problem with a formatted message.
+func New(code Code, subject any, format string, args ...any) Problem {
+	return Problem{code, fmt.Sprint(subject), fmt.Sprintf(format, args...)}
+}
+
+// Board holds the current problems. It is safe for concurrent use.
+type Board struct {
+	logger *slog.Logger
+
+	mu      sync.Mutex
+	byTopic map[string][]Problem
+}
+
+// NewBoard returns an empty Board that logs its changes.
+func NewBoard(logger *slog.Logger) *Board {
+	return &Board{logger: logger, byTopic: map[string][]Problem{}}
+}
+
+// Set replaces the problems under a topic, which the caller chooses and owns.
+func (b *Board) Set(topic string, problems ...Problem) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	before := b.byTopic[topic]
+	if slices.Equal(before, problems) {
+		return
+	}
+	known := map[Problem]bool{}
+	for _, p := range before {
+		known[p] = true
+	}
+	// A problem whose wording changes has not cleared.
+	lasting := map[Problem]bool{}
+	for _, p := range problems {
+		lasting[Problem{Code: p.Code, Subject: p.Subject}] = true
+		if !known[p] {
+			b.logger.Warn(p.Message, "code", p.Code, "subject", p.Subject)
+		}
+	}
+	for _, p := range before {
+		if key := (Problem{Code: p.Code, Subject: p.Subject}); !lasting[key] {
+			lasting[key] = true
+			b.logger.Info("problem cleared", "code", p.Code, "subject", p.Subject)
+		}
+	}
+	if b.byTopic[topic] = slices.Clone(problems); len(problems) == 0 {
+		delete(b.byTopic, topic)
+	}
+}
+
+// Report sets the topic to one problem with err's text, or clears it if err is nil.
+func (b *Board) Report(topic string, code Code, subject any, err error) {
+	if err == nil {
+		b.Set(topic)
+	} else {
+		b.Set(topic, New(code, subject, "%v", err))
+	}
+}
+
+// List returns all current problems in a stable order.
+func (b *Board) List() []Problem {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	var all []Problem
+	for _, problems := range b.byTopic {
+		all = append(all, problems...)
+	}
+	slices.SortFunc(all, func(x, y Problem) int {
+		return cmp.Or(cmp.Compare(x.Subject, y.Subject), cmp.Compare(x.Code, y.Code), cmp.Compare(x.Message, y.Message))
+	})
+	return all
+}

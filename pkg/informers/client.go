@@ -1,0 +1,128 @@
+package informers
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/util/connrotation"
+)
+
+// Client is a connection to an API server. It knows only the API groups that
+// the informers need, which keeps the program small.
+type Client struct {
+	core, discovery *rest.RESTClient
+	dialer          *connrotation.Dialer
+	parameters      runtime.ParameterCodec
+}
+
+// NewClient returns a Client. It does not contact the server.
+func NewClient(config *rest.Config) (*Client, error) {
+	scheme := runtime.NewScheme()
+	if err := errors.Join(corev1.AddToScheme(scheme), discoveryv1.AddToScheme(scheme)); err != nil {
+		return nil, err
+	}
+	c := &Client{
+		dialer:     connrotation.NewDialer((&net.Dialer{Timeout: 5 * time.Second}).DialContext),
+		parameters: runtime.NewParameterCodec(scheme),
+	}
+	config = rest.CopyConfig(config)
+	config.Dial = c.dialer.DialContext
+	config.QPS = -1 // the callers pace themselves
+	config.ContentType = runtime.ContentTypeProtobuf
+	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
+	httpClient, err := rest.HTTPClientFor(config)
+	if err != nil {
+		return nil, err
+	}
+	forGroup := func(path string, version schema.GroupVersion) (*rest.RESTClient, error) {
+		config.APIPath, config.GroupVersion = path, &version
+		return rest.RESTClientForConfigAndClient(config, httpClient)
+	}
+	if c.core, err = forGroup("/api", corev1.SchemeGroupVersion); err != nil {
+		return nil, err
+	}
+	c.discovery, err = forGroup("/apis", discoveryv1.SchemeGroupVersion)
+	return c, err
+}
+
+// Ping checks that the server answers and is ready, before ctx ends.
+func (c *Client) Ping(ctx context.Context) error {
+	err := c.core.Get().AbsPath("/readyz").MaxRetries(0).Do(ctx).Error()
+	if apierrors.IsForbidden(err) { // a hardened server, but one that answers
+		return nil
+	}
+	return err
+}
+
+// Reconnect closes every connection, so that the watches start over. On a path
+// that has gone silent they would take most of a minute to notice.
+func (c *Client) Reconnect() { c.dialer.CloseAll() }
+
+// ClusterID returns the UID of the kube-system namespace, which tells one
+// cluster from another.
+func (c *Client) ClusterID(ctx context.Context) (string, error) {
+	var namespace corev1.Namespace
+	if err := c.core.Get().Resource("namespaces").Name(metav1.NamespaceSystem).Do(ctx).Into(&namespace); err != nil {
+		return "", fmt.Errorf("read the cluster's identity: %w", err)
+	}
+	return string(namespace.UID), nil
+}
+
+// NodeSelectorOf returns the nodeSelector of a Pod.
+func (c *Client) NodeSelectorOf(ctx context.Context, name Name) (map[string]string, error) {
+	var pod corev1.Pod
+	if err := c.core.Get().Namespace(name.Namespace).Resource("pods").Name(name.Name).Do(ctx).Into(&pod); err != nil {
+		return nil, fmt.Errorf("read the node selector of Pod %s: %w", name, err)
+	}
+	return pod.Spec.NodeSelector, nil
+}
+
+// source lists and watches the objects that match the selectors in only.
+func (c *Client) source(group *rest.RESTClient, resource, namespace string, only metav1.ListOptions) cache.ListerWatcher {
+	request := func(o metav1.ListOptions) *rest.Request {
+		o.LabelSelector, o.FieldSelector = only.LabelSelector, only.FieldSelector
+		return group.Get().NamespaceIfScoped(namespace, namespace != "").Resource(resource).
+			VersionedParams(&o, c.parameters).MaxRetries(0)
+	}
+	return &cache.ListWatch{
+		ListWithContextFunc: func(ctx context.Context, o metav1.ListOptions) (runtime.Object, error) {
+			return whenUp(ctx, c, func() (runtime.Object, error) { return request(o).Do(ctx).Get() })
+		},
+		WatchFuncWithContext: func(ctx context.Context, o metav1.ListOptions) (watch.Interface, error) {
+			o.Watch = true
+			return whenUp(ctx, c, func() (watch.Interface, error) { return request(o).Watch(ctx) })
+		},
+	}
+}
+
+// whenUp makes a request once the server is ready. Failing during an outage
+// would grow client-go's back-off to half a minute or more, and the informers
+// would sleep that long past the server's return.
+func whenUp[T any](ctx context.Context, c *Client, request func() (T, error)) (result T, err error) {
+	for {
+		attempt, cancel := context.WithTimeout(ctx, 3*time.Second)
+		err = c.Ping(attempt)
+		cancel()
+		if err == nil || apierrors.IsUnauthorized(err) {
+			return request()
+		}
+		select {
+		case <-ctx.Done():
+			return result, ctx.Err()
+		case <-time.After(time.Second):
+		}
+	}
+}

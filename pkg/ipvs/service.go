@@ -1,0 +1,61 @@
+// Package ipvs makes services in the kernel's IPVS table match wanted ones,
+// with the fewest calls. It touches only the services that it is asked about.
+package ipvs
+
+import (
+	"fmt"
+	"net/netip"
+	"time"
+)
+
+// Protocol is a transport protocol, spelled as Kubernetes spells it.
+type Protocol string
+
+// The protocols that IPVS balances.
+const (
+	TCP  Protocol = "TCP"
+	UDP  Protocol = "UDP"
+	SCTP Protocol = "SCTP"
+)
+
+var protocolNumbers = map[Protocol]uint8{TCP: 6, UDP: 17, SCTP: 132}
+
+// Number returns the protocol's number in the IP header, or 0 if it has none.
+func (p Protocol) Number() uint8 { return protocolNumbers[p] }
+
+// ProtocolOf is the inverse of Number. It returns "" for any other number.
+func ProtocolOf(number uint8) Protocol {
+	for p, n := range protocolNumbers {
+		if n == number {
+			return p
+		}
+	}
+	return ""
+}
+
+// Key names a virtual service.
+type Key struct {
+	Protocol Protocol       `json:"protocol"`
+	Address  netip.AddrPort `json:"address"`
+}
+
+func (k Key) String() string { return fmt.Sprintf("%s/%s", k.Address, k.Protocol) }
+
+// Service is the wanted state of a virtual service.
+type Service struct {
+	Key       Key
+	Scheduler string
+	// Persistence is how long a client stays with its destination, in whole
+	// seconds. Zero means that every connection is scheduled afresh.
+	Persistence  time.Duration
+	Destinations []Destination
+}
+
+// Destination is a real server, reached by masquerading.
+type Destination struct {
+	Address netip.AddrPort
+	// Weight is its share of new connections. A destination of weight 0 is in
+	// the kernel only while it has connections, and a UDP one not at all: a
+	// busy UDP flow never ends, so it would never drain.
+	Weight int
+}

@@ -1,0 +1,217 @@
+package ipvs
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"sync"
+	"time"
+
+	moby "github.com/moby/ipvs"
+	"golang.org/x/sys/unix"
+)
+
+// handshakeGrace is how long inactive connections keep an unlisted destination
+// in the table. IPVS counts a handshake in progress as inactive, but also two
+// minutes of TIME_WAIT, which is not worth waiting for.
+const handshakeGrace = 3 * time.Second
+
+// Table changes the kernel's IPVS table. Every call compares with what the
+// kernel holds, so repeating one is safe and repairs outside changes. It is
+// safe for concurrent use.
+type Table struct {
+	drainTimeout time.Duration
+
+	mu     sync.Mutex // also guards kernel, whose calls steal each other's replies
+	kernel Kernel
+	// unlisted holds when each draining destination left its Service.
+	unlisted map[Key]map[netip.AddrPort]time.Time
+}
+
+// NewTable returns a Table on kernel. A destination that is no longer listed
+// keeps its connections, at weight 0, for at most drainTimeout.
+func NewTable(kernel Kernel, drainTimeout time.Duration) *Table {
+	return &Table{kernel: kernel, drainTimeout: drainTimeout, unlisted: map[Key]map[netip.AddrPort]time.Time{}}
+}
+
+// Keys lists the kernel's services, whoever made them, but for those that
+// match on a firewall mark.
+func (t *Table) Keys() ([]Key, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	services, err := t.kernel.GetServices()
+	if err != nil {
+		return nil, fmt.Errorf("list IPVS services: %w", err)
+	}
+	var keys []Key
+	for _, s := range services {
+		if s.FWMark == 0 {
+			keys = append(keys, Key{ProtocolOf(uint8(s.Protocol)), addrPort(s.Address, s.Port)})
+		}
+	}
+	return keys, nil
+}
+
+// Sync makes the kernel's service equal want. A destination that still has
+// connections stays at weight 0, and a later Sync removes it. The count is of
+// the writes made, leaving out removals of drained destinations.
+func (t *Table) Sync(want Service) (changes int, err error) { return t.sync(want, true) }
+
+// Extend is Sync for a caller whose knowledge may be out of date: it leaves
+// alone the destinations that want does not list.
+func (t *Table) Extend(want Service) (changes int, err error) { return t.sync(want, false) }
+
+// Delete removes a service, if it exists.
+func (t *Table) Delete(key Key) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if err := t.kernel.DelService(key.encode()); err != nil && !errors.Is(err, unix.ESRCH) {
+		return fmt.Errorf("delete IPVS service %s: %w", key, err)
+	}
+	delete(t.unlisted, key)
+	return nil
+}
+
+func (t *Table) sync(want Service, prune bool) (int, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	s := &serviceSync{Table: t, want: want, service: want.encode(), prune: prune}
+	// A service whose settings the kernel refuses still follows its destinations.
+	exists, err := s.syncSettings()
+	if exists {
+		err = errors.Join(err, s.syncDestinations())
+	}
+	if err != nil {
+		err = fmt.Errorf("IPVS service %s: %w", want.Key, err)
+	}
+	return s.changes, err
+}
+
+// serviceSync is one run of Sync or Extend.
+type serviceSync struct {
+	*Table
+	want    Service
+	service *moby.Service
+	prune   bool
+	changes int
+}
+
+func (s *serviceSync) count(err error) error {
+	if err == nil {
+		s.changes++
+	}
+	return err
+}
+
+func (s *serviceSync) syncSettings() (exists bool, err error) {
+	have, err := s.kernel.GetService(s.service)
+	switch {
+	case errors.Is(err, unix.ESRCH):
+		err = s.count(s.kernel.NewService(s.service))
+		exists = err == nil
+	case err != nil:
+		return false, err
+	case sameService(have, s.service):
+		return true, nil
+	default:
+		exists, err = true, s.count(s.kernel.UpdateService(s.service))
+	}
+	if errors.Is(err, unix.ENOENT) {
+		err = fmt.Errorf("%w %q: install the ip_vs_%[2]s module or choose another", ErrNoScheduler, s.want.Scheduler)
+	}
+	return exists, err
+}
+
+func (s *serviceSync) syncDestinations() error {
+	have, err := s.destinations()
+	if err != nil {
+		return err
+	}
+	// Add before retiring, so that the service is never empty in between.
+	listed := make(map[netip.AddrPort]bool, len(s.want.Destinations))
+	var errs []error
+	for _, d := range s.want.Destinations {
+		listed[d.Address] = true
+		if d.Weight == 0 {
+			continue
+		}
+		switch current, want := have[d.Address], d.encode(); {
+		case current == nil:
+			errs = append(errs, s.count(s.kernel.NewDestination(s.service, want)))
+		case !sameDestination(current, want):
+			errs = append(errs, s.count(s.kernel.UpdateDestination(s.service, want)))
+		}
+		delete(have, d.Address)
+	}
+	for addr := range have {
+		if !s.prune && !listed[addr] {
+			delete(have, addr)
+		}
+	}
+	return errors.Join(append(errs, s.retire(have, listed))...)
+}
+
+// retire stops new connections to the idle destinations, and removes those
+// that have drained.
+func (s *serviceSync) retire(idle map[netip.AddrPort]*moby.Destination, listed map[netip.AddrPort]bool) error {
+	var errs []error
+	stopped := false
+	for addr, d := range idle {
+		switch {
+		case s.want.Key.Protocol == UDP:
+			errs = append(errs, s.count(s.kernel.DelDestination(s.service, d)))
+			delete(idle, addr)
+		case d.Weight != 0:
+			errs = append(errs, s.count(s.kernel.UpdateDestination(s.service, Destination{Address: addr}.encode())))
+			stopped = true
+		}
+	}
+	if err := errors.Join(errs...); err != nil {
+		return err
+	}
+	counts := idle
+	if stopped { // Only a count taken at weight 0 can no longer rise.
+		var err error
+		if counts, err = s.destinations(); err != nil {
+			return err
+		}
+	}
+
+	unlisted := map[netip.AddrPort]time.Time{}
+	for addr := range idle {
+		d := counts[addr]
+		if d == nil {
+			continue
+		}
+		busy := d.ActiveConnections+d.InactiveConnections > 0
+		if !listed[addr] {
+			since, ok := s.unlisted[s.want.Key][addr]
+			if !ok {
+				since = time.Now()
+			}
+			age := time.Since(since)
+			if busy = busy && age < s.drainTimeout && (d.ActiveConnections > 0 || age < handshakeGrace); busy {
+				unlisted[addr] = since
+			}
+		}
+		if !busy {
+			errs = append(errs, s.kernel.DelDestination(s.service, d))
+		}
+	}
+	if s.unlisted[s.want.Key] = unlisted; len(unlisted) == 0 {
+		delete(s.unlisted, s.want.Key)
+	}
+	return errors.Join(errs...)
+}
+
+func (s *serviceSync) destinations() (map[netip.AddrPort]*moby.Destination, error) {
+	list, err := s.kernel.GetDestinations(s.service)
+	if err != nil {
+		return nil, fmt.Errorf("list destinations: %w", err)
+	}
+	byAddress := make(map[netip.AddrPort]*moby.Destination, len(list))
+	for _, d := range list {
+		byAddress[addrPort(d.Address, d.Port)] = d
+	}
+	return byAddress, nil
+}

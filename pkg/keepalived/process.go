@@ -1,0 +1,169 @@
+package keepalived
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"runtime"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	confirmTimeout = 20 * time.Second
+	stopTimeout    = 5 * time.Second
+	// keepalived counts as hung after leaving this many pings in a row unanswered.
+	pingInterval, pingMisses = 500 * time.Millisecond, 3
+)
+
+// process is one run of keepalived: its parent and the VRRP child, in a
+// process group of their own.
+type process struct {
+	files  files
+	cmd    *exec.Cmd
+	states *states
+
+	loading  atomic.Bool // it is reading its config, and answers no ping
+	stopping atomic.Bool
+	killedBy atomic.Pointer[error]
+	ended    atomic.Bool
+	done     chan struct{} // closed after OnExit
+	err      error         // why it ended; set before done
+}
+
+func startProcess(binary string, f files, o Options, instances []Instance) (*process, error) {
+	// A stale pid file blocks the start if its number has been reused.
+	parentPID, childPID := f.path("keepalived.pid"), f.path("vrrp.pid")
+	for _, path := range []string{parentPID, childPID} {
+		if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+	}
+	states, err := watchStates(f.FIFO(), o.OnChange)
+	if err != nil {
+		return nil, err
+	}
+	states.expect(instances)
+
+	p := &process{files: f, states: states, done: make(chan struct{})}
+	p.loading.Store(true)
+	p.cmd = exec.Command(binary, "--dont-fork", "--dont-respawn", "--vrrp", "--log-console", "--no-syslog",
+		"--use-file", f.path("keepalived.conf"), "--pid", parentPID, "--vrrp_pid", childPID)
+	p.cmd.Env = []string{"TMPDIR=" + string(f)}
+	p.cmd.Stderr = &logWriter{logger: o.Logger}
+	p.cmd.WaitDelay = 50 * time.Millisecond // an orphaned child keeps stderr open
+	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGTERM}
+
+	started := make(chan error)
+	go func() {
+		// Pdeathsig fires when the starting thread ends, so keep the thread.
+		runtime.LockOSThread()
+		// keepalived inherits this thread's priority, and falls back to it
+		// during a reload, while its adverts are paused. Best effort: a busy
+		// node is then less likely to be taken for dead.
+		_ = unix.Setpriority(unix.PRIO_PROCESS, unix.Gettid(), -20)
+		err := p.cmd.Start()
+		started <- err
+		if err == nil {
+			p.supervise(o.OnExit)
+		}
+	}()
+	if err := <-started; err != nil {
+		states.close()
+		return nil, fmt.Errorf("start keepalived: %w", err)
+	}
+	go p.watchForHang()
+	return p, nil
+}
+
+// supervise waits for keepalived to end and clears up after it.
+func (p *process) supervise(onExit func(error)) {
+	_ = p.cmd.Wait() // ProcessState tells the same, also for exit status 0
+	p.ended.Store(true)
+	group := -p.cmd.Process.Pid
+	_ = unix.Kill(group, unix.SIGKILL) // fails if no child outlived the parent
+	// As PID 1 of a container, we inherit that child and must reap it.
+	for {
+		if _, err := unix.Wait4(group, nil, 0, nil); err != nil && !errors.Is(err, unix.EINTR) {
+			break
+		}
+	}
+	p.states.close()
+
+	if cause := p.killedBy.Load(); cause != nil {
+		p.err = *cause
+	} else if !p.stopping.Load() {
+		p.err = fmt.Errorf("keepalived ended unasked (%s)", p.cmd.ProcessState)
+	}
+	onExit(p.err)
+	close(p.done)
+}
+
+// watchForHang has keepalived write its statistics file again and again. That
+// takes the event loops of both its processes.
+func (p *process) watchForHang() {
+	ticker := time.NewTicker(pingInterval)
+	defer ticker.Stop()
+	for misses := 0; misses < pingMisses; {
+		select {
+		case <-p.done:
+			return
+		case <-ticker.C:
+		}
+		if p.loading.Load() || p.stopping.Load() {
+			misses = 0
+			continue
+		}
+		if misses++; os.Remove(p.files.path("keepalived.stats")) == nil {
+			misses = 0
+		}
+		_ = p.cmd.Process.Signal(syscall.SIGUSR2) // fails only once it has ended
+	}
+	p.kill(errors.New("keepalived hung and was killed"))
+}
+
+func (p *process) reload(instances []Instance) error {
+	p.loading.Store(true)
+	p.states.expect(instances)
+	return p.cmd.Process.Signal(syscall.SIGHUP)
+}
+
+// confirm waits until keepalived has reported on every expected instance. Until
+// then it could lose a SIGHUP.
+func (p *process) confirm(ctx context.Context) error {
+	select {
+	case <-p.states.complete():
+		p.loading.Store(false)
+		return nil
+	case <-time.After(confirmTimeout):
+		p.kill(fmt.Errorf("keepalived did not load its config within %s and was killed", confirmTimeout))
+		<-p.done
+		return p.err
+	case <-p.done:
+		return p.err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (p *process) stop() {
+	p.stopping.Store(true)
+	_ = p.cmd.Process.Signal(syscall.SIGTERM) // fails only once it has ended
+	select {
+	case <-p.done:
+	case <-time.After(stopTimeout):
+		p.kill(fmt.Errorf("keepalived did not stop within %s and was killed", stopTimeout))
+		<-p.done
+	}
+}
+
+func (p *process) kill(cause error) {
+	p.killedBy.CompareAndSwap(nil, &cause)
+	_ = p.cmd.Process.Kill() // supervise kills the child
+}

@@ -1,0 +1,9 @@
+// Package templates embeds the config templates of the programs that lbctl runs.
+package templates
+
+import _ "embed" // for go:embed
+
+// Keepalived is the text/template of keepalived.conf.
+//
+//go:embed keepalived.conf.tmpl
+var Keepalived string

@@ -1,0 +1,52 @@
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+SUDO    := $(if $(filter 0,$(shell id -u)),,sudo)
+# The lab's test binaries run as root, and keep it all in namespaces of their own.
+LAB     := go test -tags lab -count=1 -v $(if $(SUDO),-exec $(SUDO))
+export CGO_ENABLED ?= 0
+
+.PHONY: build unit lint test scenarios chaos bench fuzz demo demo-down lab clean
+
+build: ## the static bin/lbctl
+	go build -ldflags '-X main.version=$(VERSION)' -o bin/lbctl ./cmd/lbctl
+
+unit: ## unit tests; they need no privilege and no set-up
+	go test ./...
+
+lint:
+	test/setup.sh lint
+	go vet -tags lab ./...
+	bin/tools/bin/golangci-lint run ./...
+	cd test/etcd && go vet ./... && ../../bin/tools/bin/golangci-lint run --config ../../.golangci.yml ./...
+
+test: lint lab ## every check
+	CGO_ENABLED=1 go test -race ./...
+	$(MAKE) --no-print-directory scenarios
+
+scenarios: lab ## the lab's scenarios; RUN=Pattern picks some
+	$(LAB) -timeout 60m ./test/scenarios -run '$(RUN)'
+
+STEPS ?= 200
+chaos: lab ## random faults under traffic; SEED=n replays a run
+	$(LAB) -timeout 0 ./test/scenarios -run TestChaos -chaos.steps $(STEPS) -chaos.seed $(or $(SEED),0)
+
+ROUNDS ?= 5
+SATURATE ?= 10m
+bench: lab ## the figures in docs/failures.md
+	$(LAB) -timeout 0 ./test/bench -run '$(RUN)' -rounds $(ROUNDS) -saturate $(SATURATE)
+
+fuzz:
+	go test ./internal/config -run '^$$' -fuzz FuzzParse -fuzztime 1m
+
+demo: lab ## three nodes, one VIP, one failure; KEEP=1 leaves the lab up
+	@$(SUDO) bin/lab demo $(if $(filter-out 0,$(KEEP)),--keep)
+
+demo-down:
+	@$(SUDO) bin/lab down
+
+lab: build
+	test/setup.sh lab
+	go build -o bin/labd ./test/lab/labd
+	go build -o bin/lab ./test/demo
+
+clean:
+	rm -rf bin

@@ -1,0 +1,118 @@
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: lbctl-system
+  labels:
+    pod-security.kubernetes.io/enforce: privileged
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: lbctl
+  namespace: lbctl-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: lbctl
+rules:
+  - apiGroups: [""]
+    resources: [services, nodes]
+    verbs: [list, watch]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
+  # Its UID tells this cluster's elections from another's on the same LAN.
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: [kube-system]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: lbctl
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: lbctl}
+subjects:
+  - {kind: ServiceAccount, name: lbctl, namespace: lbctl-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: lbctl
+  namespace: lbctl-system
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [lbctl]
+    verbs: [list, watch]
+  # The agent reads its own Pod's nodeSelector, to know its neighbours.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: lbctl
+  namespace: lbctl-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: lbctl}
+subjects:
+  - {kind: ServiceAccount, name: lbctl, namespace: lbctl-system}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: lbctl
+  namespace: lbctl-system
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: lbctl
+  minReadySeconds: 5
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: lbctl
+    spec:
+      serviceAccountName: lbctl
+      hostNetwork: true
+      priorityClassName: system-node-critical
+      # The nodes that match are each other's neighbours, and must share a LAN.
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
+      containers:
+        - name: lbctl
+          image: lbctl:dev # build it from deploy/Dockerfile
+          args: [run, --configmap=lbctl-system/lbctl]
+          env:
+            - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+          securityContext:
+            privileged: true
+          ports:
+            - {name: http, containerPort: 9412}
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 2
+          resources:
+            requests: {cpu: 100m, memory: 64Mi}
+          volumeMounts:
+            - {name: run, mountPath: /run/lbctl}
+            - {name: state, mountPath: /var/lib/lbctl}
+            - {name: modules, mountPath: /lib/modules, readOnly: true}
+            - {name: xtables-lock, mountPath: /run/xtables.lock}
+            - {name: dbus, mountPath: /run/dbus, readOnly: true}
+      volumes:
+        - {name: run, hostPath: {path: /run/lbctl, type: DirectoryOrCreate}}
+        - {name: state, hostPath: {path: /var/lib/lbctl, type: DirectoryOrCreate}}
+        - {name: modules, hostPath: {path: /lib/modules}}
+        - {name: xtables-lock, hostPath: {path: /run/xtables.lock, type: FileOrCreate}}
+        - {name: dbus, hostPath: {path: /run/dbus, type: DirectoryOrCreate}}

@@ -1,0 +1,113 @@
+// Package lab builds small clusters with a real kernel, a real API server and
+// real agents, and sends real packets through them. docs/development.md has its
+// map. Every method fails the scenario if it cannot do what it says.
+package lab
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/lbctl/lbctl/test/lab/wire"
+)
+
+// patience bounds every wait. It is generous: scenarios assert no speed.
+const patience = 60 * time.Second
+
+// T is the part of testing.T that the lab uses.
+type T interface {
+	Helper()
+	Fatalf(format string, args ...any)
+	Logf(format string, args ...any)
+	Cleanup(func())
+	Failed() bool
+}
+
+// Lab is one scenario's cluster.
+type Lab struct {
+	T     T
+	Nodes []*Node
+	// Pods has the first pod of each of the first nodes.
+	Pods []*Pod
+	// Client is outside the cluster, and has no route to the pods.
+	Client *Host
+
+	ipv6Only bool
+	podCount int
+}
+
+// Options shapes a Lab. The zero value gives three dual-stack nodes.
+type Options struct {
+	Nodes    int
+	IPv6Only bool
+}
+
+// New returns a cluster with a pod on each node, and no agent running yet.
+func New(t T, o Options) *Lab {
+	t.Helper()
+	l := &Lab{T: t, ipv6Only: o.IPv6Only}
+	l.Client = &Host{lab: l, Name: "client"}
+	if controlPlane.apiServer == nil {
+		l.StartAPIServer()
+	}
+	l.call("Reset", true, &wire.Process{})
+	l.resetObjects()
+	l.must(ip("neighbour flush dev lan-a\nneighbour flush dev lan-b"))
+	t.Cleanup(func() {
+		if t.Failed() {
+			l.dump()
+		}
+	})
+	if o.Nodes == 0 {
+		o.Nodes = 3
+	}
+	for range o.Nodes {
+		l.Pods = append(l.Pods, l.AddNode().AddPod())
+	}
+	return l
+}
+
+func (l *Lab) must(err error) {
+	l.T.Helper()
+	if err != nil {
+		l.T.Fatalf("%v", err)
+	}
+}
+
+func (l *Lab) call(method string, request, reply any) {
+	l.T.Helper()
+	if err := machine.Call("Machine."+method, request, reply); err != nil {
+		l.T.Fatalf("%v", withLog("machine", fmt.Errorf("%s: %w", method, err)))
+	}
+}
+
+// Eventually waits until the condition returns nil.
+func (l *Lab) Eventually(what string, condition func() error) {
+	l.T.Helper()
+	if err := poll(patience, condition); err != nil {
+		l.T.Fatalf("waited %s until %s: %v", patience, what, err)
+	}
+}
+
+// Switch runs a script beside the LANs' bridges, lan-a and lan-b.
+func (l *Lab) Switch(format string, args ...any) string {
+	l.T.Helper()
+	return (&Host{lab: l}).Sh(format, args...)
+}
+
+// dump prints all that could explain a failure.
+func (l *Lab) dump() {
+	for _, n := range l.Nodes {
+		var text strings.Builder
+		for i, agent := range n.agents {
+			log := agent.Output()
+			fmt.Fprintf(&text, "--- log of run %d\n%s", i+1, log[max(0, len(log)-12000):])
+		}
+		state, _ := n.Try(`set +e; exec 2>/dev/null
+			echo "--- addresses"; ip -brief address
+			echo "--- IPVS"; ipvsadm -Ln
+			echo "--- sets"; ipset save | grep ^add
+			echo "--- rules"; for save in iptables-nft-save ip6tables-nft-save iptables-legacy-save; do $save | grep '^[*-]'; done`)
+		l.T.Logf("\n======== %s\n%s%s", n.Name, &text, state)
+	}
+}

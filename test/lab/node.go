@@ -1,0 +1,241 @@
+package lab
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"time"
+)
+
+const (
+	maxNodes = 5
+	// StateDir is every agent's state folder.
+	StateDir = "/run/state"
+	// ConfigFile is where WriteConfig writes.
+	ConfigFile = "/run/lbctl.yaml"
+)
+
+// Node is a Kubernetes node: a host with a Node object and a routed pod network.
+type Node struct {
+	*Host
+	Number     int
+	IPv4, IPv6 string
+	// Env is put before the agent's command, as in "A=1 B=2".
+	Env string
+
+	unplugged atomic.Bool
+	flags     []string
+	agents    []*Process // every run, the latest last
+}
+
+// cniRules are a strict CNI's: they pass traffic to pods, and from pods to the
+// nodes and VIPs. Replies to clients are left to lbctl's own rules.
+const cniRules = `%s-restore <<END
+*filter
+:FORWARD DROP
+-A FORWARD -d %s -j ACCEPT
+-A FORWARD -s %[2]s -d %s -j ACCEPT
+COMMIT
+END
+`
+
+// AddNode adds a node that runs no agent yet.
+func (l *Lab) AddNode() *Node {
+	l.T.Helper()
+	number := len(l.Nodes) + 1
+	n := &Node{Number: number, IPv4: fmt.Sprint("192.0.2.", number), IPv6: fmt.Sprint("2001:db8::", number)}
+	server := api4
+	if l.ipv6Only {
+		n.IPv4, server = "", "["+api6+"]"
+	}
+	n.Host = l.addHost(fmt.Sprint("node", number), number,
+		"echo 1 >/proc/sys/net/ipv4/ip_forward; echo 1 >/proc/sys/net/ipv6/conf/all/forwarding\n"+
+			n.routes()+cni("nft")+"cat >/run/kubeconfig <<END\n"+kubeconfig(server, controlPlane.agentToken)+"\nEND")
+	l.Nodes = append(l.Nodes, n)
+	n.Register()
+	return n
+}
+
+func cni(backend string) string {
+	return fmt.Sprintf(cniRules, "iptables-"+backend, "10.244.0.0/16", "192.0.2.0/25") +
+		fmt.Sprintf(cniRules, "ip6tables-"+backend, "fd00:10:244::/48", "2001:db8::/112")
+}
+
+func (n *Node) routes() string {
+	script := "ip -batch - <<END\n"
+	for other := 1; other <= maxNodes; other++ {
+		if other == n.Number {
+			continue
+		}
+		script += fmt.Sprintf("route replace fd00:10:244:%d::/64 via 2001:db8::%[1]d\n", other)
+		if n.IPv4 != "" {
+			script += fmt.Sprintf("route replace 10.244.%d.0/24 via 192.0.2.%[1]d\n", other)
+		}
+	}
+	return script + "END\n"
+}
+
+// RestoreRoutes puts back the routes of the pod network, as a CNI would.
+func (n *Node) RestoreRoutes() {
+	n.lab.T.Helper()
+	n.Sh("%s", n.routes())
+}
+
+// UseLegacyIPTables moves the pod network's rules to the legacy back end.
+func (n *Node) UseLegacyIPTables() {
+	n.lab.T.Helper()
+	n.Sh("nft flush ruleset\n%s", cni("legacy"))
+}
+
+// Unplug takes the node off the LANs. What it holds no longer counts.
+func (n *Node) Unplug() {
+	n.lab.T.Helper()
+	n.unplugged.Store(true)
+	n.Host.Unplug()
+}
+
+// Plug undoes Unplug.
+func (n *Node) Plug() {
+	n.lab.T.Helper()
+	n.Host.Plug()
+	n.unplugged.Store(false)
+}
+
+// CutFromAPI silently drops the node's traffic to the API server, or stops doing so.
+func (n *Node) CutFromAPI(cut bool) {
+	n.lab.T.Helper()
+	n.Sh("ip neighbour %s %s lladdr 02:00:00:00:00:01 dev eth0", map[bool]string{true: "replace", false: "delete"}[cut], api4)
+}
+
+// WriteConfig writes the node's ConfigFile.
+func (n *Node) WriteConfig(text string) {
+	n.lab.T.Helper()
+	n.WriteFile(ConfigFile, text)
+}
+
+// StartAgent starts lbctl as the DaemonSet would, with more flags. It does not wait.
+func (n *Node) StartAgent(flags ...string) {
+	n.lab.T.Helper()
+	n.flags = flags
+	n.agents = append(n.agents, n.Start("%s exec lbctl %s --kubeconfig /run/kubeconfig --state-dir %s %s",
+		n.Env, strings.Join(controlPlane.agentArgs, " "), StateDir, strings.Join(flags, " ")))
+}
+
+// StartStandalone starts lbctl with ConfigFile and no cluster. It does not wait.
+func (n *Node) StartStandalone(flags ...string) {
+	n.lab.T.Helper()
+	n.agents = append(n.agents, n.Start("exec lbctl run --config %s --state-dir %s %s", ConfigFile, StateDir, strings.Join(flags, " ")))
+}
+
+// StartAgents starts an agent on every node, and waits until all are ready.
+func (l *Lab) StartAgents(flags ...string) {
+	l.T.Helper()
+	for _, n := range l.Nodes {
+		n.StartAgent(flags...)
+	}
+	for _, n := range l.Nodes {
+		n.AwaitReady()
+	}
+}
+
+// Agent returns the node's latest agent.
+func (n *Node) Agent() *Process { return n.agents[len(n.agents)-1] }
+
+// StopAgent sends SIGTERM, after which the agent must exit cleanly.
+func (n *Node) StopAgent() {
+	n.lab.T.Helper()
+	if code := n.Agent().Stop(syscall.SIGTERM); code != 0 {
+		n.lab.T.Fatalf("the agent on %s exited with status %d", n.Name, code)
+	}
+}
+
+// KillAgent kills the agent, and with it everything in its container.
+func (n *Node) KillAgent() {
+	n.lab.T.Helper()
+	n.Agent().Stop(syscall.SIGKILL)
+}
+
+// ResumeAgent starts a stopped agent with the same flags, and waits until it is ready.
+func (n *Node) ResumeAgent() {
+	n.lab.T.Helper()
+	n.StartAgent(n.flags...)
+	n.AwaitReady()
+}
+
+// Get fetches a path from the agent's HTTP port.
+func (n *Node) Get(path string) (string, error) {
+	return n.Fetch("127.0.0.1:9412"+path, 10*time.Second)
+}
+
+// AwaitReady waits for /readyz.
+func (n *Node) AwaitReady() {
+	n.lab.T.Helper()
+	n.lab.Eventually(n.Name+" is ready", func() error {
+		if state := n.Agent().signal(0); state.Exited {
+			n.lab.T.Fatalf("the agent on %s exited with status %d", n.Name, state.Code)
+		}
+		_, err := n.Get("/readyz")
+		return err
+	})
+}
+
+// Logged reports whether one line of the latest agent's log has all the words.
+func (n *Node) Logged(words ...string) bool {
+lines:
+	for line := range strings.Lines(n.Agent().Output()) {
+		for _, word := range words {
+			if !strings.Contains(line, word) {
+				continue lines
+			}
+		}
+		return true
+	}
+	return false
+}
+
+// AwaitLog waits until Logged.
+func (n *Node) AwaitLog(words ...string) {
+	n.lab.T.Helper()
+	n.lab.Eventually(fmt.Sprintf("%s logs %q", n.Name, words), func() error {
+		if !n.Logged(words...) {
+			return errors.New("no such line")
+		}
+		return nil
+	})
+}
+
+// Metric returns the sum of the series that start with prefix.
+func (n *Node) Metric(prefix string) (sum float64) {
+	n.lab.T.Helper()
+	text, err := n.Get("/metrics")
+	n.lab.must(err)
+	for _, match := range regexp.MustCompile(`(?m)^`+regexp.QuoteMeta(prefix)+`.* (\S+)$`).FindAllStringSubmatch(text, -1) {
+		value, err := strconv.ParseFloat(match[1], 64)
+		n.lab.must(err)
+		sum += value
+	}
+	return sum
+}
+
+// Metric returns the sum of Node.Metric over all nodes.
+func (l *Lab) Metric(prefix string) (sum float64) {
+	l.T.Helper()
+	for _, n := range l.Nodes {
+		sum += n.Metric(prefix)
+	}
+	return sum
+}
+
+// Others returns the nodes other than n.
+func (l *Lab) Others(n *Node) (others []*Node) {
+	for _, other := range l.Nodes {
+		if other != n {
+			others = append(others, other)
+		}
+	}
+	return others
+}

@@ -1,0 +1,140 @@
+#!/usr/bin/env bash
+# Installs what the checks need, unless it is there:  setup.sh lint|lab
+# Downloads go to a cache folder, which bin/tools links to.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+cache=${LBCTL_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/lbctl}
+mkdir -p "$cache/bin" bin
+ln -sfn "$cache" bin/tools
+PATH=$PATH:/usr/sbin:/sbin
+sudo=$([ "$(id -u)" = 0 ] || echo sudo)
+
+say() { echo "setup: $*" >&2; }
+die() { say "$*"; exit 1; }
+have() { command -v "$1" >/dev/null; }
+
+apt_updated=
+apt_update() {
+	have apt-get || die "no apt-get here; install these yourself: $*"
+	[ -n "$apt_updated" ] || $sudo apt-get update -qq
+	apt_updated=1
+}
+
+# need PACKAGE:PATH_OR_PROGRAM...
+need() {
+	local item missing=()
+	for item; do
+		have "${item#*:}" || [ -e "${item#*:}" ] || missing+=("${item%%:*}")
+	done
+	[ ${#missing[@]} -gt 0 ] || return 0
+	say "installing ${missing[*]}"
+	apt_update "${missing[@]}"
+	$sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# unpack PACKAGE FOLDER: its files, with no service started and nothing in /boot.
+unpack() {
+	say "unpacking $1"
+	apt_update "$1"
+	rm -rf "$2" && mkdir -p "$2"
+	(cd "$2" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" "$1" && dpkg-deb -x ./*.deb . && rm ./*.deb)
+}
+
+# from_conda FOLDER PACKAGE...
+from_conda() {
+	have micromamba || return 1
+	say "fetching ${*:2} with micromamba"
+	rm -rf "$1"
+	micromamba create -y -q -p "$1" -c conda-forge "${@:2}" >/dev/null
+}
+
+linter() {
+	[ ! -x "$cache/bin/golangci-lint" ] || return 0
+	if from_conda "$cache/conda-lint" 'golangci-lint>=2.9'; then
+		ln -sf "$cache/conda-lint/bin/golangci-lint" "$cache/bin/"
+	else
+		say "building golangci-lint"
+		GOBIN=$cache/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2
+	fi
+}
+
+kubernetes() {
+	local from program
+	[ ! -x "$cache/bin/kube-apiserver" ] || [ ! -x "$cache/bin/kubectl" ] || return 0
+	if have kube-apiserver && have kubectl; then
+		from=$PATH
+	elif [ -x "${KUBEBUILDER_ASSETS:-/nonexistent}/kube-apiserver" ]; then
+		from=$KUBEBUILDER_ASSETS
+	elif from_conda "$cache/conda-kubernetes" kubernetes-server=1.34 kubernetes-client=1.34; then
+		from=$cache/conda-kubernetes/bin
+	else
+		say "fetching Kubernetes with setup-envtest"
+		from=$(go run sigs.k8s.io/controller-runtime/tools/setup-envtest@v0.25.3 use 1.34.x --bin-dir "$cache/envtest" -p path) ||
+			die "put kube-apiserver and kubectl 1.34 on PATH or in KUBEBUILDER_ASSETS, or install micromamba"
+	fi
+	for program in kube-apiserver kubectl; do
+		ln -sf "$(PATH=$from command -v $program)" "$cache/bin/"
+	done
+}
+
+etcd() {
+	[ ! -x "$cache/bin/etcd" ] || return 0
+	say "building etcd (a minute or two)"
+	go -C test/etcd build -o "$cache/bin/etcd" .
+}
+
+firewalld() {
+	need dbus-daemon:dbus-daemon nftables:nft python3-firewall:/usr/lib/python3/dist-packages/firewall \
+		python3-dbus:/usr/lib/python3/dist-packages/dbus python3-gi:/usr/lib/python3/dist-packages/gi \
+		python3-nftables:/usr/lib/python3/dist-packages/nftables
+	# Installing it would put a firewall on this machine.
+	[ -x "$cache/firewalld/usr/sbin/firewalld" ] || unpack firewalld "$cache/firewalld"
+}
+
+# guest prepares a kernel and an initramfs for a machine whose own has no IPVS.
+guest() {
+	local dir=$cache/guest package version module
+	[ "$(uname -m)" = x86_64 ] || die "this kernel has no IPVS, and the guest is for x86-64 only; install the ip_vs modules"
+	need qemu-system-x86:qemu-system-x86_64 cpio:cpio
+	if [ ! -e "$dir/vmlinuz" ]; then
+		apt_update linux-image-amd64
+		package=$(apt-cache depends linux-image-amd64 | awk '$1 == "Depends:" && /linux-image/ { print $2; exit }')
+		[ -n "$package" ] || die "this kernel has no IPVS, and Debian's linux-image-amd64 is not available; install the ip_vs modules"
+		unpack "$package" "$dir"
+		[ -d "$dir/lib" ] || ln -s usr/lib "$dir/lib"
+		depmod -b "$dir" "$(ls "$dir/lib/modules")"
+		unpack busybox-static "$dir/busybox"
+		ln -s "$dir"/boot/vmlinuz-* "$dir/vmlinuz"
+	fi
+	! cmp -s test/lab/guest-init.sh "$dir/initramfs/init" || [ ! -e "$dir/initrd" ] || return 0
+	version=$(ls "$dir/lib/modules")
+	rm -rf "$dir/initrd" "$dir/initramfs" && mkdir -p "$dir"/initramfs/{bin,modules}
+	cp "$(find "$dir/busybox" -type f -path '*bin/busybox')" "$dir/initramfs/bin/"
+	install -m 755 test/lab/guest-init.sh "$dir/initramfs/init"
+	modprobe -d "$dir" -S "$version" --show-depends -a virtio_pci 9pnet_virtio 9p overlay virtio_net |
+		awk '$1 == "insmod" && !seen[$2]++ { print $2 }' | while read -r module; do
+		cp "$module" "$dir/initramfs/modules/"
+		basename "$module" >>"$dir/initramfs/modules/order"
+	done
+	(cd "$dir/initramfs" && find . | cpio -o -H newc --quiet) >"$dir/initrd.next"
+	mv "$dir/initrd.next" "$dir/initrd"
+}
+
+case ${1:-} in
+lint) linter ;;
+lab)
+	need keepalived:keepalived ipvsadm:ipvsadm iptables:iptables-nft ipset:ipset iproute2:ip kmod:modprobe \
+		curl:curl iputils-ping:ping util-linux:nsenter procps:ps gcc:gcc
+	kubernetes
+	etcd
+	firewalld
+	if [ -z "${LBCTL_LAB_GUEST:-}" ] && { [ -e /proc/net/ip_vs ] || $sudo modprobe -q ip_vs; }; then
+		rm -f bin/use-guest
+	else
+		guest
+		touch bin/use-guest
+	fi
+	;;
+*) die "usage: $0 lint|lab" ;;
+esac

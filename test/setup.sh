@@ -85,7 +85,7 @@ etcd() {
 }
 
 firewalld() {
-	need dbus-daemon:dbus-daemon nftables:nft python3-firewall:/usr/lib/python3/dist-packages/firewall \
+	need dbus-daemon:dbus-daemon dbus-bin:dbus-send python3-firewall:/usr/lib/python3/dist-packages/firewall \
 		python3-dbus:/usr/lib/python3/dist-packages/dbus python3-gi:/usr/lib/python3/dist-packages/gi \
 		python3-nftables:/usr/lib/python3/dist-packages/nftables
 	# Installing it would put a firewall on this machine.
@@ -124,7 +124,7 @@ guest() {
 case ${1:-} in
 lint) linter ;;
 lab)
-	need keepalived:keepalived ipvsadm:ipvsadm iptables:iptables-nft ipset:ipset iproute2:ip kmod:modprobe \
+	need nftables:nft keepalived:keepalived ipvsadm:ipvsadm iptables:iptables-nft ipset:ipset iproute2:ip kmod:modprobe \
 		curl:curl iputils-ping:ping util-linux:nsenter procps:ps gcc:gcc
 	kubernetes
 	etcd

@@ -12,6 +12,8 @@ import (
 
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
+
+	"github.com/lbctl/lbctl/internal/agent"
 )
 
 func main() {
@@ -36,7 +38,7 @@ func rootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see \"%s --help\"", err, cmd.CommandPath())
 	})
-	root.AddCommand(runCommand(), checkCommand(), cleanupCommand(), versionCommand())
+	root.AddCommand(runCommand(&agent.Options{}), checkCommand(), cleanupCommand(), versionCommand())
 	root.AddCommand(moveCommands()...)
 	return root
 }

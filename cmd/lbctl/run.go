@@ -15,11 +15,8 @@ import (
 	"github.com/lbctl/lbctl/internal/agent"
 )
 
-func runCommand() *cobra.Command {
-	var (
-		o             agent.Options
-		level, format string
-	)
+func runCommand(o *agent.Options) *cobra.Command {
+	var level, format string
 	cmd := &cobra.Command{
 		Use:   "run",
 		Short: "Run the agent on this node",
@@ -37,7 +34,7 @@ func runCommand() *cobra.Command {
 			if err := o.Resolve(); err != nil {
 				return err
 			}
-			return agent.Run(cmd.Context(), o, buildVersion(), logger)
+			return agent.Run(cmd.Context(), *o, buildVersion(), logger)
 		},
 	}
 	f := cmd.Flags()

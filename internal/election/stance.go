@@ -15,9 +15,10 @@ import (
 )
 
 const (
-	// unicastWait bounds a newcomer's wait for its peers to send it adverts. In
+	// In unicast mode a newcomer waits for its peers to send it adverts: briefly
+	// for a silent one, and long for one that is plainly holding VIPs. In
 	// multicast mode it waits only to hear their settings.
-	unicastWait = 5 * time.Second
+	unicastWait, unicastWaitForHolder = 5 * time.Second, time.Minute
 	// cutOffAfter is how long a node must be alone in missing the API server.
 	// It exceeds the spread with which nodes notice that the server has gone
 	// or come back, so an outage that hits all of them moves nothing.
@@ -176,12 +177,18 @@ func (s *stance) join(now time.Time, in *Input, settings plan.Settings, peers []
 	if s.arrivedAt.IsZero() {
 		s.arrivedAt = now
 	}
-	limit := neighbours.HeardFor
-	if settings.Unicast {
-		limit = unicastWait
-	}
-	s.joined = s.joined || now.Sub(s.arrivedAt) >= limit || !slices.ContainsFunc(peers, func(p neighbours.Peer) bool {
-		return !p.Heard || settings.Unicast && !p.Last.KnowsYou
+	s.joined = s.joined || !slices.ContainsFunc(peers, func(p neighbours.Peer) bool {
+		var limit time.Duration
+		switch {
+		case !settings.Unicast && !p.Heard:
+			limit = neighbours.HeardFor
+		case !settings.Unicast || p.Heard && p.Last.KnowsYou:
+		case p.Heard && p.Last.Count(keepalived.Master) > 0:
+			limit = unicastWaitForHolder
+		default:
+			limit = unicastWait
+		}
+		return now.Sub(s.arrivedAt) < limit
 	})
 }
 

@@ -211,7 +211,7 @@ func (m *Mesh) accept(packet []byte, from netip.Addr) (news bool) {
 	if present && sequence <= p.sequence {
 		return false
 	}
-	if news = !bytes.Equal(body, p.received); news {
+	if news = !p.Met || !bytes.Equal(body, p.received); news {
 		var h Heartbeat
 		if h, p.Fault = parse(body); p.Fault != nil {
 			return false

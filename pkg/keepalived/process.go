@@ -105,25 +105,24 @@ func (p *process) supervise(onExit func(error)) {
 	close(p.done)
 }
 
-// watchForHang has keepalived write its statistics file again and again. That
-// takes the event loops of both its processes.
+// ping asks keepalived to write its statistics file, which takes the event
+// loops of both its processes. It reports whether an earlier ping was answered.
+func (p *process) ping() (answered bool) {
+	answered = os.Remove(p.files.path("keepalived.stats")) == nil
+	_ = p.cmd.Process.Signal(syscall.SIGUSR2) // fails only once it has ended
+	return answered
+}
+
 func (p *process) watchForHang() {
-	ticker := time.NewTicker(pingInterval)
-	defer ticker.Stop()
 	for misses := 0; misses < pingMisses; {
 		select {
 		case <-p.done:
 			return
-		case <-ticker.C:
+		case <-time.After(pingInterval):
 		}
-		if p.loading.Load() || p.stopping.Load() {
-			misses = 0
-			continue
-		}
-		if misses++; os.Remove(p.files.path("keepalived.stats")) == nil {
+		if misses++; p.loading.Load() || p.stopping.Load() || p.ping() {
 			misses = 0
 		}
-		_ = p.cmd.Process.Signal(syscall.SIGUSR2) // fails only once it has ended
 	}
 	p.kill(errors.New("keepalived hung and was killed"))
 }
@@ -131,25 +130,32 @@ func (p *process) watchForHang() {
 func (p *process) reload(instances []Instance) error {
 	p.loading.Store(true)
 	p.states.expect(instances)
+	_ = os.Remove(p.files.path("keepalived.stats")) // an answer from before proves nothing
 	return p.cmd.Process.Signal(syscall.SIGHUP)
 }
 
-// confirm waits until keepalived has reported on every expected instance. Until
-// then it could lose a SIGHUP.
+// confirm waits until keepalived runs its new config. It has no message for
+// that, and says nothing of a master that stays one. But it handles signals in
+// order, so answers to pings tell: two, since one may have been under way.
+// Pings start once every instance has a state. Earlier, they could be fatal.
 func (p *process) confirm(ctx context.Context) error {
-	select {
-	case <-p.states.complete():
-		p.loading.Store(false)
-		return nil
-	case <-time.After(confirmTimeout):
-		p.kill(fmt.Errorf("keepalived did not load its config within %s and was killed", confirmTimeout))
-		<-p.done
-		return p.err
-	case <-p.done:
-		return p.err
-	case <-ctx.Done():
-		return ctx.Err()
+	timeout := time.After(confirmTimeout)
+	for answers := 0; answers < 2; {
+		select {
+		case <-time.After(10 * time.Millisecond):
+			if p.states.complete() && p.ping() {
+				answers++
+			}
+		case <-timeout:
+			p.kill(fmt.Errorf("keepalived did not load its config within %s and was killed", confirmTimeout))
+		case <-p.done:
+			return p.err
+		case <-ctx.Done():
+			return ctx.Err()
+		}
 	}
+	p.loading.Store(false)
+	return nil
 }
 
 func (p *process) stop() {

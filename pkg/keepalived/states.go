@@ -29,11 +29,9 @@ type states struct {
 	fifo     *os.File
 	onChange func()
 
-	mu       sync.Mutex
-	ids      map[string]ID // the expected instances, by name
-	current  map[ID]State
-	awaited  map[ID]bool // those that have not reported since expect
-	reported chan struct{}
+	mu      sync.Mutex
+	ids     map[string]ID // the expected instances, by name
+	current map[ID]State
 }
 
 func watchStates(path string, onChange func()) (*states, error) {
@@ -63,18 +61,18 @@ func watchStates(path string, onChange func()) (*states, error) {
 func (s *states) expect(instances []Instance) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.ids, s.awaited, s.reported = map[string]ID{}, map[ID]bool{}, make(chan struct{})
+	s.ids = map[string]ID{}
 	for _, in := range instances {
-		s.ids[in.ID.String()], s.awaited[in.ID] = in.ID, true
+		s.ids[in.ID.String()] = in.ID
 	}
-	maps.DeleteFunc(s.current, func(id ID, _ State) bool { return !s.awaited[id] })
+	maps.DeleteFunc(s.current, func(id ID, _ State) bool { return s.ids[id.String()] != id })
 }
 
-// complete is closed once every expected instance has reported.
-func (s *states) complete() <-chan struct{} {
+// complete reports whether every expected instance has a state.
+func (s *states) complete() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.reported
+	return len(s.current) == len(s.ids)
 }
 
 // record takes a line such as: INSTANCE "eth0-50" MASTER 200
@@ -92,11 +90,6 @@ func (s *states) record(line string) {
 	switch state := State(fields[2]); state {
 	case Master, Backup, Fault:
 		s.current[id] = state
-		if s.awaited[id] {
-			if delete(s.awaited, id); len(s.awaited) == 0 {
-				close(s.reported)
-			}
-		}
 	case "STOP", "DELETED":
 		delete(s.current, id)
 	}

@@ -133,7 +133,7 @@ func (h *Host) Fetch(target string, timeout time.Duration) (answer string, err e
 // Process is a long-running script, PID 1 of its own PID namespace.
 type Process struct {
 	host *Host
-	pid  int
+	PID  int
 }
 
 // Start starts a script as in a container. End it with "exec".
@@ -148,7 +148,7 @@ func (h *Host) Start(format string, args ...any) *Process {
 
 func (p *Process) signal(number syscall.Signal) (state wire.Process) {
 	p.host.lab.T.Helper()
-	p.host.lab.call("Signal", wire.Signal{PID: p.pid, Number: int(number)}, &state)
+	p.host.lab.call("Signal", wire.Signal{PID: p.PID, Number: int(number)}, &state)
 	return state
 }
 
@@ -171,5 +171,5 @@ func (p *Process) Stop(number syscall.Signal) int {
 // Sh runs a script among the process's own processes, as "kubectl exec" does.
 func (p *Process) Sh(script string) string {
 	p.host.lab.T.Helper()
-	return p.host.Sh("nsenter --target %d --pid --mount sh -e <<'END'\n%s\nEND", p.pid, script)
+	return p.host.Sh("nsenter --target %d --pid --mount sh -e <<'END'\n%s\nEND", p.PID, script)
 }

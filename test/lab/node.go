@@ -221,6 +221,17 @@ func (n *Node) Metric(prefix string) (sum float64) {
 	return sum
 }
 
+// AwaitMetric waits until Metric has reached a value.
+func (n *Node) AwaitMetric(prefix string, want float64) {
+	n.lab.T.Helper()
+	n.lab.Eventually(fmt.Sprint(prefix, " reaches ", want, " on ", n), func() error {
+		if got := n.Metric(prefix); got < want {
+			return fmt.Errorf("it is %v", got)
+		}
+		return nil
+	})
+}
+
 // Metric returns the sum of Node.Metric over all nodes.
 func (l *Lab) Metric(prefix string) (sum float64) {
 	l.T.Helper()

@@ -3,6 +3,7 @@ package lab
 import (
 	"context"
 	"fmt"
+	"net"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -143,4 +144,16 @@ func (s *Service) SetSlice(name string, pods ...*Pod) {
 		}
 		upsert(s.lab, controlPlane.client.DiscoveryV1().EndpointSlices("default"), slice)
 	}
+}
+
+// Serve has every node run an agent and serve default/web, on the first pods,
+// at port 80 of the VIP. It returns once all could take the VIP over.
+func (l *Lab) Serve(vip string, flags ...string) *Service {
+	l.T.Helper()
+	service := l.Service("web", l.Pods, HTTP)
+	l.Configure(Data{"lbctl.yaml": fmt.Sprintf("vips: [{address: %q, services: [web]}]", vip)})
+	l.StartAgents(flags...)
+	l.Holder(vip)
+	l.Client.Reaches(net.JoinHostPort(vip, "80"), l.Pods...)
+	return service
 }

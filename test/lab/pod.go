@@ -59,3 +59,20 @@ func (p *Pod) Kill() {
 	p.lab.T.Helper()
 	p.lab.call("Serve", wire.Server{Host: p.Name, Down: true}, new(bool))
 }
+
+// RollPods replaces each of the lab's Pods in turn, as a Deployment does. An
+// old pod serves on for a while, as with a preStop pause: until the holder has
+// seen it terminate and the traffic has moved on.
+func (l *Lab) RollPods(service *Service, traffic *Traffic) {
+	l.T.Helper()
+	for i, old := range l.Pods {
+		l.Pods[i] = old.Node.AddPod()
+		old.Terminating = true
+		service.SetEndpoints(append([]*Pod{old}, l.Pods...)...)
+		l.Client.Reaches(traffic.target, l.Pods...)
+		traffic.Await(10)
+		old.Kill()
+		service.SetEndpoints(l.Pods...)
+		traffic.Await(10)
+	}
+}

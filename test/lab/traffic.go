@@ -132,6 +132,7 @@ type Attempt struct {
 // Traffic is the client opening connections at a steady pace.
 type Traffic struct {
 	lab     *Lab
+	target  string
 	end     func()
 	pending sync.WaitGroup
 
@@ -141,7 +142,7 @@ type Traffic struct {
 
 // Traffic opens a connection at each interval, and gives each until timeout.
 func (l *Lab) Traffic(target string, interval, timeout time.Duration) *Traffic {
-	t := &Traffic{lab: l}
+	t := &Traffic{lab: l, target: target}
 	t.end = l.repeat(interval, func() {
 		t.pending.Go(func() {
 			a := Attempt{Start: time.Now()}

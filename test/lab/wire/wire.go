@@ -77,7 +77,12 @@ func (r Request) Fetch() (string, error) {
 	if r.Network != "udp" {
 		return Get(conn, r.Path, r.Timeout)
 	}
-	_ = conn.SetDeadline(time.Now().Add(r.Timeout))
+	return Exchange(conn, r.Timeout)
+}
+
+// Exchange sends a datagram and returns the answer.
+func Exchange(conn net.Conn, timeout time.Duration) (string, error) {
+	_ = conn.SetDeadline(time.Now().Add(timeout))
 	if _, err := conn.Write([]byte("?")); err != nil {
 		return "", err
 	}

@@ -1,0 +1,69 @@
+package main
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/lbctl/lbctl/internal/agent"
+)
+
+func execute(stdin string, args ...string) string {
+	var out strings.Builder
+	root := rootCommand()
+	root.SetArgs(args)
+	root.SetIn(strings.NewReader(stdin))
+	root.SetOut(&out)
+	root.SetErr(&out)
+	if err := root.Execute(); err != nil {
+		out.WriteString("failed: " + err.Error())
+	}
+	return out.String()
+}
+
+func TestCheck(t *testing.T) {
+	if got, want := execute("", "check", "../../deploy/configmap.yaml"), "192.0.2.10: Service default/web, method NAT, scheduler rr\nok: 1 VIP\n"; got != want {
+		t.Errorf("got %q", got)
+	}
+	want := "standard input: line 2: unknown field \"adress\"; did you mean \"address\"?\nfailed: standard input has 1 error"
+	if got := execute("vips:\n- adress: 192.0.2.1\n", "check", "-"); got != want {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestCommandsExplainThemselves(t *testing.T) {
+	for command, want := range map[string]string{
+		"version":                          "lbctl ",
+		"check /nonexistent":               "no such file",
+		"drain --run-dir " + t.TempDir():   "no agent answers",
+		"run --help":                       "--vrrp-groups",
+		"rebalance --instance Not/Allowed": "lower-case letters",
+	} {
+		if got := execute("", strings.Fields(command)...); !strings.Contains(got, want) {
+			t.Errorf("%s: got %q, want %q", command, got, want)
+		}
+	}
+}
+
+func TestRunFlags(t *testing.T) {
+	for flags, want := range map[string]string{
+		"--config f":                          "",
+		"--config f --vrid 252":               "",
+		"":                                    "nothing to serve",
+		"--configmap a/b/c":                   "namespace/name",
+		"--config f --vrid 253":               "use 1 to 252",
+		"--config f --vrrp-groups 0":          "use 1 to 32",
+		"--config f --vrrp-interval 15ms":     "multiple of 10ms",
+		"--config f --node-selector =":        "role=lb",
+		"--config f --connmark 0x3":           "single bit",
+		"--config f --iptables-backend other": "auto, legacy or nft",
+	} {
+		var o agent.Options
+		cmd := runCommand(&o)
+		if err := cmd.ParseFlags(strings.Fields(flags)); err != nil {
+			t.Fatal(err)
+		}
+		if err := o.Resolve(); (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
+			t.Errorf("%q: got %v, want %q", flags, err, want)
+		}
+	}
+}

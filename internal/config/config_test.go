@@ -1,0 +1,207 @@
+package config
+
+import (
+	"fmt"
+	"net/netip"
+	"strings"
+	"testing"
+
+	"github.com/lbctl/lbctl/pkg/keepalived"
+)
+
+func summary(c Config) string {
+	var entries []string
+	for _, v := range c.VIPs {
+		entries = append(entries, fmt.Sprint(v.Address, v.Services))
+	}
+	return strings.Join(entries, "; ")
+}
+
+func TestShortFormAsPeopleTypeIt(t *testing.T) {
+	for value, want := range map[string]string{
+		"default/web": "default/web", "web": "default/web", "  shop / web \n": "shop/web", "web:nat": "default/web",
+		"web : NAT\r\n": "default/web", "\ufeffweb\u00a0": "default/web", "web # the shop": "default/web",
+		"a, b,": "default/a default/b", "a:NAT\r\nx/b\na": "default/a x/b", "": "", " \n": "",
+	} {
+		r := ParseConfigMap(map[string]string{"192.0.2.10": value})
+		if got := summary(r.Config); got != "192.0.2.10 ["+want+"]" || len(r.Errors) > 0 {
+			t.Errorf("%q gave %s %v", value, got, r.Errors)
+		}
+	}
+}
+
+const everyField = `
+neighbours: [192.0.2.1, "2001:db8::1"]
+vips:
+  - &first
+    address: 2001:DB8::10/128
+    services: [web, x/dns]
+    method: nat
+    scheduler: WLC
+    interface: eth1.7
+  - <<: *first
+    address: 192.0.2.20
+    services:
+    ports:
+      - {port: 6443, backends: ["192.0.2.2:16443", 192.0.2.1]}
+      - {port: "6443", protocol: udp}
+    check: {type: https, path: /readyz, interval: 2s, timeout: 500ms, rise: 1, fall: 5}
+`
+
+func TestFullForm(t *testing.T) {
+	const want = "{[{2001:db8::10 [default/web x/dns] [] NAT wlc eth1.7 {  0s 0s 0 0}} " +
+		"{192.0.2.20 [] [{6443 TCP [192.0.2.1:6443 192.0.2.2:16443]} {6443 UDP []}] NAT wlc eth1.7 {https /readyz 2s 500ms 1 5}}] [192.0.2.1 2001:db8::1]}"
+	utf16 := "\xff\xfe" + strings.Join(strings.Split(everyField, ""), "\x00") + "\x00"
+	for _, text := range []string{everyField, "\ufeff" + strings.ReplaceAll(everyField, "\n", " \r\n"), "---" + everyField + "---\n", utf16} {
+		if r := ParseFile([]byte(text)); fmt.Sprint(r.Config) != want || len(r.Errors) > 0 {
+			t.Errorf("%q gave\n%v %v", text, r.Config, r.Errors)
+		}
+	}
+}
+
+func wantError(t *testing.T, input string, r Result, want string) {
+	t.Helper()
+	if len(r.Errors) != 1 || !strings.Contains(r.Errors[0].Error(), want) {
+		t.Errorf("%.80q gave %q, want one error with %q", input, r.Errors, want)
+	}
+}
+
+func TestShortFormErrors(t *testing.T) {
+	for entry, want := range map[string]string{
+		"192.0.2.10=web:nta":               `key "192.0.2.10": unknown method "nta"; did you mean "NAT"?`,
+		"192.0.2.10=web:dsr":               "has no method DSR",
+		"192.0.2.10=web:80":                `write "default/web"`,
+		"192.0.2.10=Shop/Web":              `did you mean "shop/web"?`,
+		"192.0.2.10=web.shop.svc":          `did you mean "shop/web"?`,
+		"192.0.2.10=a b":                   "with commas between several",
+		"192.0.2.10=10.0.0.1":              "list fixed backends under ports",
+		"192.0.2.300=web":                  "not an IPv4 address",
+		"192.0.2.010=web":                  "leading zeros",
+		"127.0.0.2=web":                    "loopback",
+		"224.0.0.18=web":                   "multicast",
+		"255.255.255.255=web":              "reserved",
+		"2001-db8--10=web":                 "list the VIP in lbctl.yaml",
+		"lbctl.yml=vips: []":               `did you mean "lbctl.yaml"?`,
+		"lbctl.yaml=\nvips: [{addres: 1}]": `key "lbctl.yaml", line 2: unknown field "addres"; did you mean "address"?`,
+	} {
+		key, value, _ := strings.Cut(entry, "=")
+		wantError(t, entry, ParseConfigMap(map[string]string{key: value}), want)
+	}
+	wantError(t, "both forms", ParseConfigMap(map[string]string{"192.0.2.10": "", FullFormKey: "vips: [address: 192.0.2.10]"}), "also listed in lbctl.yaml")
+}
+
+func TestFullFormErrors(t *testing.T) {
+	const start = "vips:\n- address: 192.0.2.10\n"
+	bomb := "a: &a [x, x, x, x, x, x, x, x, x, x]\n"
+	for c := 'b'; c < 'm'; c++ {
+		bomb += fmt.Sprintf("%c: &%[1]c [%s]\n", c, strings.Repeat("*"+string(c-1)+", ", 10))
+	}
+	for text, want := range map[string]string{
+		start + "  service: web":                                   `line 3, VIP 192.0.2.10: unknown field "service"; did you mean "services"?`,
+		start + "  scheduler: roundrobin":                          `did you mean "rr"?`,
+		start + "  sourceRanges: [10.0.0.0/8]":                     "does not have that feature",
+		start + "  interface: \"x\\ninclude /etc\"":                "not an interface name",
+		start + "  ports: [{port: 80}, {port: 80}]":                "port 80/TCP is already claimed on line 3",
+		start + "  ports: [{port: 0}]":                             "from 1 to 65535",
+		start + "  ports: [{backends: 10.0.0.1}]":                  "has no port",
+		start + "  ports: [{port: 80, backends: ['2001:db8::1']}]": "address family",
+		start + "  check: {type: tcp, path: /}":                    "a tcp check has no path",
+		start + "  check: {type: tcp, interval: 5}":                "with a unit",
+		start + "  address: 192.0.2.11":                            `line 3: "address" is already set on line 2`,
+		start + "- address: 192.0.2.10":                            "already listed on line 2",
+		start + "- services: web":                                  "line 3: this entry has no address",
+		start + "\tservices: web":                                  "line 3: not valid YAML",
+		start + "---\n" + start:                                    "a second YAML document",
+		"vips: [address: 192.0.2.10/24]":                           "such as 192.0.2.10",
+		"vips: [address: 'fe80::1']":                               "link-local",
+		"vips: [192.0.2.10]":                                       `like "address: 192.0.2.10"`,
+		"neighbors: []":                                            `did you mean "neighbours"?`,
+		"192.0.2.10: web":                                          "only in a ConfigMap's data",
+		strings.Repeat("[", 40) + strings.Repeat("]", 40):          "limit of 32 levels",
+		strings.Repeat("[", MaxBytes):                              "limit of 32 levels",
+		"a: &a [*a]":                                               "limit of 32 levels",
+		strings.Repeat("#", MaxBytes+1):                            "limit of 1 MiB",
+		bomb:                                                       "use fewer aliases",
+	} {
+		wantError(t, text, ParseFile([]byte(text)), want)
+	}
+}
+
+const manifest = `kind: Namespace
+---
+apiVersion: v1
+kind: ConfigMap
+data:
+  192.0.2.10: web
+  lbctl.yaml: |
+    vips:
+      - address: 192.0.2.11
+`
+
+func TestManifest(t *testing.T) {
+	if r := ParseAny([]byte(manifest)); summary(r.Config) != "192.0.2.11 []; 192.0.2.10 [default/web]" || len(r.Errors) > 0 {
+		t.Errorf("got %v", r)
+	}
+	for text, want := range map[string]string{
+		manifest + "        methd: NAT\n":            "line 10, VIP 192.0.2.11",
+		manifest + "  192.0.2.12: a b\n":             "line 10",
+		manifest + "  192.0.2.12:\n":                 `write "" for none`,
+		manifest + "  192.0.2.10: other\n":           "already set on line 6",
+		strings.Replace(manifest, "data", "date", 1): `did you mean "data"?`,
+		"kind: Service":                              "has no \"kind: ConfigMap\"",
+	} {
+		wantError(t, text, ParseAny([]byte(text)), want)
+	}
+}
+
+func TestBadEntriesKeepTheirLastGoodValue(t *testing.T) {
+	last := ParseFile([]byte("vips: [{address: 192.0.2.1, services: a}, {address: 192.0.2.2, services: b}]")).Config
+	for text, want := range map[string]string{
+		"": "",
+		"vips: [{address: 192.0.2.1, services: C}, {address: 192.0.2.3}]": "192.0.2.1 [default/a]; 192.0.2.3 []",
+		// With the address itself in doubt, nothing is dropped.
+		"vips: [{address: 192.0.2.l}, {address: 192.0.2.2, services: c}]": "192.0.2.1 [default/a]; 192.0.2.2 [default/c]",
+		"vips: [": "192.0.2.1 [default/a]; 192.0.2.2 [default/b]",
+		"vip: []": "192.0.2.1 [default/a]; 192.0.2.2 [default/b]",
+	} {
+		if next, _ := ParseFile([]byte(text)).Over(last); summary(next) != want {
+			t.Errorf("%q gave %q, want %q", text, summary(next), want)
+		}
+	}
+}
+
+func TestTheFileWins(t *testing.T) {
+	file := ParseFile([]byte("vips: [{address: 192.0.2.1, services: a}]"))
+	merged, clashes := Merge(file.Config, ParseConfigMap(map[string]string{"192.0.2.1": "b", "192.0.2.2": "c"}).Config)
+	if got := fmt.Sprint(summary(merged), clashes); got != "192.0.2.1 [default/a]; 192.0.2.2 [default/c][192.0.2.1]" {
+		t.Errorf("got %s", got)
+	}
+}
+
+// FuzzParse checks that whatever is accepted is fit to reach a config or a
+// rule, and that each error is one line.
+func FuzzParse(f *testing.F) {
+	for _, seed := range []string{everyField, manifest, "a, x/b:nat\n", "a: &a [*a]", "vips: {<<: [1]}"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		for _, r := range []Result{ParseAny([]byte(text)), ParseConfigMap(map[string]string{"192.0.2.10": text, FullFormKey: text}), ParseConfigMap(map[string]string{text: ""})} {
+			for _, e := range r.Errors {
+				if e.Message == "" || strings.Contains(e.Error(), "\n") {
+					t.Errorf("bad message %q", e.Error())
+				}
+			}
+			for _, v := range r.VIPs {
+				if usable(v.Address) != nil || v.Address.Is4In6() || v.Address == (netip.Addr{}) || !dnsLabel.MatchString(v.Scheduler) ||
+					v.Interface != "" && !keepalived.ValidInterface(v.Interface) || strings.ContainsAny(v.Check.Path, " \r\n") {
+					t.Errorf("accepted %+v", v)
+				}
+				for _, name := range v.Services {
+					if !dnsLabel.MatchString(name.Namespace) || !dnsLabel.MatchString(name.Name) {
+						t.Errorf("accepted the Service %q", name)
+					}
+				}
+			}
+		}
+	})
+}

@@ -1,0 +1,100 @@
+package controller
+
+import (
+	"fmt"
+	"os"
+	"testing"
+	"testing/synctest"
+)
+
+const (
+	first  = "192.0.2.10:81/TCP rr 0s 10.0.0.1:8080=1"
+	second = "192.0.2.11:81/TCP rr 0s 10.0.0.1:8080=1"
+)
+
+func (r *rig) expect(held string, table ...string) {
+	r.Helper()
+	r.settle()
+	if got, want := fmt.Sprint(r.held(), r.kernel.Dump()), fmt.Sprint("[", held, "] ", table); got != want {
+		r.Fatalf("got  %s\nwant %s", got, want)
+	}
+}
+
+// withTwoVIPs runs a test on a node that has served two VIPs and then stopped.
+func withTwoVIPs(t *testing.T, test func(*rig)) {
+	t.Helper()
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
+		r.configMap = map[string]string{"192.0.2.10": "s1", "192.0.2.11": "s1"}
+		r.start("")
+		r.setService(1, []int{1}, true)
+		r.connect()
+		r.expect("192.0.2.10 192.0.2.11", first, second)
+		r.stop()
+		test(r)
+	})
+}
+
+func TestNothingIsRemovedUntilEverySourceIsRead(t *testing.T) {
+	withTwoVIPs(t, func(r *rig) {
+		delete(r.configMap, "192.0.2.11")
+		r.start("lbctl.yaml")
+		r.expect("", first, second)
+		r.controller.UseSnapshot()
+		r.expect("192.0.2.10 192.0.2.11", first, second)
+		r.connect()
+		r.expect("192.0.2.10 192.0.2.11", first, second)
+		r.controller.SetFile(nil, nil)
+		r.expect("192.0.2.10", first)
+	})
+}
+
+func TestWithNoSavedStateABadOrMissingSourceRemovesNothing(t *testing.T) {
+	withTwoVIPs(t, func(r *rig) {
+		if err := os.RemoveAll(r.dir); err != nil {
+			t.Fatal(err)
+		}
+		r.configMap = nil
+		r.start("")
+		r.connect()
+		r.expect("", first, second)
+		r.edit(func() { r.configMap = map[string]string{} })
+		r.configure(func(data map[string]string) { data["192.0.2.10"] = "Bad" })
+		r.expect("", first)
+	})
+}
+
+func TestABadEntryKeepsItsValueOverARestart(t *testing.T) {
+	withTwoVIPs(t, func(r *rig) {
+		r.configMap["192.0.2.10"] = "Bad"
+		r.start("")
+		r.connect()
+		r.expect("192.0.2.10 192.0.2.11", first, second)
+	})
+}
+
+func TestAVIPIsOfferedOnlyOnceItCanBeForwarded(t *testing.T) {
+	withTwoVIPs(t, func(r *rig) {
+		r.configMap = map[string]string{"lbctl.yaml": "vips: [{address: 192.0.2.10, services: s1, scheduler: twos}, {address: 192.0.2.12, services: s1, scheduler: twos}]"}
+		r.start("")
+		r.connect()
+		r.expect("192.0.2.10", first)
+	})
+}
+
+// testdata/v1 is a state directory in format 1. Never update it.
+func TestStateOfFormat1Opens(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
+		if err := os.CopyFS(r.dir, os.DirFS("testdata/v1")); err != nil {
+			t.Fatal(err)
+		}
+		r.start("")
+		r.controller.UseSnapshot()
+		r.expect("192.0.2.10 2001:db8::10",
+			"192.0.2.10:80/TCP wlc 60s 10.0.0.1:8080=1", "[2001:db8::10]:53/UDP rr 0s [fd00::1]:5353=1")
+		if owner := r.controller.vips[r.input.VIPs[0].Address].plan.Ports[0].Owner; owner.Name != "web" || r.input.Identity != "uid" || !r.input.Cordoned {
+			t.Errorf("port 80 is served by %s, and the elector got %+v", owner, r.input)
+		}
+	})
+}

@@ -1,0 +1,176 @@
+package controller
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"maps"
+	"net/netip"
+	"path/filepath"
+	"slices"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/lbctl/lbctl/internal/dataplane"
+	"github.com/lbctl/lbctl/internal/election"
+	"github.com/lbctl/lbctl/internal/firewall"
+	"github.com/lbctl/lbctl/internal/host"
+	"github.com/lbctl/lbctl/internal/metrics"
+	"github.com/lbctl/lbctl/internal/problem"
+	"github.com/lbctl/lbctl/internal/state"
+	"github.com/lbctl/lbctl/pkg/informers"
+	"github.com/lbctl/lbctl/pkg/ipvs"
+	"github.com/lbctl/lbctl/pkg/ipvs/ipvstest"
+)
+
+// rig is a node with a fake kernel, cluster and elector, on a fake clock.
+type rig struct {
+	*testing.T
+	dir string
+
+	mu        sync.Mutex // guards the fakes
+	kernel    ipvstest.Kernel
+	members   map[firewall.Member]bool
+	setWrites int
+	failing   func() bool
+	cluster   savedCluster
+	configMap map[string]string
+	input     election.Input
+
+	controller *Controller
+	stop       func()
+}
+
+func newRig(t *testing.T) *rig {
+	t.Helper()
+	r := &rig{T: t, dir: t.TempDir(), members: map[firewall.Member]bool{}, failing: func() bool { return false }, configMap: map[string]string{}}
+	r.cluster = savedCluster{ID: "id", NodeList: []informers.Node{{Name: "self", Selected: true}}, Services: map[string]savedService{}}
+	r.kernel.Fail = r.call
+	t.Cleanup(func() { r.stop() })
+	return r
+}
+
+// call starts each call to the fake kernel.
+func (r *rig) call() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.failing() {
+		return errors.New("injected")
+	}
+	return nil
+}
+
+// edit changes the fakes while the controller is at rest.
+func (r *rig) edit(change func()) {
+	synctest.Wait()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	change()
+}
+
+// settle lets every retry and drift check run.
+func (r *rig) settle() {
+	time.Sleep(20*time.Second + time.Microsecond)
+	r.edit(func() {})
+}
+
+// start starts an agent that has not heard from the API server yet.
+func (r *rig) start(file string) {
+	r.Helper()
+	logger := slog.New(slog.DiscardHandler)
+	board := problem.NewBoard(logger)
+	options := dataplane.Options{
+		Table: ipvs.NewTable(&r.kernel, time.Minute), Sets: r, Prepare: func(firewall.Family) error { return r.call() },
+		Record: state.File[dataplane.Record](filepath.Join(r.dir, "owned.json")), OnRecord: func(error) {},
+	}
+	plane, err := dataplane.New(options)
+	for err != nil { // as the kubelet restarts a container
+		plane, err = dataplane.New(options)
+	}
+	r.controller = New(Options{
+		Node: "self", Clustered: true, ConfigMap: informers.Name{Namespace: "lbctl-system", Name: "lbctl"}, File: file,
+		Identity: func(id string) string { return id }, Snapshot: state.File[Snapshot](filepath.Join(r.dir, "last-good.json")),
+		Plane: plane, Links: func() ([]host.Link, error) { return nil, r.call() }, Logger: logger, Problems: board, Metrics: metrics.New(board),
+	})
+	r.edit(func() { r.input = election.Input{} })
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() { r.controller.Run(ctx, r) })
+	r.stop = func() {
+		cancel()
+		running.Wait()
+	}
+}
+
+func (r *rig) connect() { r.controller.SetCluster("id", r) }
+
+func (r *rig) configure(change func(data map[string]string)) {
+	r.edit(func() { change(r.configMap) })
+	r.controller.Notify(informers.Key{Kind: informers.KindConfigMap})
+}
+
+func (r *rig) held() (vips []string) {
+	for _, c := range r.input.VIPs {
+		vips = append(vips, c.Address.String())
+	}
+	return vips
+}
+
+// The rest implements Cluster, Elector and dataplane.Sets.
+
+func locked[T any](r *rig, read func() T) T {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return read()
+}
+
+func (r *rig) Service(name informers.Name) (informers.Service, bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.cluster.Service(name)
+}
+
+func (r *rig) Slices(name informers.Name) []informers.Slice {
+	return locked(r, func() []informers.Slice { return r.cluster.Slices(name) })
+}
+
+func (r *rig) Nodes() []informers.Node { return r.cluster.NodeList }
+
+func (r *rig) ConfigMap() (map[string]string, bool) {
+	data := locked(r, func() map[string]string { return maps.Clone(r.configMap) })
+	return data, data != nil
+}
+
+func (r *rig) Set(in election.Input) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, c := range in.VIPs {
+		if !slices.Contains(r.held(), c.Address.String()) && !r.members[firewall.AddressIn(firewall.VIPs, c.Address)] {
+			r.Errorf("%s was offered before it was recorded", c.Address)
+		}
+	}
+	r.input = in
+}
+
+func (r *rig) Carries(addr netip.Addr) bool {
+	return locked(r, func() bool { return slices.Contains(r.held(), addr.String()) })
+}
+
+func (r *rig) Load() ([]firewall.Member, error) {
+	return locked(r, func() []firewall.Member { return slices.Collect(maps.Keys(r.members)) }), r.call()
+}
+
+func (r *rig) Add(m firewall.Member) error    { return r.write(func() { r.members[m] = true }) }
+func (r *rig) Remove(m firewall.Member) error { return r.write(func() { delete(r.members, m) }) }
+
+func (r *rig) write(change func()) error {
+	err := r.call()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.setWrites++; err == nil {
+		change()
+	}
+	return err
+}

@@ -1,0 +1,57 @@
+package election
+
+import (
+	"errors"
+	"net/netip"
+	"strings"
+	"testing"
+	"testing/synctest"
+
+	"github.com/lbctl/lbctl/internal/host"
+	"github.com/lbctl/lbctl/internal/lan"
+	"github.com/lbctl/lbctl/pkg/keepalived"
+)
+
+var (
+	vip, anchor      = netip.MustParseAddr("192.0.2.10"), netip.MustParseAddr("127.1.2.3")
+	master, stranger = netip.MustParseAddr("192.0.2.2"), netip.MustParseAddr("192.0.2.3")
+	group            = keepalived.ID{Interface: "eth0", VRID: 50}
+)
+
+func TestJudge(t *testing.T) {
+	speakers := []lan.Speaker{{VRID: 50, Source: master, Advertises: anchor}, {VRID: 50, Source: stranger, Advertises: vip}}
+	for answering, want := range map[string]struct {
+		granted bool
+		names   string
+	}{
+		"": {true, ""}, "master": {true, ""}, "other": {false, "other"}, "stranger": {false, "stranger"}, "other master": {true, "other"},
+	} {
+		answers := lan.Answers{vip: strings.Fields(answering), master: {"master"}, stranger: {"stranger"}}
+		v := judge(claim{vip, group, anchor}, verdict{}, speakers, answers, nil)
+		if v.granted != want.granted || (v.problem.Message == "") != (want.names == "") || !strings.Contains(v.problem.Message, want.names) {
+			t.Errorf("answers from %q: got %+v", answering, v)
+		}
+	}
+	if v := judge(claim{vip, group, anchor}, verdict{}, nil, nil, errors.New("no")); v.granted {
+		t.Error("a failed probe granted the claim")
+	}
+}
+
+func TestAVIPIsProbedOnceAndOnlyOnALiveLink(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		probes := 0
+		c := newClaims(func(string, []netip.Addr) (lan.Answers, error) {
+			probes++
+			return nil, nil
+		}, func() []lan.Speaker { return nil }, func() {})
+		for i, step := range []struct {
+			up              bool
+			granted, probes int
+		}{{false, 0, 0}, {true, 0, 1}, {true, 1, 1}, {false, 1, 1}, {true, 1, 1}} {
+			granted, _, _ := c.filter([]keepalived.Instance{{ID: group, Anchor: anchor, Addresses: []netip.Addr{vip}}}, []host.Link{{Name: "eth0", Up: step.up}})
+			if synctest.Wait(); len(granted) != step.granted || probes != step.probes {
+				t.Errorf("step %d: %d granted after %d probes", i, len(granted), probes)
+			}
+		}
+	})
+}

@@ -1,0 +1,52 @@
+package firewall
+
+import (
+	"flag"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+)
+
+var update = flag.Bool("update", false, "rewrite the golden file")
+
+func TestRulesGolden(t *testing.T) {
+	const path = "testdata/rules.txt"
+	got := ""
+	for _, c := range append(layout(Sets{"lbctl"}, IPv4, 0x1000), layout(Sets{"lbctl-abcdefghijkl"}, IPv6, 0x20)...) {
+		if len(c.name) > 28 {
+			t.Errorf("iptables refuses a name as long as %s", c.name)
+		}
+		got += c.restoreText(c.jumpEdits(c.hooks[0], nil))
+	}
+	var err error
+	if *update {
+		err = os.WriteFile(path, []byte(got), 0o600)
+	}
+	want, _ := os.ReadFile(path)
+	if diff := cmp.Diff(string(want), got); diff != "" || err != nil {
+		t.Errorf("if the change is meant, pass -update (%v):\n%s", err, diff)
+	}
+}
+
+func TestJumpEdits(t *testing.T) {
+	for targets, want := range map[string]string{
+		"":                      "I",
+		"LBCTL-X KUBE":          "",
+		"KUBE LBCTL-X":          "DI",
+		"LBCTL-X LBCTL-X":       "DDI",
+		"LBCTL-OTHER-X LBCTL-X": "",
+	} {
+		listed, got := []string{"-P INPUT DROP"}, ""
+		for target := range strings.FieldsSeq(targets) {
+			listed = append(listed, "-A INPUT -j "+target)
+		}
+		for _, edit := range (chain{name: "LBCTL-X"}).jumpEdits("INPUT", listed) {
+			got += edit[1:2]
+		}
+		if got != want {
+			t.Errorf("%q: got %q, want %q", targets, got, want)
+		}
+	}
+}

@@ -1,0 +1,93 @@
+package plan
+
+import (
+	"fmt"
+	"net/netip"
+	"strings"
+	"testing"
+
+	"github.com/lbctl/lbctl/internal/host"
+	"github.com/lbctl/lbctl/internal/neighbours"
+)
+
+// These values are a promise to agents of other versions. Never update them.
+func TestHashesAreStable(t *testing.T) {
+	s := Settings{Identity: "cluster/", FirstVRID: 50, Groups: 4}
+	var vrids []uint8
+	for _, vip := range []string{"192.0.2.10", "192.0.2.11", "192.0.2.15", "192.0.2.19", "2001:db8::10"} {
+		vrids = append(vrids, s.VRID(addr(vip)))
+	}
+	got := fmt.Sprint(vrids, Priority("node1", 50), Priority("node2", 51), s.Anchor(50, true), s.Anchor(50, false), s)
+	if want := "[53 52 50 51 53] 170 252 127.161.223.143 fe80::a0df:5d6c:45f:4832 id=8abb0d00 vrid=50 groups=4 unicast=false"; got != want {
+		t.Errorf("got  %s\nwant %s", got, want)
+	}
+}
+
+func link(name string, prefixes ...string) host.Link {
+	l := host.Link{Name: name}
+	for _, p := range prefixes {
+		l.Addresses = append(l.Addresses, netip.MustParsePrefix(p))
+	}
+	return l
+}
+
+var (
+	eth0 = link("eth0", "192.0.2.1/24", "2001:db8::1/64")
+	eth1 = link("eth1", "198.51.100.1/24")
+	peer = Peer{
+		Neighbour: neighbours.Neighbour{Addresses: []netip.Addr{addr("192.0.2.2")}},
+		Subnets:   [][]netip.Prefix{link("", "192.0.2.77/24", "192.0.2.2/24").Addresses, link("", "198.51.100.2/24").Addresses},
+	}
+)
+
+func inputs(vip string, links ...host.Link) ElectionInputs {
+	address, iface, _ := strings.Cut(vip, "%")
+	return ElectionInputs{
+		Settings: Settings{FirstVRID: 50, Groups: 1}, NodeAddresses: []netip.Addr{addr("192.0.2.1")},
+		Links: links, VIPs: []Candidate{{addr(address), iface}},
+	}
+}
+
+func expect(t *testing.T, in ElectionInputs, last Election, want string) Election {
+	t.Helper()
+	e := Elect(in, last)
+	got := fmt.Sprint(e.Problems)
+	for _, i := range e.Instances {
+		got = fmt.Sprintf("%s ipv4=%t from %s to %s", i.ID, i.Anchor.Is4(), i.Source, i.Peers)
+	}
+	if !strings.Contains(got, want) {
+		t.Errorf("%v on %v: got %q, want %q", in.VIPs, in.Links, got, want)
+	}
+	return e
+}
+
+func TestChoiceOfLink(t *testing.T) {
+	for vip, want := range map[string]string{
+		"198.51.100.10": "eth1-50", "2001:db8::10": "eth0-50 ipv4=true", "203.0.113.10": "eth0-50",
+		"192.0.2.10%eth1": "eth1-50", "192.0.2.10%eth7": "no interface eth7", "2001:db8:6::10": "eth6-50 ipv4=false",
+	} {
+		expect(t, inputs(vip, eth1, eth0, link("eth6", "2001:db8:6::1/64", "192.0.2.99/32")), Election{}, want)
+	}
+}
+
+func TestALinksLossMovesNothingElsewhere(t *testing.T) {
+	last := expect(t, inputs("198.51.100.10", eth0, eth1), Election{}, "eth1-50 ipv4=true")
+	last = expect(t, inputs("198.51.100.10", eth0, link("eth1")), last, "eth1-50 ipv4=true")
+	expect(t, inputs("198.51.100.10", eth0), last, "no interface eth1")
+
+	restarted := inputs("198.51.100.10", eth0)
+	restarted.Peers = []Peer{peer}
+	expect(t, restarted, Election{}, "neighbours have a link on its subnet")
+}
+
+func TestUnicastPeers(t *testing.T) {
+	unheard := Peer{Neighbour: neighbours.Neighbour{Addresses: []netip.Addr{addr("203.0.113.3")}}}
+	for vip, want := range map[string]string{
+		"192.0.2.10":    "from 192.0.2.1 to [192.0.2.2 203.0.113.3]",
+		"198.51.100.10": "from 198.51.100.1 to [198.51.100.2]",
+	} {
+		in := inputs(vip, eth0, eth1)
+		in.Settings.Unicast, in.Peers = true, []Peer{unheard, peer}
+		expect(t, in, Election{}, want)
+	}
+}

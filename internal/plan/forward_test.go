@@ -1,0 +1,101 @@
+package plan
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/lbctl/lbctl/internal/config"
+	"github.com/lbctl/lbctl/internal/host"
+	"github.com/lbctl/lbctl/pkg/informers"
+)
+
+var addr = netip.MustParseAddr
+
+// world has Services that all have the same ports and endpoints.
+type world struct {
+	ports     []informers.Port
+	endpoints []informers.Endpoint
+	silent    []string // the addresses of dead nodes and failing backends
+}
+
+func (w world) Service(informers.Name) (informers.Service, bool) {
+	return informers.Service{Ports: w.ports}, true
+}
+
+func (w world) Slices(informers.Name) []informers.Slice {
+	return []informers.Slice{{Ports: w.ports, Endpoints: w.endpoints}}
+}
+func (w world) NodeDead(a netip.Addr) bool { return slices.Contains(w.silent, a.String()) }
+func (w world) Failing(c Check) bool       { return w.NodeDead(c.Backend.Addr()) }
+
+var twoNodes = IndexNodes([]informers.Node{
+	{Name: "a", Addresses: []netip.Addr{addr("192.0.2.1")}},
+	{Name: "b", Addresses: []netip.Addr{addr("192.0.2.2")}},
+})
+
+func (w world) plan(last Owners, services ...string) VIP {
+	entry := config.VIP{Address: addr("192.0.2.10"), Check: config.Check{Type: "tcp"}}
+	for _, name := range services {
+		entry.Services = append(entry.Services, informers.Name{Name: name})
+	}
+	return Forward(entry, Inputs{Cluster: w, Nodes: twoNodes, Health: w}, last)
+}
+
+// pod parses "N NODE CONDITIONS", with r, s and t for ready, serving and terminating.
+func pod(text string) informers.Endpoint {
+	f := strings.Fields(text)
+	has := func(c string) bool { return strings.Contains(f[2], c) }
+	return informers.Endpoint{Address: addr("10.0.0." + f[0]), Node: f[1], Ready: has("r"), Serving: has("s"), Terminating: has("t")}
+}
+
+func TestWeights(t *testing.T) {
+	for _, c := range []struct{ name, protocol, pods, silent, want string }{
+		{"only the ready", "TCP", "1 a rs, 2 a st, 3 a -, 4 a rst", "", "1000"},
+		{"terminating as a last resort", "TCP", "1 a st, 2 a t", "", "10"},
+		{"the better of two copies", "TCP", "1 a st, 1 a rs, 2 a rs, 2 a st", "", "11"},
+		{"a dead node", "UDP", "1 a rs, 2 b rs", "192.0.2.2", "10"},
+		{"all look dead", "TCP", "1 a rs, 2 b rs, 3 a -", "192.0.2.1 10.0.0.2", "110"},
+		{"live and terminating beats dead and ready", "TCP", "1 a st, 2 b rs", "192.0.2.2", "10"},
+		{"a deleted Node", "TCP", "1 gone rs", "", "0"},
+		{"a failing check", "TCP", "1 a rs, 2 a rs", "10.0.0.1", "01"},
+		{"UDP is not judged by TCP", "UDP", "1 a rs, 2 a rs", "10.0.0.1", "11"},
+	} {
+		w := world{ports: []informers.Port{{Protocol: c.protocol, Number: 80}}, silent: strings.Fields(c.silent)}
+		for text := range strings.SplitSeq(c.pods, ",") {
+			w.endpoints = append(w.endpoints, pod(text))
+		}
+		vip, got := w.plan(nil, "web"), ""
+		for _, d := range vip.Ports[0].Destinations {
+			got += fmt.Sprint(d.Weight)
+		}
+		if got != c.want || (len(vip.Problems) == 0) != strings.Contains(c.want, "1") {
+			t.Errorf("%s: got the weights %s, want %s; problems: %v", c.name, got, c.want, vip.Problems)
+		}
+	}
+}
+
+func TestPortClaimedTwiceStaysWithItsOwner(t *testing.T) {
+	w := world{ports: []informers.Port{{Protocol: "TCP", Number: 80}}, endpoints: []informers.Endpoint{pod("1 a rs")}}
+	if vip := w.plan(nil, "first", "second"); len(vip.Ports) != 1 || vip.Ports[0].Owner.Name != "first" {
+		t.Errorf("with no history, got %v", vip.Ports)
+	}
+	vip := w.plan(w.plan(nil, "second").Owners(), "first", "second")
+	if vip.Ports[0].Owner.Name != "second" || !strings.Contains(fmt.Sprint(vip.Problems), "refused for Service first") {
+		t.Errorf("got %v and %v", vip.Ports, vip.Problems)
+	}
+}
+
+func TestAdmit(t *testing.T) {
+	links := []host.Link{link("eth0", "192.0.2.7/24"), link("p2p", "198.51.100.0/31")}
+	for text, want := range map[string]string{
+		"192.0.2.2": "node b", "192.0.2.7": "on eth0", "192.0.2.8": "neighbours", "192.0.2.0": "broadcast", "192.0.2.255": "broadcast",
+		"192.0.2.254": "<nil>", "198.51.100.1": "<nil>", "203.0.113.255": "<nil>",
+	} {
+		if got := fmt.Sprint(Admit(addr(text), twoNodes, []netip.Addr{addr("192.0.2.8")}, links)); !strings.Contains(got, want) {
+			t.Errorf("%s: got %q, want %q", text, got, want)
+		}
+	}
+}

@@ -1,0 +1,81 @@
+package plan
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/lbctl/lbctl/internal/neighbours"
+	"github.com/lbctl/lbctl/pkg/keepalived"
+)
+
+// node has one letter of states for each group, from VRID 0: M, B, F or a space.
+func node(name string, unfitness int, states string) neighbours.Heartbeat {
+	l := neighbours.Link{Name: "eth-" + name, Subnets: eth0.Addresses, Groups: map[uint8]keepalived.State{}}
+	for vrid, letter := range states {
+		l.Groups[uint8(vrid)] = map[rune]keepalived.State{'M': keepalived.Master, 'B': keepalived.Backup, 'F': keepalived.Fault}[letter]
+	}
+	return neighbours.Heartbeat{Node: name, Unfitness: unfitness, Links: []neighbours.Link{l}}
+}
+
+func with(h neighbours.Heartbeat, settings string) neighbours.Heartbeat {
+	h.Settings = settings
+	return h
+}
+
+type beats = []neighbours.Heartbeat
+
+func TestYields(t *testing.T) {
+	self := node("a", neighbours.Drained, "M")
+	asking := node("c", neighbours.Stopping, "F")
+	asking.Links[0].Moves = map[uint8]string{0: "b"}
+	for name, c := range map[string]struct {
+		fresh beats
+		want  bool
+	}{
+		"to no one":                     {nil, false},
+		"to a fitter backup":            {beats{node("b", neighbours.CutOff, "B")}, true},
+		"to an equal":                   {beats{node("b", neighbours.Drained, "B")}, false},
+		"to one whose link is down":     {beats{node("b", 0, "F")}, false},
+		"to one that lacks the group":   {beats{node("b", 0, " B")}, false},
+		"to one with other settings":    {beats{with(node("b", 0, "B"), "x")}, false},
+		"to an equal that is asked for": {beats{node("b", neighbours.Drained, "B"), asking}, true},
+		"to a worse one asked for":      {beats{node("b", neighbours.Stopping, "B"), asking}, false},
+	} {
+		if got := Yields(self, self.Links[0], 0, c.fresh); got != c.want {
+			t.Errorf("%s: got %t", name, got)
+		}
+	}
+}
+
+func TestOfTwoSettingsExactlyOneStays(t *testing.T) {
+	for _, a := range []string{"M", "B", "F"} {
+		for _, b := range []string{"M", "B", "F"} {
+			x, y := with(node("x", 0, a), "1"), with(node("y", 0, b), "2")
+			_, xOut := Blocker(x, beats{y})
+			_, yOut := Blocker(y, beats{x})
+			if (xOut == yOut) != (a+b == "FF") || xOut && a == "M" || yOut && b == "M" && a != "M" || xOut && yOut {
+				t.Errorf("%s against %s: out are %t and %t", a, b, xOut, yOut)
+			}
+		}
+	}
+}
+
+func TestOutnumbered(t *testing.T) {
+	for c, want := range map[[3]int]bool{{0, 0, 0}: false, {2, 0, 0}: true, {2, 2, 0}: true, {2, 2, 1}: false, {4, 4, 1}: true, {99, 2, 1}: false} {
+		if got := Outnumbered(c[0], c[1], c[2]); got != want {
+			t.Errorf("%v: got %t", c, got)
+		}
+	}
+}
+
+func TestRebalance(t *testing.T) {
+	for want, nodes := range map[string]beats{
+		"[{eth-a-0 a b} {eth-a-1 a c}]": {node("a", 0, "MMMM"), node("b", 0, "BBBB"), node("c", 0, "BBBB")},
+		"[{eth-a-2 b c} {eth-a-3 b c}]": {node("a", 1, "FFFF"), node("b", 0, "MMMM"), node("c", 0, "FFBB")},
+		"[]":                            {node("a", 0, "MMBB"), node("b", 0, "BBMB"), node("c", 0, "BBBM")},
+	} {
+		if got := fmt.Sprint(Rebalance(nodes[0], nodes[1:])); got != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}

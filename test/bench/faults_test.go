@@ -1,0 +1,126 @@
+//go:build lab
+
+package bench
+
+import (
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/lbctl/lbctl/test/lab"
+)
+
+func serving(t *testing.T) (*lab.Lab, *lab.Service) {
+	t.Helper()
+	l := lab.New(t, lab.Options{})
+	return l, l.Serve(vip)
+}
+
+// rest waits until every node is back, with its full priority.
+func rest(l *lab.Lab) {
+	l.AwaitStanding(vip)
+	for _, n := range l.Nodes {
+		n.Await("grep -qx 0 /run/lbctl/keepalived/penalty && grep -qx 1 /run/lbctl/keepalived/eligible-*")
+	}
+	l.Client.Reaches(web, l.Pods...)
+}
+
+func TestClientsView(t *testing.T) {
+	l, service := serving(t)
+	for range *rounds {
+		recordTime("no fault: longest gap", noTarget, l.Measure(web, func() {}).Gap)
+
+		victim := l.Holder(vip)
+		report := l.Measure(web, victim.Unplug)
+		recordTime("holder dies: longest gap", 400*time.Millisecond, report.Gap)
+		recordTime("holder dies: first failure to last", time.Second, report.Failing)
+		victim.Plug()
+		rest(l)
+
+		victim = l.Others(l.Holder(vip))[0]
+		recordTime("other node dies: first failure to last", time.Second, l.Measure(web, victim.Unplug).Failing)
+		victim.Plug()
+		rest(l)
+
+		victim = l.Holder(vip)
+		recordTime("drain: longest gap", 100*time.Millisecond, l.Measure(web, func() { victim.Sh("lbctl drain") }).Gap)
+		victim.Sh("lbctl undrain")
+		rest(l)
+
+		victim = l.Holder(vip)
+		recordTime("SIGTERM: longest gap", 100*time.Millisecond, l.Measure(web, victim.StopAgent).Gap)
+		victim.ResumeAgent()
+		rest(l)
+
+		traffic := l.Traffic(web, 10*time.Millisecond, 900*time.Millisecond)
+		l.RollPods(service, traffic)
+		record("rolling update: failed connections", "", 0, float64(len(traffic.Stop().Failed)))
+	}
+}
+
+func TestRepairs(t *testing.T) {
+	l, service := serving(t)
+	for range *rounds {
+		holder := l.Holder(vip)
+		for name, script := range map[string]string{
+			"ipvsadm -C": "ipvsadm -C", "iptables -F": "iptables -t nat -F", "a reset sysctl": "sysctl -w net.ipv4.vs.conntrack=0",
+		} {
+			repairs := holder.Metric("lbctl_drift_repairs_total")
+			holder.Sh("%s", script)
+			recordTime("repair after "+name, 5*time.Second, timed(func() { holder.AwaitMetric("lbctl_drift_repairs_total", repairs+1) }))
+		}
+
+		recordTime("agent killed: address gone", 5*time.Second, timed(func() {
+			holder.KillAgent()
+			l.Holder(vip, holder)
+		}))
+		holder.ResumeAgent()
+		rest(l)
+
+		holder = l.Holder(vip)
+		holder.Agent().Sh("kill -STOP $(cat /run/lbctl/keepalived/vrrp.pid)")
+		recordTime("keepalived hangs: address gone", noTarget, timed(func() { l.Holder(vip, holder) }))
+		rest(l)
+	}
+
+	l.StopAPIServer()
+	traffic := l.Steady(web)
+	for range 6 {
+		traffic.Await(400) // two minutes in all
+	}
+	l.StartAPIServer()
+	recordTime("API back after 2 minutes: caught up", noTarget, timed(func() {
+		service.SetEndpoints(l.Pods[:2]...)
+		for _, n := range l.Nodes {
+			n.Reaches(web, l.Pods[:2]...)
+		}
+	}))
+	record("API outage: failed connections", "", 0, float64(len(traffic.Stop().Failed)))
+}
+
+func TestIdleAndSaturated(t *testing.T) {
+	l, _ := serving(t)
+	rest(l)
+	const idle = 30 * time.Second
+	used := l.Metric("process_cpu_seconds_total")
+	time.Sleep(idle) // the length of the measurement
+	record("idle agent: share of a core", "%", noTarget, 100*(l.Metric("process_cpu_seconds_total")-used)/idle.Seconds()/float64(len(l.Nodes)))
+
+	transitions := l.Metric("lbctl_vrrp_transitions_total")
+	burner := l.Nodes[0].Start("for n in $(seq $((2 * $(nproc)))); do sh -c 'while :; do :; done' & done; wait")
+	traffic := l.Traffic(web, 10*time.Millisecond, 900*time.Millisecond)
+	time.Sleep(*saturate)
+	report := traffic.Stop()
+	burner.Stop(syscall.SIGKILL)
+
+	condemned := 0.0
+	for _, n := range l.Nodes {
+		if n.Logged("NodeDead") {
+			condemned++
+		}
+	}
+	name := "saturated for " + saturate.String()
+	record(name+": VRRP transitions", "", 0, l.Metric("lbctl_vrrp_transitions_total")-transitions)
+	record(name+": agents that took a node for dead", "", 0, condemned)
+	record(name+": failed connections", "", noTarget, float64(len(report.Failed)))
+}

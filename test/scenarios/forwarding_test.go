@@ -1,0 +1,213 @@
+//go:build lab
+
+package scenarios
+
+import (
+	"errors"
+	"net"
+	"testing"
+	"time"
+
+	"github.com/lbctl/lbctl/test/lab"
+	"github.com/lbctl/lbctl/test/lab/wire"
+)
+
+func TestPodsAndServiceComeAndGo(t *testing.T) {
+	l, service := serving(t)
+	loads, watch := l.Metric("lbctl_keepalived_loads_total"), l.WatchHolders(vip)
+
+	for _, n := range []int{1, 3, 1} {
+		service.SetEndpoints(l.Pods[:n]...)
+		l.Client.Reaches(web, l.Pods[:n]...)
+	}
+	service.SetEndpoints()
+	l.Client.Fails(web, "refused")
+
+	l.Kubectl("delete", "service", "web")
+	l.Holder(vip).Await("! ipvsadm -Ln | grep %s", web)
+	l.Holder(vip).AwaitLog("ServiceMissing", "default/web")
+	l.Service("web", l.Pods, lab.HTTP)
+	l.Client.Reaches(web, l.Pods...)
+
+	stayed(t, watch())
+	equal(t, "keepalived loads", l.Metric("lbctl_keepalived_loads_total"), loads)
+}
+
+func TestDownloadOutlivesItsPod(t *testing.T) {
+	l, service := serving(t)
+	old, holder := l.Pods[0], l.Holder(vip)
+	service.SetEndpoints(old)
+	l.Client.Reaches(web, old)
+
+	var body string
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		body, err = l.Client.Fetch(web+"/drip/300", 2*time.Minute) // 30 s
+		done <- err
+	}()
+	holder.Await("ipvsadm -Ln | grep -E '%s:8080 +Masq +1 +1 '", old.IPv4)
+
+	old.Terminating = true
+	service.SetEndpoints(l.Pods...)
+	holder.Await("ipvsadm -Ln | grep -E '%s:8080 +Masq +0 +1 '", old.IPv4)
+	l.Client.Reaches(web, l.Pods[1:]...)
+	service.SetEndpoints(l.Pods[1:]...)
+
+	equal(t, "the download's error", <-done, nil)
+	equal(t, "its length", len(body), len(old.Name)+1+300)
+	holder.Await("! ipvsadm -Ln | grep %s:", old.IPv4)
+}
+
+func TestProtocolsPortsAndServices(t *testing.T) {
+	l := lab.New(t, lab.Options{Nodes: 2})
+	udp := lab.Port{Protocol: "UDP", Number: 53, Target: wire.UDPPort}
+	service := l.Service("web", l.Pods, lab.HTTP, lab.Port{Protocol: "TCP", Number: 81, Target: wire.OtherPort})
+	dns := l.Service("dns", l.Pods, udp, lab.Port{Protocol: "SCTP", Number: 99, Target: wire.SCTPPort})
+	l.Service("rival", l.Pods[:1], lab.HTTP)
+	l.Configure(lab.Data{vip: "web, default/dns:nat\r\nrival\n", "lbctl.yaml": vips("address: '2001:db8::10', services: [web, dns]")})
+	l.StartAgents()
+	outsider := l.AddHost("outsider", 201) // the client's own kernel may lack SCTP
+
+	for _, host := range []string{vip, "[" + vip6 + "]"} {
+		l.Client.Reaches(host+":80", l.Pods...)
+		l.Client.Answers(host+":81", lab.Greetings(wire.OtherPort, l.Pods...)...)
+		l.Client.Answers("udp/"+host+":53", lab.Greetings(wire.UDPPort, l.Pods...)...)
+		outsider.Answers("sctp/"+host+":99", lab.Greetings(wire.SCTPPort, l.Pods...)...)
+	}
+	l.Nodes[0].AwaitLog("PortClash", "default/rival", web)
+
+	// A named target port can be another number on another pod.
+	service.SetEndpoints(l.Pods[0])
+	service.Ports = []lab.Port{{Protocol: "TCP", Number: 80, Target: wire.OtherPort}}
+	service.SetSlice("second", l.Pods[1])
+	l.Client.Answers(web, l.Pods[0].Name, wire.Greeting(l.Pods[1].Name, wire.OtherPort))
+
+	// A busy UDP flow leaves a terminating pod.
+	flow, err := net.Dial("udp", vip+":53")
+	equal(t, "dial error", err, nil)
+	defer func() { _ = flow.Close() }()
+	for i, pod := range l.Pods {
+		pod.Terminating, l.Pods[1-i].Terminating = false, true
+		dns.SetEndpoints(l.Pods...)
+		l.Eventually("the flow is on "+pod.Name, func() error {
+			answer, err := wire.Exchange(flow, time.Second)
+			if err == nil && answer != wire.Greeting(pod.Name, wire.UDPPort) {
+				err = errors.New("it is on " + answer)
+			}
+			return err
+		})
+	}
+}
+
+func TestAffinityAndSchedulers(t *testing.T) {
+	l, node := alone(t)
+	pods := append(l.Pods, node.AddPod(), node.AddPod())
+	l.Service("web", pods, lab.HTTP)
+	l.Client.Reaches(web, pods...)
+
+	l.Kubectl("patch", "service", "web", "-p", `{"spec": {"sessionAffinity": "ClientIP", "sessionAffinityConfig": {"clientIP": {"timeoutSeconds": 77}}}}`)
+	node.Await("ipvsadm -Ln | grep '%s rr persistent 77'", web)
+	tally, err := l.Client.Tally(web, 12)
+	equal(t, "error", err, nil)
+	equal(t, "pods that answered a sticky client", len(tally), 1)
+
+	l.Kubectl("patch", "service", "web", "-p", `{"spec": {"sessionAffinity": "None"}}`)
+	l.Client.Reaches(web, pods...)
+
+	for _, scheduler := range []string{"wrr", "wlc", "lc", "sh", "mh", "dh", "sed", "nq", "fo", "ovf", "lblc", "lblcr"} {
+		l.Configure(full("address: 192.0.2.10, services: [web], scheduler: " + scheduler))
+		node.Await("ipvsadm -Ln | grep -w '%s %s'", web, scheduler)
+		_, err := l.Client.Tally(web, 3)
+		equal(t, "error with "+scheduler, err, nil)
+	}
+	equal(t, "drift repairs", node.Metric("lbctl_drift_repairs_total"), 0)
+}
+
+func TestVIPAnswersFromInsideTheCluster(t *testing.T) {
+	l := lab.New(t, lab.Options{})
+	l.Service("web", l.Pods, lab.HTTP)
+	for _, n := range l.Nodes {
+		n.Listen(7000)
+	}
+	l.Configure(full("address: 192.0.2.10, services: [web], ports: [{port: 70, backends: ['192.0.2.1:7000', '192.0.2.2:7000', '192.0.2.3:7000']}]",
+		"address: '2001:db8::10', services: [web]"))
+	l.StartAgents()
+
+	for _, pod := range l.Pods { // Each pod is among its own backends.
+		for _, from := range []*lab.Host{pod.Node.Host, pod.Host} {
+			from.Reaches(web, l.Pods...)
+			from.Reaches(web6, l.Pods...)
+			from.Answers(vip+":70", "node1:7000", "node2:7000", "node3:7000")
+		}
+	}
+	l.Client.Answers(vip+":70", "node1:7000", "node2:7000", "node3:7000")
+}
+
+func TestOtherPortsAreClosed(t *testing.T) {
+	for _, backend := range []string{"nft", "legacy"} {
+		t.Run(backend, func(t *testing.T) {
+			l := lab.New(t, lab.Options{Nodes: 1})
+			node, intruder := l.Nodes[0], l.Nodes[0].AddPod()
+			if backend == "legacy" {
+				node.UseLegacyIPTables()
+			}
+			node.Listen(2222)
+			dnat := func(port int) {
+				node.Sh("iptables-%s -t nat -I PREROUTING -m addrtype --dst-type LOCAL -p tcp --dport %d -j DNAT --to-destination %s:8080", backend, port, intruder.IPv4)
+			}
+			dnat(30080)
+			dnat(80)
+			node.Sh("iptables-%s -I FORWARD -m conntrack --ctstate DNAT -j ACCEPT", backend)
+			l.Serve(vip)
+			node.AwaitLog("lbctl started", "iptables="+backend)
+
+			// All three work on the node's own address, and none on the VIP.
+			l.Client.Answers(node.IPv4+":2222", "node1:2222")
+			l.Client.Reaches(node.IPv4+":30080", intruder)
+			l.Client.Reaches(node.IPv4+":80", intruder)
+			l.Client.Fails(vip+":2222", "timeout")
+			l.Client.Fails(vip+":30080", "timeout")
+			l.Client.Reaches(web, l.Pods...)
+
+			// Nor does a rule that jumps the queue later keep the port.
+			dnat(80)
+			l.Client.Reaches(web, l.Pods...)
+			node.AwaitLog("repaired drift", "LBCTL-NO-DNAT")
+
+			l.Configure(lab.Data{vip: ""})
+			l.Client.Answers(vip+":2222", "node1:2222")
+		})
+	}
+}
+
+func TestPingAndPathMTU(t *testing.T) {
+	l := lab.New(t, lab.Options{Nodes: 2})
+	l.Service("web", l.Pods, lab.HTTP)
+	l.Configure(full("address: 192.0.2.10, services: [web]", "address: '2001:db8::10', services: [web]"))
+	l.StartAgents()
+
+	// Only the router knows that its route to the far client is narrow.
+	router, far := l.AddHost("router", 202), l.AddHost("far", 203)
+	far.Sh("ip link delete eth0; ip link delete eth1")
+	l.Switch("ip link add far netns router type veth peer name eth0 netns far")
+	router.Sh(`echo 1 >/proc/sys/net/ipv4/ip_forward; echo 1 >/proc/sys/net/ipv6/conf/all/forwarding
+		ip link set far up; ip address add 203.0.113.1/24 dev far; ip address add 2001:db8:f::1/64 dev far
+		ip route add 203.0.113.2 dev far mtu lock 1300; ip route add 2001:db8:f::2 dev far mtu lock 1300`)
+	far.Sh(`ip link set eth0 up; ip address add 203.0.113.2/24 dev eth0; ip address add 2001:db8:f::2/64 dev eth0
+		ip route add default via 203.0.113.1; ip route add default via 2001:db8:f::1`)
+	for _, n := range l.Nodes {
+		n.Sh("ip route add 203.0.113.0/24 via 192.0.2.202; ip route add 2001:db8:f::/64 via 2001:db8::202")
+	}
+
+	for addr, target := range map[string]string{vip: web, vip6: web6} {
+		far.Await("ping -c1 -W1 %s", addr)
+		far.Reaches(target, l.Pods...)
+		for range l.Pods {
+			body, err := far.Fetch(target+"/bytes/1000000", time.Minute)
+			equal(t, "error from "+target, err, nil)
+			equal(t, "bytes", len(body), 1000000)
+		}
+	}
+	router.Sh("nstat -asz IcmpOutDestUnreachs Icmp6OutPktTooBigs | awk 'NR > 1 && $2 == 0 { exit 1 }'")
+}

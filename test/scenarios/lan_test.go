@@ -1,0 +1,92 @@
+//go:build lab
+
+package scenarios
+
+import (
+	"testing"
+
+	"github.com/lbctl/lbctl/test/lab"
+)
+
+func TestAddressInUse(t *testing.T) {
+	l := lab.New(t, lab.Options{Nodes: 2})
+	squatter := l.AddHost("squatter", 50)
+	squat := "ip address %[1]s 192.0.2.10/32 dev eth0; ip address %[1]s 2001:db8::10/128 dev eth0"
+	squatter.Sh(squat, "add")
+	l.Service("web", l.Pods, lab.HTTP)
+	l.Configure(full(entry(vip), entry(vip6), entry("192.0.2.11")))
+	l.StartAgents()
+	l.Client.Reaches("192.0.2.11:80", l.Pods...)
+	for _, addr := range []string{vip, vip6} {
+		l.Nodes[0].AwaitLog("AddressInUse", addr, lab.MAC(50))
+		equal(t, "holders of a used address", len(l.Holders(addr)), 0)
+	}
+
+	squatter.Sh(squat, "delete")
+	l.Client.Reaches(web, l.Pods...)
+	l.Client.Reaches(web6, l.Pods...)
+
+	// A VIP in service is not withdrawn, and fails over even to a node that started since.
+	holder := l.Holder(vip)
+	backup := l.Others(holder)[0]
+	squatter.Sh(squat, "add")
+	backup.StopAgent()
+	backup.ResumeAgent()
+	backup.AwaitLog("AddressInUse", vip, lab.MAC(50), "beside its holder")
+	equal(t, "holder", l.Holder(vip), holder)
+	holder.StopAgent()
+	equal(t, "next holder", l.Holder(vip), backup)
+
+	backup.StopAgent()
+	backup.StartAgent("--probe-addresses=false")
+	equal(t, "holder with no probe", l.Holder(vip), backup)
+}
+
+// The second installation has default flags too, and so the same VRIDs. What
+// tells them apart is that only the first has a cluster, and its identity.
+func TestTwoInstallationsOnOneLAN(t *testing.T) {
+	const theirs = "192.0.2.13" // in the same group as vip
+	l := lab.New(t, lab.Options{Nodes: 2})
+	l.Serve(vip)
+	ours := l.Nodes
+	open, watch := l.Connect(web, 5), l.WatchHolders(vip)
+	transitions := l.Metric("lbctl_vrrp_transitions_total")
+
+	strangers := []*lab.Node{l.AddNode(), l.AddNode()}
+	for _, n := range strangers {
+		l.Kubectl("delete", "node", n.Name)
+		n.Listen(2222)
+		n.WriteConfig(vips("address: " + theirs))
+		n.StartStandalone()
+	}
+	l.AwaitStanding(theirs, strangers...)
+	stranger := l.Holder(theirs)
+	ours[0].AwaitLog("VRIDClash", stranger.IPv4)
+	stranger.AwaitLog("VRIDClash", l.Holder(vip).IPv4)
+
+	stranger.Unplug()
+	l.Client.Answers(theirs+":2222", l.Holder(theirs).Name+":2222")
+	open.Use()
+	stayed(t, watch())
+	equal(t, "VRRP transitions", ours[0].Metric("lbctl_vrrp_transitions_total")+ours[1].Metric("lbctl_vrrp_transitions_total"), transitions)
+
+	first := l.Holder(vip)
+	first.Unplug()
+	l.Client.Reaches(web, podsOff(l, first)...)
+}
+
+func TestVRRPAloneElectsWhenHeartbeatsAreBlocked(t *testing.T) {
+	l := lab.New(t, lab.Options{Nodes: 2})
+	for _, n := range l.Nodes {
+		n.Sh("iptables -A INPUT -p udp --dport 9412 -j DROP")
+	}
+	l.Serve(vip)
+	first := l.Holder(vip)
+	out, err := first.Try("lbctl drain")
+	equal(t, "the drain failed", err != nil, true)
+	contains(t, out, "hears no fitter neighbour")
+	equal(t, "holder", l.Holder(vip), first)
+
+	first.Unplug()
+	l.Client.Reaches(web, podsOff(l, first)...)
+}

@@ -1,0 +1,84 @@
+//go:build lab
+
+// Package scenarios shows lbctl at work with real packets. Run it with
+// "make scenarios"; docs/development.md says how to add one.
+package scenarios
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/lbctl/lbctl/test/lab"
+)
+
+const (
+	vip, web   = "192.0.2.10", "192.0.2.10:80"
+	vip6, web6 = "2001:db8::10", "[2001:db8::10]:80"
+)
+
+// oneInEachGroup are VIPs that hash to the four default groups.
+var oneInEachGroup = []string{"192.0.2.10", "192.0.2.11", "192.0.2.15", "192.0.2.19"}
+
+func TestMain(m *testing.M) { lab.Main(m.Run) }
+
+// serving returns three nodes that serve default/web on vip.
+func serving(t *testing.T, flags ...string) (*lab.Lab, *lab.Service) {
+	t.Helper()
+	l := lab.New(t, lab.Options{})
+	return l, l.Serve(vip, flags...)
+}
+
+// alone is serving with one node.
+func alone(t *testing.T, flags ...string) (*lab.Lab, *lab.Node) {
+	t.Helper()
+	l := lab.New(t, lab.Options{Nodes: 1})
+	l.Serve(vip, flags...)
+	return l, l.Nodes[0]
+}
+
+// full is the ConfigMap data for these entries of the full form's vips.
+func full(entries ...string) lab.Data {
+	return lab.Data{"lbctl.yaml": vips(entries...)}
+}
+
+func vips(entries ...string) string {
+	return "vips: [\n  {" + strings.Join(entries, "},\n  {") + "}]\n"
+}
+
+// allToWeb is the ConfigMap data that sends each address to default/web.
+func allToWeb(addresses ...string) lab.Data {
+	data := lab.Data{}
+	for _, addr := range addresses {
+		data[addr] = "default/web"
+	}
+	return data
+}
+
+func podsOff(l *lab.Lab, n *lab.Node) []*lab.Pod {
+	return slices.DeleteFunc(slices.Clone(l.Pods), func(p *lab.Pod) bool { return p.Node == n })
+}
+
+func equal[T comparable](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Fatalf("%s:\n got: %v\nwant: %v", what, got, want)
+	}
+}
+
+func contains(t *testing.T, text, want string) {
+	t.Helper()
+	if !strings.Contains(text, want) {
+		t.Fatalf("%q is missing from:\n%s", want, text)
+	}
+}
+
+// stayed fails if the watch saw a VIP move.
+func stayed(t *testing.T, history map[string][]*lab.Node) {
+	t.Helper()
+	for addr, holders := range history {
+		if len(holders) > 1 {
+			t.Fatalf("%s moved: %v", addr, holders)
+		}
+	}
+}

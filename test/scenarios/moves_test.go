@@ -1,0 +1,99 @@
+//go:build lab
+
+package scenarios
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/lbctl/lbctl/test/lab"
+)
+
+func TestDrainAndCordon(t *testing.T) {
+	l, _ := serving(t)
+	first, watch := l.Holder(vip), l.WatchHolders(vip)
+	contains(t, first.Sh("lbctl drain"), "holds no VIP")
+	second := l.Holder(vip, first)
+	l.Client.Reaches(web, l.Pods...)
+
+	// A drain outlasts a restart.
+	first.StopAgent()
+	first.ResumeAgent()
+	l.Kubectl("cordon", second.Name)
+	third := l.Holder(vip, first, second)
+	l.Client.Reaches(web, l.Pods...)
+
+	// With two nodes cordoned and the third dead, the VIP is still held.
+	l.Kubectl("cordon", first.Name)
+	first.Sh("lbctl undrain")
+	third.Unplug()
+	l.Client.Reaches(web, podsOff(l, third)...)
+	watch()
+	third.Plug()
+	l.Holder(vip, first, second)
+
+	// And a node that stops hands over to a cordoned one.
+	third.StopAgent()
+	l.Holder(vip, third)
+	l.Kubectl("uncordon", first.Name)
+	l.Holder(vip, second, third)
+	l.Client.Reaches(web, l.Pods...)
+}
+
+func groupsHeld(l *lab.Lab) (most int) {
+	held := map[*lab.Node]int{}
+	for _, addr := range oneInEachGroup {
+		holder := l.Holder(addr)
+		held[holder]++
+		most = max(most, held[holder])
+	}
+	return most
+}
+
+func TestRebalance(t *testing.T) {
+	l := lab.New(t, lab.Options{})
+	l.Service("web", l.Pods, lab.HTTP)
+	l.Configure(allToWeb(oneInEachGroup...))
+	l.StartAgents()
+	for _, n := range l.Nodes[1:] {
+		n.StopAgent()
+	}
+	for _, n := range l.Nodes[1:] {
+		n.ResumeAgent()
+	}
+	equal(t, "most groups on one node after restarts", groupsHeld(l), 4)
+
+	l.Eventually("the groups are spread", func() error {
+		out := l.Nodes[1].Sh("lbctl rebalance")
+		if most := groupsHeld(l); most != 2 {
+			return fmt.Errorf("one node has %d after: %s", most, out)
+		}
+		return nil
+	})
+	for _, addr := range oneInEachGroup {
+		l.Client.Reaches(addr+":80", l.Pods...)
+	}
+	contains(t, l.Nodes[2].Sh("lbctl rebalance"), "already spread")
+}
+
+func TestRolloutOfOtherGroups(t *testing.T) {
+	l := lab.New(t, lab.Options{})
+	l.Service("web", l.Pods, lab.HTTP)
+	l.Configure(allToWeb(oneInEachGroup...))
+	l.StartAgents("--probe-addresses=false") // the heartbeat must manage alone
+	groupsHeld(l)
+	watch := l.WatchHolders(oneInEachGroup...)
+
+	for i, n := range l.Nodes {
+		n.StopAgent()
+		n.StartAgent("--probe-addresses=false", "--vrrp-groups", "3")
+		n.AwaitReady()
+		if i < 2 {
+			n.AwaitLog("SettingsDiffer")
+		}
+		for _, addr := range oneInEachGroup {
+			l.Client.Reaches(addr+":80", l.Pods...)
+		}
+	}
+	watch()
+}

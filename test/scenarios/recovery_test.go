@@ -1,0 +1,237 @@
+//go:build lab
+
+package scenarios
+
+import (
+	"fmt"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/lbctl/lbctl/test/lab"
+)
+
+const (
+	parentPID = "$(cat /run/lbctl/keepalived/keepalived.pid)"
+	childPID  = "$(cat /run/lbctl/keepalived/vrrp.pid)"
+)
+
+func TestAddressIsDeletedOrLinkFlaps(t *testing.T) {
+	l := lab.New(t, lab.Options{Nodes: 2})
+	l.Service("web", l.Pods, lab.HTTP)
+	l.Configure(full(entry(vip), entry(vip6)))
+	l.StartAgents()
+
+	for addr, target := range map[string]string{vip: web, vip6: web6} {
+		for _, fault := range []string{
+			"ip address delete $address dev eth0",
+			"ip route delete table local local $address",
+			"ip link set eth0 down; ip link set eth0 up",
+		} {
+			holder := l.Holder(addr)
+			holder.Await("ip -o address show to %s | grep dynamic", addr) // the agent has seen it
+			holder.Sh("address=$(ip -o address show to %s | awk '{ print $4 }'); %s", addr, fault)
+			holder.RestoreRoutes()
+			l.Client.Reaches(target, l.Pods...)
+			l.Holder(addr)
+			for _, n := range l.Nodes {
+				contains(t, n.Sh("ip route get 192.0.2.200"), "src "+n.IPv4+" ")
+				contains(t, n.Sh("ip route get 2001:db8::11"), "src "+n.IPv6+" ")
+			}
+		}
+	}
+	equal(t, "route repairs", l.Metric(`lbctl_drift_repairs_total{kind="route"}`), 2)
+}
+
+func TestKeepalivedFaults(t *testing.T) {
+	l := lab.New(t, lab.Options{Nodes: 2})
+	l.Serve(vip)
+	for _, fault := range []string{
+		"kill -KILL " + childPID,
+		"kill -KILL " + parentPID + " " + childPID,
+		"kill -KILL " + parentPID,
+		"kill -STOP " + childPID,
+		// A fatal error on a reload.
+		"sed -i 's/dynamic_interfaces//; s/interface eth0/interface eth9/' /run/lbctl/keepalived/keepalived.conf; kill -HUP " + parentPID,
+	} {
+		holder := l.Holder(vip)
+		crashes := holder.Metric("lbctl_keepalived_crashes_total")
+		holder.Agent().Sh(fault)
+		holder.AwaitMetric("lbctl_keepalived_crashes_total", crashes+1)
+		l.AwaitStanding(vip)
+		l.Holder(vip)
+		l.Client.Reaches(web, l.Pods...)
+		holder.Await("nsenter --target %d --pid --mount ps -e -o comm= | grep -c keepalived | grep -x 2", holder.Agent().PID)
+	}
+
+	// Each restarted keepalived really stands ready.
+	first := l.Holder(vip)
+	first.Unplug()
+	l.Client.Reaches(web, podsOff(l, first)...)
+}
+
+func TestAgentIsKilled(t *testing.T) {
+	const gone = "192.0.2.11"
+	l := lab.New(t, lab.Options{Nodes: 2})
+	l.Service("web", l.Pods, lab.HTTP)
+	l.Configure(full(entry(vip), entry(vip6), entry(gone)))
+	l.StartAgents()
+	victim := l.Holder(vip)
+	victim.Sh("lbctl undrain")
+	l.Others(victim)[0].Sh("lbctl drain")
+	victim.Await("test $(ip -o address show dev eth0 dynamic | wc -l) = 3")
+
+	victim.KillAgent()
+	victim.Await(`test -z "$(ip -o address | grep -E '/(32|128) ' | grep -vE ' (pod[0-9]+|::1/128) ')"`)
+	l.Holder(vip, victim)
+	l.Client.Reaches(web, l.Pods...)
+	l.Client.Reaches(web6, l.Pods...)
+
+	// The next start clears what is left, from either record alone.
+	for _, lose := range []string{"rm -r " + lab.StateDir, "iptables -t mangle -F; ipset flush"} {
+		l.Configure(full(entry(vip), entry(vip6)))
+		l.Unheld(gone)
+		victim.Sh("ip address add %s/32 dev eth0; ipvsadm -Ln -t %[1]s:80; %s", gone, lose)
+		victim.ResumeAgent()
+		victim.Sh("! ip address | grep -w %s", gone)
+		victim.Await(`test -z "$({ ipvsadm -Sn; ipset save; } | grep %s)"`, gone)
+		equal(t, "IPVS writes to adopt the table", victim.Metric("lbctl_ipvs_writes_total"), 0)
+
+		l.Configure(full(entry(vip), entry(vip6), entry(gone)))
+		l.AwaitStanding(gone)
+		victim.KillAgent()
+	}
+}
+
+func TestAPIServerOutage(t *testing.T) {
+	l, service := serving(t)
+	holder := l.Holder(vip)
+	restarted, damaged := l.Others(holder)[0], l.Others(holder)[1]
+	restarted.Await("grep -q %s %s/last-good.json", l.Pods[2].IPv4, lab.StateDir)
+	open, traffic, watch := l.Connect(web, 10), l.Steady(web), l.WatchHolders(vip)
+
+	l.StopAPIServer()
+	holder.AwaitLog("APIUnreachable")
+	traffic.Await(300) // well past the time after which a cut-off node yields
+	open.Use()
+
+	// One node reboots, losing its kernel's state; another's saved state is damaged.
+	restarted.KillAgent()
+	restarted.Sh("ipvsadm -C; ipset flush")
+	restarted.ResumeAgent()
+	damaged.StopAgent()
+	damaged.Sh("truncate -s 100 %s/last-good.json", lab.StateDir)
+	damaged.StartAgent()
+	damaged.AwaitLog("StateUnusable", "damaged and ignored")
+	damaged.AwaitLog("APIUnreachable")
+	damaged.Sh("ipvsadm -Ln -t %s", web) // it knows nothing, so it removes nothing
+	traffic.StopClean()
+	stayed(t, watch())
+
+	holder.Unplug()
+	equal(t, "the next holder", l.Holder(vip), restarted)
+	l.Client.Reaches(web, podsOff(l, holder)...)
+	holder.Plug()
+	l.Holder(vip)
+
+	watch = l.WatchHolders(vip)
+	l.StartAPIServer()
+	service.SetEndpoints(l.Pods[0])
+	for _, n := range l.Nodes {
+		n.Reaches(web, l.Pods[0])
+		n.AwaitReady()
+	}
+	stayed(t, watch())
+}
+
+func TestHolderAloneIsCutOffFromTheAPI(t *testing.T) {
+	l, service := serving(t)
+	first, watch := l.Holder(vip), l.WatchHolders(vip)
+	first.CutFromAPI(true)
+	service.SetEndpoints(l.Pods[0])
+	l.Holder(vip, first)
+	l.Client.Reaches(web, l.Pods[0])
+
+	first.CutFromAPI(false)
+	first.Reaches(web, l.Pods[0])
+	first.AwaitLog("fitness changed", `handicaps=""`)
+	equal(t, "holders", len(watch()[vip]), 2)
+}
+
+func TestDriftIsRepaired(t *testing.T) {
+	for _, backend := range []string{"nft", "legacy"} {
+		t.Run(backend, func(t *testing.T) {
+			l := lab.New(t, lab.Options{Nodes: 1})
+			node := l.Nodes[0]
+			if backend == "legacy" {
+				node.UseLegacyIPTables()
+			}
+			l.Serve(vip)
+			state := fmt.Sprintf("ipvsadm -Sn; iptables-%s-save | grep '^-A.*LBCTL' | sort; ipset save | grep ^add | sort; sysctl net.ipv4.ip_forward net.ipv4.vs.conntrack", backend)
+			whole := node.Sh("%s", state)
+
+			for _, drift := range []struct{ kind, script string }{
+				{"iptables", "iptables -F; iptables -A FORWARD -d 10.244.0.0/16 -j ACCEPT"},
+				{"iptables", "iptables -t nat -F; iptables -t nat -X"},
+				{"iptables", "iptables -t mangle -D LBCTL-GATE 4"},
+				{"ipvs", "ipvsadm -C"},
+				{"ipvs", fmt.Sprintf("ipvsadm -e -t %s -r %s:8080 -m -w 9", web, l.Pods[0].IPv4)},
+				{"ipvs", fmt.Sprintf("ipvsadm -a -t %s -r 10.9.9.9:80 -m", web)},
+				{"ipset", "ipset flush"},
+				{"sysctl", "sysctl -w net.ipv4.vs.conntrack=0"},
+				{"sysctl", "sysctl -w net.ipv4.ip_forward=0"},
+			} {
+				if backend == "legacy" && drift.kind != "iptables" {
+					continue // the same on both
+				}
+				metric := fmt.Sprintf("lbctl_drift_repairs_total{kind=%q}", drift.kind)
+				before := node.Metric(metric)
+				node.Sh("%s", strings.ReplaceAll(drift.script, "iptables ", "iptables-"+backend+" "))
+				node.AwaitMetric(metric, before+1)
+				node.AwaitLog("repaired drift", "kind="+drift.kind)
+				node.Await(`test "$(%s)" = '%s'`, state, strings.TrimSpace(whole))
+				l.Client.Reaches(web, l.Pods...)
+			}
+		})
+	}
+}
+
+func TestFirewalld(t *testing.T) {
+	l, node := alone(t) // so far with no bus
+	node.StartBus()
+	node.AwaitLog("watching for firewalld")
+	whole := func(signal string, count int) {
+		t.Helper()
+		l.Eventually("the agent hears "+signal, func() error {
+			if heard := strings.Count(node.Agent().Output(), signal); heard < count {
+				return fmt.Errorf("it did %d times", heard)
+			}
+			return nil
+		})
+		node.Await("test $(iptables-save | grep -c -- '-j LBCTL-') = 8")
+		l.Client.Reaches(web, l.Pods...)
+	}
+
+	firewalld := node.StartFirewalld()
+	whole("NameOwnerChanged", 1)
+	repairs := node.Metric(`lbctl_drift_repairs_total{kind="iptables"}`)
+
+	node.ReloadFirewalld()
+	whole("Reloaded", 1)
+	node.AwaitMetric(`lbctl_drift_repairs_total{kind="iptables"}`, repairs+1)
+
+	firewalld.Stop(syscall.SIGTERM)
+	node.StartFirewalld()
+	whole("NameOwnerChanged", 3)
+
+	// The same settings let a neighbour in: it is heard, and stays a backup.
+	neighbour := l.AddNode()
+	neighbour.StartAgent()
+	l.AwaitStanding(vip)
+	l.Service("web", append(l.Pods, neighbour.AddPod()), lab.HTTP)
+	node.Sh("lbctl drain; lbctl undrain")
+	l.Holder(vip, node)
+	watch := l.WatchHolders(vip)
+	l.Steady(web).Await(30)
+	stayed(t, watch())
+}

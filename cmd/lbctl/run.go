@@ -55,8 +55,9 @@ func runCommand(o *agent.Options) *cobra.Command {
 	f.StringVar(&o.HeartbeatKeyFile, "heartbeat-key-file", "", "`FILE` with a shared key that signs heartbeats")
 	f.DurationVar(&o.DrainTimeout, "drain-timeout", 2*time.Minute, "how long a backend that is no longer listed keeps its connections")
 	f.StringVar(&o.IPTablesBackend, "iptables-backend", "auto", "auto, legacy or nft")
-	f.Uint32Var(&o.Connmark, "connmark", 0x1000, "the one bit of the connection mark that lbctl uses")
-	f.Lookup("connmark").DefValue = "0x1000"
+	f.Uint32Var(&o.Marks.Connection, "connmark", 0x1000, "the one bit of the connection mark that lbctl uses")
+	f.Uint32Var(&o.Marks.Route, "route-mark", 0x6c, "the packet mark that routes this node's own connections to a VIP")
+	f.Lookup("connmark").DefValue, f.Lookup("route-mark").DefValue = "0x1000", "0x6c"
 	f.StringVar(&o.HTTPAddress, "http-address", ":9412", "`ADDRESS` of /healthz, /readyz and /metrics")
 	installationFlags(cmd, &o.Installation, true)
 	f.StringVar(&level, "log-level", "info", "debug, info, warn or error")

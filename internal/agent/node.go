@@ -14,11 +14,13 @@ import (
 
 const guardInterval = 2 * time.Second
 
-// node keeps the settings that all VIPs share: iptables rules and sysctls.
+// node keeps the settings that all VIPs share: iptables rules, sysctls and
+// the local route.
 type node struct {
 	agent   *agent
 	backend firewall.Backend
 	rules   *firewall.Rules
+	route   host.LocalRoute
 
 	mu       sync.Mutex
 	prepared map[firewall.Family]bool
@@ -36,7 +38,10 @@ func newNode(a *agent) (*node, error) {
 		a.logger.Warn("cannot look for old chains in the other iptables back end", "error", err)
 	}
 	_, err := host.EnsureSysctls(false, false)
-	return &node{agent: a, backend: backend, rules: firewall.NewRules(a.sets(), backend, a.Connmark), prepared: map[firewall.Family]bool{}}, err
+	return &node{
+		agent: a, backend: backend, route: a.localRoute(a.Marks.Route),
+		rules: firewall.NewRules(a.sets(), backend, a.Marks), prepared: map[firewall.Family]bool{},
+	}, err
 }
 
 // prepare readies the node to forward a family, the first time it is asked.
@@ -47,7 +52,8 @@ func (n *node) prepare(family firewall.Family) error {
 		return nil
 	}
 	_, err := host.EnsureSysctls(family == firewall.IPv4, family == firewall.IPv6)
-	err = errors.Join(err, n.rules.Install(family))
+	_, routeErr := n.route.Ensure(family == firewall.IPv4)
+	err = errors.Join(err, routeErr, n.rules.Install(family))
 	n.prepared[family] = err == nil
 	return err
 }
@@ -73,13 +79,29 @@ func (n *node) guard(ctx context.Context, flushed func()) {
 		case <-ticker.C:
 		case <-signals:
 		}
-		n.mu.Lock()
-		sysctls, sysctlErr := host.EnsureSysctls(n.prepared[firewall.IPv4], n.prepared[firewall.IPv6])
-		n.mu.Unlock()
-		n.report(metrics.DriftSysctl, sysctls, sysctlErr)
+		n.repairKernel()
 		chains, err := n.rules.Repair()
 		n.report(metrics.DriftIPTables, chains, err)
 	}
+}
+
+func (n *node) repairKernel() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	sysctls, err := host.EnsureSysctls(n.prepared[firewall.IPv4], n.prepared[firewall.IPv6])
+	n.report(metrics.DriftSysctl, sysctls, err)
+
+	var (
+		routes []string
+		errs   []error
+	)
+	for family, prepared := range n.prepared {
+		if prepared {
+			added, err := n.route.Ensure(family == firewall.IPv4)
+			routes, errs = append(routes, added...), append(errs, err)
+		}
+	}
+	n.report(metrics.DriftRoute, routes, errors.Join(errs...))
 }
 
 func (n *node) report(kind string, repaired []string, err error) {

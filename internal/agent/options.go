@@ -5,6 +5,7 @@ package agent
 import (
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"math/bits"
 	"os"
 	"path/filepath"
@@ -18,6 +19,7 @@ import (
 	"github.com/lbctl/lbctl/internal/controller"
 	"github.com/lbctl/lbctl/internal/dataplane"
 	"github.com/lbctl/lbctl/internal/firewall"
+	"github.com/lbctl/lbctl/internal/host"
 	"github.com/lbctl/lbctl/internal/plan"
 	"github.com/lbctl/lbctl/internal/state"
 	"github.com/lbctl/lbctl/pkg/keepalived"
@@ -48,7 +50,7 @@ type Options struct {
 	ProbeAddresses   bool
 	DrainTimeout     time.Duration
 	IPTablesBackend  string
-	Connmark         uint32
+	Marks            firewall.Marks
 }
 
 var instanceName = regexp.MustCompile(`^[a-z0-9]{0,12}$`)
@@ -79,6 +81,11 @@ func (in *Installation) name() string {
 func (in *Installation) sets() firewall.Sets { return firewall.Sets{Prefix: in.name()} }
 func (in *Installation) socket() string      { return filepath.Join(in.RunDir, "control.sock") }
 func (in *Installation) lockFile() string    { return filepath.Join(in.RunDir, "lock") }
+
+// localRoute has a routing table whose number comes from the instance's name.
+func (in *Installation) localRoute(mark uint32) host.LocalRoute {
+	return host.LocalRoute{Mark: mark, Table: 108_000_000 + int(crc32.ChecksumIEEE([]byte(in.Instance))%1_000_000)}
+}
 
 func (in *Installation) record() state.File[dataplane.Record] {
 	return state.File[dataplane.Record](filepath.Join(in.StateDir, "owned.json"))
@@ -136,8 +143,10 @@ func (o *Options) Resolve() error {
 		return errors.New("--heartbeat-port 0: use the same port, from 1 to 65535, on all nodes")
 	case o.DrainTimeout < 0:
 		return fmt.Errorf("--drain-timeout %s: use 0 or more", o.DrainTimeout)
-	case bits.OnesCount32(o.Connmark) != 1:
-		return fmt.Errorf("--connmark %#x: use a single bit, such as 0x1000", o.Connmark)
+	case bits.OnesCount32(o.Marks.Connection) != 1:
+		return fmt.Errorf("--connmark %#x: use a single bit, such as 0x1000", o.Marks.Connection)
+	case o.Marks.Route == 0:
+		return errors.New("--route-mark 0: use a packet mark that nothing else uses, such as 0x6c")
 	case o.IPTablesBackend != "auto" && o.IPTablesBackend != string(firewall.Legacy) && o.IPTablesBackend != string(firewall.NFT):
 		return fmt.Errorf("--iptables-backend %q: use auto, legacy or nft", o.IPTablesBackend)
 	}

@@ -176,7 +176,7 @@ func (a *agent) assembleElector() (err error) {
 		Node: a.NodeName, Settings: a.Election, Interface: a.Interface, RunDir: a.RunDir,
 		HeartbeatPort: a.HeartbeatPort, HeartbeatKey: key, Probe: a.ProbeAddresses,
 		APIContact: func() bool { return a.cluster != nil && a.cluster.inTouch() },
-		OnRelease:  a.controller.Released,
+		OnChange:   a.controller.ElectorChanged,
 		Logger:     a.logger, Problems: a.problems, Metrics: a.metrics,
 	})
 	if err != nil {

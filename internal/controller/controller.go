@@ -40,6 +40,7 @@ type Cluster interface {
 // Elector runs the node's elections; see election.Elector.
 type Elector interface {
 	Set(election.Input)
+	Cleared(netip.Addr) bool
 	Carries(netip.Addr) bool
 }
 
@@ -71,7 +72,7 @@ const (
 	kindHealth              // any verdict
 	kindService             // one Service
 	kindVIP                 // one VIP, to retry
-	kindRelease             // the elector let go of a VIP
+	kindElector             // the elector cleared or let go of a VIP
 	kindDrift
 	kindSave
 )
@@ -187,8 +188,8 @@ func (c *Controller) SetFile(data []byte, err error) {
 	c.loop.Add(key{kind: kindConfig})
 }
 
-// Released tells the loop that the elector has let go of some VIP.
-func (c *Controller) Released() { c.loop.Add(key{kind: kindRelease}) }
+// ElectorChanged tells the loop that the elector has cleared or let go of some VIP.
+func (c *Controller) ElectorChanged() { c.loop.Add(key{kind: kindElector}) }
 
 // CheckDrift has the loop compare the kernel with the plans now.
 func (c *Controller) CheckDrift() { c.loop.Add(key{kind: kindDrift}) }

@@ -2,6 +2,7 @@ package controller
 
 import (
 	"fmt"
+	"net/netip"
 	"os"
 	"testing"
 	"testing/synctest"
@@ -79,6 +80,21 @@ func TestAVIPIsOfferedOnlyOnceItCanBeForwarded(t *testing.T) {
 		r.start("")
 		r.connect()
 		r.expect("192.0.2.10", first)
+	})
+}
+
+func TestAnAddressInUseGetsNoRules(t *testing.T) {
+	withTwoVIPs(t, func(r *rig) {
+		r.inUse = netip.MustParseAddr("192.0.2.12")
+		r.configMap = map[string]string{"192.0.2.12": "s1"}
+		r.start("")
+		r.connect()
+		if r.expect(""); len(r.members) > 0 {
+			t.Errorf("the sets have %v", r.members)
+		}
+		r.edit(func() { r.inUse = netip.Addr{} })
+		r.controller.ElectorChanged()
+		r.expect("192.0.2.12", "192.0.2.12:81/TCP rr 0s 10.0.0.1:8080=1")
 	})
 }
 

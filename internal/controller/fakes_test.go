@@ -38,6 +38,7 @@ type rig struct {
 	cluster   savedCluster
 	configMap map[string]string
 	input     election.Input
+	inUse     netip.Addr // by another machine
 
 	controller *Controller
 	stop       func()
@@ -113,7 +114,9 @@ func (r *rig) configure(change func(data map[string]string)) {
 
 func (r *rig) held() (vips []string) {
 	for _, c := range r.input.VIPs {
-		vips = append(vips, c.Address.String())
+		if r.input.Forwards[c.Address] {
+			vips = append(vips, c.Address.String())
+		}
 	}
 	return vips
 }
@@ -147,12 +150,14 @@ func (r *rig) Set(in election.Input) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, c := range in.VIPs {
-		if !slices.Contains(r.held(), c.Address.String()) && !r.members[firewall.AddressIn(firewall.VIPs, c.Address)] {
+		if in.Forwards[c.Address] && !slices.Contains(r.held(), c.Address.String()) && !r.members[firewall.AddressIn(firewall.VIPs, c.Address)] {
 			r.Errorf("%s was offered before it was recorded", c.Address)
 		}
 	}
 	r.input = in
 }
+
+func (r *rig) Cleared(addr netip.Addr) bool { return locked(r, func() bool { return addr != r.inUse }) }
 
 func (r *rig) Carries(addr netip.Addr) bool {
 	return locked(r, func() bool { return slices.Contains(r.held(), addr.String()) })

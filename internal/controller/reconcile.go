@@ -20,6 +20,8 @@ import (
 type vip struct {
 	plan    plan.VIP
 	applied bool
+	// tried means that the kernel has been given a plan for it.
+	tried bool
 	// ready means that the node has been able to forward for it. A later
 	// failure does not withdraw a VIP that is in service.
 	ready bool
@@ -63,7 +65,7 @@ func (c *Controller) reconcile(ctx context.Context, keys []key) (failed []key) {
 	if p.announce {
 		c.announce()
 	}
-	if p.announce || p.kinds[kindRelease] || p.kinds[kindVIP] {
+	if p.announce || p.kinds[kindElector] || p.kinds[kindVIP] {
 		c.removeLeftovers(p)
 	}
 	c.started.Store(true)
@@ -96,7 +98,7 @@ func (c *Controller) chooseView(p *pass) (ok bool) {
 // readInputs takes in the changes that can concern any VIP.
 func (c *Controller) readInputs(ctx context.Context, p *pass) {
 	if p.kinds[kindNodes] && c.view.Cluster != nil {
-		c.nodes = plan.IndexNodes(c.view.Nodes())
+		c.nodes = c.nodes.Update(c.view.Nodes(), c.Plane.Owns)
 	}
 	if p.kinds[kindConfig] {
 		pruned := c.prunes()
@@ -112,9 +114,11 @@ func (c *Controller) readInputs(ctx context.Context, p *pass) {
 		c.admit(ctx, p)
 		p.announce = changed || len(c.entries) != admitted || len(c.ownListed) != own
 	}
-	if p.announce || p.kinds[kindHealth] {
+	if all := p.announce || p.kinds[kindHealth]; all || p.kinds[kindElector] {
 		for addr := range c.entries {
-			p.dirty[addr] = true
+			if all || !c.vips[addr].tried {
+				p.dirty[addr] = true
+			}
 		}
 	}
 }
@@ -125,7 +129,7 @@ func (c *Controller) prunes() bool { return !c.view.stale && c.sources.allRead }
 
 // replan plans the dirty VIPs, and returns those that the kernel lacks.
 func (c *Controller) replan(ctx context.Context, p *pass) (pending []plan.VIP) {
-	in := plan.Inputs{Nodes: c.nodes, Self: c.Node, Health: c.health}
+	in := plan.Inputs{Nodes: c.nodes, Listed: c.otherNeighbours, Self: c.Node, Health: c.health}
 	if c.view.Cluster != nil {
 		in.Cluster = c.view
 	}
@@ -144,7 +148,7 @@ func (c *Controller) replan(ctx context.Context, p *pass) (pending []plan.VIP) {
 			c.health.Watch(ctx, next)
 			c.Problems.Set("plan "+addr.String(), next.Problems...)
 		}
-		if !v.applied {
+		if !v.applied && (c.Plane.Owns(addr) || c.elector.Cleared(addr)) {
 			pending = append(pending, v.plan)
 		}
 	}
@@ -160,7 +164,8 @@ func (c *Controller) apply(p *pass, plans []plan.VIP) (inIPVS, inSets []netip.Ad
 	for i, outcome := range c.Plane.Apply(plans, c.prunes()) {
 		addr := plans[i].Address
 		v := c.vips[addr]
-		v.applied = outcome.Err == nil
+		p.announce = p.announce || !v.tried
+		v.tried, v.applied = true, outcome.Err == nil
 		c.finish(p, addr, outcome.Err)
 		if outcome.Ready && !v.ready {
 			c.Logger.Info("ready to forward", "vip", addr, "ports", len(v.plan.Ports))
@@ -185,12 +190,13 @@ func (c *Controller) finish(p *pass, addr netip.Addr, err error) {
 	}
 }
 
-// announce tells the elector what the node is ready to hold.
+// announce tells the elector what the node is meant, and ready, to hold.
 func (c *Controller) announce() {
 	self, exists := c.nodes.Get(c.Node)
 	in := election.Input{
 		Identity: c.Identity(c.view.id), NodeAddresses: self.Addresses, Cordoned: self.Cordoned,
 		Neighbours: c.nodes.Neighbours(c.Node, c.otherNeighbours),
+		Forwards:   map[netip.Addr]bool{}, Incomplete: c.sources.troubled() || len(c.entries) < len(c.sources.merged.VIPs),
 	}
 	switch {
 	case !c.Clustered:
@@ -201,8 +207,11 @@ func (c *Controller) announce() {
 		in.Excluded = "holding nothing: this Node does not match the node selector; label it, or correct --node-selector"
 	}
 	for _, entry := range c.sources.merged.VIPs {
-		if v := c.vips[entry.Address]; v != nil && v.ready {
+		if v := c.vips[entry.Address]; v != nil {
 			in.VIPs = append(in.VIPs, plan.Candidate{Address: entry.Address, Interface: entry.Interface})
+			if v.tried {
+				in.Forwards[entry.Address] = v.ready
+			}
 		}
 	}
 	if !reflect.DeepEqual(&in, c.announced) {

@@ -2,6 +2,7 @@ package controller
 
 import (
 	"net/netip"
+	"slices"
 
 	"github.com/lbctl/lbctl/internal/config"
 	"github.com/lbctl/lbctl/internal/problem"
@@ -109,6 +110,12 @@ func (s *sources) update(src *source, parsed config.Result) {
 
 func (s *sources) unreadable(src *source, why string) {
 	s.problems.Set(src.name, problem.New(problem.SourceUnreadable, src.name, "keeping its last %d VIPs: %s", len(src.good.VIPs), why))
+}
+
+// troubled reports whether this node may lack an entry that its neighbours
+// still have a last good value of.
+func (s *sources) troubled() bool {
+	return slices.ContainsFunc(s.all(), func(src *source) bool { return !src.whole || len(src.spoiled) > 0 })
 }
 
 // mayList reports whether a VIP that is in no good entry could still be in a

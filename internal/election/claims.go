@@ -27,6 +27,7 @@ type claim struct {
 	address netip.Addr
 	id      keepalived.ID
 	anchor  netip.Addr
+	unicast bool
 }
 
 type verdict struct {
@@ -40,7 +41,7 @@ type verdict struct {
 // group's master does. A claim is never taken back, so probing cannot delay a
 // failover or withdraw a VIP.
 type claims struct {
-	probe    func(link string, addresses []netip.Addr) (lan.Answers, error)
+	probe    func(link string, addresses []netip.Addr) lan.Answers
 	speakers func() []lan.Speaker
 	onResult func()
 
@@ -49,7 +50,7 @@ type claims struct {
 	probing  map[string]bool // by link
 }
 
-func newClaims(probe func(string, []netip.Addr) (lan.Answers, error), speakers func() []lan.Speaker, onResult func()) *claims {
+func newClaims(probe func(string, []netip.Addr) lan.Answers, speakers func() []lan.Speaker, onResult func()) *claims {
 	return &claims{probe: probe, speakers: speakers, onResult: onResult, probing: map[string]bool{}}
 }
 
@@ -68,7 +69,7 @@ func (c *claims) filter(instances []keepalived.Instance, links []host.Link) (gra
 		all, link := in.Addresses, in.ID.Interface
 		in.Addresses = nil
 		for _, addr := range all {
-			key := claim{addr, in.ID, in.Anchor}
+			key := claim{addr, in.ID, in.Anchor, in.Source.IsValid()}
 			v := c.verdicts[key]
 			verdicts[key] = v
 			if v.granted {
@@ -111,13 +112,13 @@ func (c *claims) run(link string, keys []claim) {
 	for _, s := range speakers {
 		asked[s.Source] = true
 	}
-	answers, err := c.probe(link, slices.Collect(maps.Keys(asked)))
+	answers := c.probe(link, slices.Collect(maps.Keys(asked)))
 
 	c.mu.Lock()
 	again := false
 	for _, key := range keys {
 		if v, wanted := c.verdicts[key]; wanted {
-			v = judge(key, v, speakers, answers, err)
+			v = judge(key, v, speakers, answers)
 			c.verdicts[key] = v
 			again = again || v.probes >= probesBeforeReport
 		}
@@ -133,19 +134,20 @@ func (c *claims) run(link string, keys []claim) {
 	c.onResult()
 }
 
-func judge(key claim, v verdict, speakers []lan.Speaker, answers lan.Answers, err error) verdict {
+func judge(key claim, v verdict, speakers []lan.Speaker, answers lan.Answers) verdict {
 	v.probes++
-	if err != nil {
+	if err := answers[key.address].Err; err != nil {
 		v.problem = problem.New(problem.ProbeFailed, key.address, "cannot probe %s (%v); fix the link, or pass --probe-addresses=false", key.id.Interface, err)
 		return v
 	}
 	var masters []string
 	for _, s := range speakers {
-		if s.VRID == key.id.VRID && s.Advertises == key.anchor {
-			masters = append(masters, answers[s.Source]...)
+		// keepalived hears only adverts of its own mode.
+		if s.VRID == key.id.VRID && s.Advertises == key.anchor && s.Multicast != key.unicast {
+			masters = append(masters, answers[s.Source].MACs...)
 		}
 	}
-	all := answers[key.address]
+	all := answers[key.address].MACs
 	others := slices.DeleteFunc(slices.Clone(all), func(mac string) bool { return slices.Contains(masters, mac) })
 	slices.Sort(others)
 	switch inService := v.granted || len(others) < len(all); {

@@ -19,20 +19,23 @@ var (
 )
 
 func TestJudge(t *testing.T) {
-	speakers := []lan.Speaker{{VRID: 50, Source: master, Advertises: anchor}, {VRID: 50, Source: stranger, Advertises: vip}}
+	speakers := []lan.Speaker{{VRID: 50, Source: master, Advertises: anchor, Multicast: true}, {VRID: 50, Source: stranger, Advertises: vip, Multicast: true}}
 	for answering, want := range map[string]struct {
 		granted bool
 		names   string
 	}{
 		"": {true, ""}, "master": {true, ""}, "other": {false, "other"}, "stranger": {false, "stranger"}, "other master": {true, "other"},
 	} {
-		answers := lan.Answers{vip: strings.Fields(answering), master: {"master"}, stranger: {"stranger"}}
-		v := judge(claim{vip, group, anchor}, verdict{}, speakers, answers, nil)
+		answers := lan.Answers{vip: {MACs: strings.Fields(answering)}, master: {MACs: []string{"master"}}, stranger: {MACs: []string{"stranger"}}}
+		v := judge(claim{vip, group, anchor, false}, verdict{}, speakers, answers)
 		if v.granted != want.granted || (v.problem.Message == "") != (want.names == "") || !strings.Contains(v.problem.Message, want.names) {
 			t.Errorf("answers from %q: got %+v", answering, v)
 		}
+		if v := judge(claim{vip, group, anchor, true}, verdict{}, speakers, answers); v.granted != (answering == "") {
+			t.Errorf("answers from %q, with a master that a unicast node cannot hear: got %+v", answering, v)
+		}
 	}
-	if v := judge(claim{vip, group, anchor}, verdict{}, nil, nil, errors.New("no")); v.granted {
+	if v := judge(claim{vip, group, anchor, false}, verdict{}, nil, lan.Answers{vip: {Err: errors.New("no")}}); v.granted {
 		t.Error("a failed probe granted the claim")
 	}
 }
@@ -40,9 +43,9 @@ func TestJudge(t *testing.T) {
 func TestAVIPIsProbedOnceAndOnlyOnALiveLink(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		probes := 0
-		c := newClaims(func(string, []netip.Addr) (lan.Answers, error) {
+		c := newClaims(func(string, []netip.Addr) lan.Answers {
 			probes++
-			return nil, nil
+			return nil
 		}, func() []lan.Speaker { return nil }, func() {})
 		for i, step := range []struct {
 			up              bool

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"time"
@@ -54,15 +55,16 @@ func (e *Elector) apply(ctx context.Context, in *Input) error {
 	e.last = plan.Elect(plan.ElectionInputs{
 		Settings: next.settings, Node: e.Node, NodeAddresses: in.NodeAddresses, Links: links, Peers: next.peers, VIPs: vips,
 	}, e.last)
-	problems := slices.Concat(e.last.Problems, e.listen(e.last.Instances))
+	problems := slices.Concat(e.last.Problems, e.listen(e.last.Instances, next.peers))
 
-	next.instances, next.settled = e.last.Instances, true
+	cleared, probed := e.last.Instances, true
 	if e.Probe {
 		var waiting []problem.Problem
-		next.instances, waiting, next.settled = e.claims.filter(e.last.Instances, links)
+		cleared, waiting, probed = e.claims.filter(cleared, links)
 		problems = append(problems, waiting...)
 	}
 	e.Problems.Set("election", problems...)
+	next.standFor(cleared, in, probed, problems)
 
 	// Until keepalived confirms, it may hold addresses of either config.
 	e.keeper.add(next.instances)
@@ -79,25 +81,51 @@ func (e *Elector) apply(ctx context.Context, in *Input) error {
 	return nil
 }
 
+// standFor keeps the cleared VIPs that the node can forward for.
+func (a *applied) standFor(cleared []keepalived.Instance, in *Input, probed bool, problems []problem.Problem) {
+	a.cleared = map[netip.Addr]bool{}
+	standing, pending := 0, !probed
+	broken := slices.ContainsFunc(problems, func(p problem.Problem) bool { return p.Code == problem.ProbeFailed })
+	for _, instance := range cleared {
+		instance.Addresses = slices.DeleteFunc(slices.Clone(instance.Addresses), func(addr netip.Addr) bool {
+			a.cleared[addr] = true
+			forwards, tried := in.Forwards[addr]
+			pending, broken = pending || !tried, broken || tried && !forwards
+			return !forwards
+		})
+		if standing += len(instance.Addresses); len(instance.Addresses) > 0 {
+			a.instances = append(a.instances, instance)
+		}
+	}
+	a.incomplete = in.Incomplete || standing < len(in.VIPs)
+	if pending {
+		a.unready = errPending
+	} else if broken && standing == 0 { // a rollout of this must not go on
+		a.unready = errors.New("this node can hold none of its VIPs; see its log")
+	}
+}
+
 // record notes a successful apply of in, and lets go of the VIPs that are gone.
 func (e *Elector) record(in *Input, next applied) {
 	e.mu.Lock()
-	before := len(e.carried)
-	e.applied, e.carried = next, map[netip.Addr]bool{}
-	for _, vip := range slices.Concat(in.VIPs, e.input.VIPs) {
-		e.carried[vip.Address] = true
+	carried := map[netip.Addr]bool{}
+	for _, forwards := range []map[netip.Addr]bool{in.Forwards, e.input.Forwards} {
+		for addr := range forwards {
+			carried[addr] = true
+		}
 	}
-	released := len(e.carried) < before
+	changed := !maps.Equal(carried, e.carried) || !maps.Equal(next.cleared, e.applied.cleared)
+	e.applied, e.carried = next, carried
 	e.mu.Unlock()
 	e.wake.raise()
-	if released {
-		e.OnRelease()
+	if changed {
+		e.OnChange()
 	}
 }
 
 // listen follows the adverts on the instances' links, and reports strangers
 // who use our VRIDs.
-func (e *Elector) listen(instances []keepalived.Instance) (problems []problem.Problem) {
+func (e *Elector) listen(instances []keepalived.Instance, peers []plan.Peer) (problems []problem.Problem) {
 	var errs []error
 	anchors := map[keepalived.ID]netip.Addr{}
 	for i, in := range instances {
@@ -111,9 +139,15 @@ func (e *Elector) listen(instances []keepalived.Instance) (problems []problem.Pr
 	}
 	for _, s := range e.adverts.Speakers() {
 		anchor, ours := anchors[keepalived.ID{Interface: s.Link, VRID: s.VRID}]
-		if ours && anchor.Is4() == s.Source.Is4() && anchor != s.Advertises {
-			problems = append(problems, problem.New(problem.VRIDClash, fmt.Sprintf("VRID %d on %s", s.VRID, s.Link),
-				"%s sends VRRP adverts for %s and is not of this installation; lbctl ignores them, but give one of the two another --vrid", s.Source, s.Advertises))
+		subject := fmt.Sprintf("VRID %d on %s", s.VRID, s.Link)
+		switch {
+		case !ours || anchor.Is4() != s.Source.Is4():
+		case anchor != s.Advertises:
+			problems = append(problems, problem.New(problem.VRIDClash, subject,
+				"%s sends VRRP adverts for %s and is not of this installation; give one of the two another --vrid", s.Source, s.Advertises))
+		case len(peers) > 0 && s.Source.IsGlobalUnicast() && !slices.ContainsFunc(peers, func(p plan.Peer) bool { return p.Has(s.Source) }):
+			problems = append(problems, problem.New(problem.VRIDClash, subject,
+				"%s elects with this node but is not its neighbour; make it one, or give its installation another --cluster-id", s.Source))
 		}
 	}
 	return problems

@@ -38,8 +38,8 @@ type Options struct {
 	Probe bool
 	// APIContact reports whether the node is in touch with an API server.
 	APIContact func() bool
-	// OnRelease runs when Carries has turned false for some VIP.
-	OnRelease func()
+	// OnChange runs when Cleared or Carries has changed for some VIP.
+	OnChange func()
 
 	Logger   *slog.Logger
 	Problems *problem.Board
@@ -48,8 +48,13 @@ type Options struct {
 
 // Input is what the node should stand for, and with whom.
 type Input struct {
-	Identity      string
-	VIPs          []plan.Candidate
+	Identity string
+	VIPs     []plan.Candidate
+	// Forwards says whether the node can forward for each VIP that it has tried
+	// to. It stands only for those. Untried ones are waiting to be Cleared.
+	Forwards map[netip.Addr]bool
+	// Incomplete means that the config has entries that are not among VIPs.
+	Incomplete    bool
 	NodeAddresses []netip.Addr
 	Neighbours    []neighbours.Neighbour
 	// Excluded is why the node must stay out altogether, or empty.
@@ -81,6 +86,8 @@ type Elector struct {
 	states  map[keepalived.ID]keepalived.State // as last logged
 }
 
+var errPending = errors.New("keepalived does not have all VIPs yet")
+
 // applied is what the config loop last did.
 type applied struct {
 	settings plan.Settings
@@ -88,14 +95,17 @@ type applied struct {
 	// peers are those that keepalived's config was made for.
 	peers     []plan.Peer
 	instances []keepalived.Instance
-	// settled means that keepalived runs the config, and no first probe is pending.
-	settled bool
+	cleared   map[netip.Addr]bool
+	// incomplete means that the node knows of VIPs that it cannot hold.
+	incomplete bool
+	// unready is nil once keepalived has all the VIPs that it can have.
+	unready error
 }
 
 // New opens the Elector's sockets. Nothing is claimed before Run and Set.
 func New(o Options) (e *Elector, err error) {
 	e = &Elector{
-		Options: o, wake: newSignal(), carried: map[netip.Addr]bool{}, waiting: true,
+		Options: o, wake: newSignal(), carried: map[netip.Addr]bool{}, waiting: true, applied: applied{unready: errPending},
 		loop: ratelimit.New[struct{}](ratelimit.Options{Interval: 100 * time.Millisecond, MinRetry: 200 * time.Millisecond, MaxRetry: 5 * time.Second}),
 	}
 	e.daemon, err = keepalived.New(keepalived.Options{
@@ -138,13 +148,21 @@ func (e *Elector) Run(ctx context.Context) error {
 func (e *Elector) Set(in Input) {
 	e.mu.Lock()
 	e.input = &in
-	for _, vip := range in.VIPs {
-		e.carried[vip.Address] = true
+	for addr := range in.Forwards {
+		e.carried[addr] = true
 	}
 	e.mu.Unlock()
 	e.mesh.SetNeighbours(in.NodeAddresses, in.Neighbours)
 	e.replan()
 	e.wake.raise()
+}
+
+// Cleared reports whether the LAN has no other owner of addr. Until then, rules
+// for it would cut this node and its pods off from whoever has the address.
+func (e *Elector) Cleared(addr netip.Addr) bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.applied.cleared[addr]
 }
 
 // Carries reports whether addr is, or may yet come to be, on one of the links.
@@ -162,8 +180,8 @@ func (e *Elector) Ready() error {
 	switch {
 	case e.stopping.Load():
 		return errors.New("shutting down")
-	case !e.applied.settled:
-		return errors.New("keepalived does not have all VIPs yet")
+	case e.applied.unready != nil:
+		return e.applied.unready
 	case e.waiting:
 		return errors.New("waiting to hear from the neighbours")
 	}
@@ -195,7 +213,7 @@ func (e *Elector) keepalivedEnded(cause error) {
 	e.Logger.Error("restarting keepalived", "cause", cause)
 	e.Metrics.KeepalivedCrashes.Inc()
 	e.mu.Lock()
-	e.applied.settled = false
+	e.applied.unready = cause
 	e.mu.Unlock()
 	e.replan()
 }

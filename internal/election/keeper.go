@@ -30,8 +30,10 @@ type keeper struct {
 	mu sync.Mutex
 	// groups has the instances that each address may be in. An address that is
 	// on its way out has none.
-	groups    map[netip.Addr][]keepalived.ID
-	delivered map[netip.Addr]bool // held addresses whose local route was seen
+	groups map[netip.Addr][]keepalived.ID
+	// routes has the held addresses whose local route has been seen: true, or
+	// false if it was missing at the last look.
+	routes map[netip.Addr]bool
 }
 
 func newKeeper(states func() map[keepalived.ID]keepalived.State, logger *slog.Logger, m *metrics.Metrics) *keeper {
@@ -93,15 +95,16 @@ func (k *keeper) note(instances []keepalived.Instance) {
 	}
 }
 
+func (k *keeper) knows(addr netip.Addr) bool {
+	_, known := k.groups[addr]
+	return known
+}
+
 // sweep removes all the addresses, for when keepalived has ended.
 func (k *keeper) sweep() {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	_, err := host.RemoveAddresses(func(addr netip.Addr) bool {
-		_, ours := k.groups[addr]
-		return ours
-	})
-	if err != nil {
+	if _, err := host.RemoveAddresses(k.knows); err != nil {
 		k.logger.Error("cannot remove what keepalived left behind", "error", err)
 	}
 }
@@ -111,33 +114,48 @@ func (k *keeper) tend(due bool) {
 	if len(k.groups) == 0 {
 		return
 	}
-	addresses, err := host.Addresses()
-	states, delivered := k.states(), map[netip.Addr]bool{}
+	addresses, err := host.Addresses(k.knows)
+	states, routes := k.states(), map[netip.Addr]bool{}
 	for _, a := range addresses {
-		ids, ours := k.groups[a.IP]
-		switch held := slices.ContainsFunc(ids, func(id keepalived.ID) bool { return states[id] == keepalived.Master }); {
-		case !ours:
+		switch held := slices.ContainsFunc(k.groups[a.IP], func(id keepalived.ID) bool { return states[id] == keepalived.Master }); {
 		case !held && !a.Permanent:
 			// A renewal raced with the release and put it back. A permanent one
 			// is keepalived's, which adds addresses before it reports MASTER.
 			err = errors.Join(err, a.Remove())
 		case !held:
-		case !due && !a.Permanent:
-			delivered[a.IP] = k.delivered[a.IP]
-		default:
-			delivered[a.IP] = a.IP.IsGlobalUnicast() && a.Delivered()
-			if delivered[a.IP] || !k.delivered[a.IP] || a.Permanent {
-				err = errors.Join(err, a.Renew(lifetime))
-				continue
+		case a.Permanent:
+			if a.Delivered() {
+				routes[a.IP] = true
 			}
-			// Only adding the address anew brings back its local route for
-			// good. keepalived sees it go, and calls an election.
-			k.metrics.Repaired(k.logger, metrics.DriftRoute, a.IP)
-			err = errors.Join(err, a.Remove())
+			err = errors.Join(err, a.Renew(lifetime))
+		case due:
+			err = errors.Join(err, k.renew(a, routes))
+		default:
+			if present, seen := k.routes[a.IP]; seen {
+				routes[a.IP] = present
+			}
 		}
 	}
-	k.delivered = delivered
+	k.routes = routes
 	if err != nil {
 		k.logger.Warn("cannot tend the held addresses", "error", err)
 	}
+}
+
+// renew renews a held address, unless its local route has gone. Missing it once
+// may mean that keepalived is just releasing the address.
+func (k *keeper) renew(a host.Address, routes map[netip.Addr]bool) error {
+	switch wasPresent, seen := k.routes[a.IP]; {
+	case a.Delivered():
+		routes[a.IP] = true
+	case seen && wasPresent:
+		routes[a.IP] = false
+		return nil
+	case seen:
+		// Only adding the address anew brings back its route for good.
+		// keepalived sees it go, and calls an election.
+		k.metrics.Repaired(k.logger, metrics.DriftRoute, a.IP)
+		return a.Remove()
+	}
+	return a.Renew(lifetime)
 }

@@ -1,6 +1,7 @@
 package election
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"reflect"
@@ -23,6 +24,8 @@ const (
 	// It exceeds the spread with which nodes notice that the server has gone
 	// or come back, so an outage that hits all of them moves nothing.
 	cutOffAfter = 8 * time.Second
+	// lackingAfter outlasts the spread with which nodes apply one change.
+	lackingAfter = 5 * time.Second
 	// penaltyLingers outlasts the meeting of two masters after a partition.
 	penaltyLingers = 3 * time.Second
 	// These keep a heartbeat small on a node with very many links.
@@ -34,6 +37,9 @@ type stance struct {
 	arrivedAt     time.Time // when the node was first free to join
 	joined        bool
 	aloneSince    time.Time // without the API server that a neighbour has
+	behindSince   map[keepalived.ID]time.Time
+	masterOf      int // how many groups
+	promotedAt    time.Time
 	outnumberedAt time.Time
 	peers         []plan.Peer
 }
@@ -70,6 +76,7 @@ func (e *Elector) step(s *stance, now time.Time) {
 	fresh := heartbeats(peers, func(p neighbours.Peer) bool { return p.Fresh })
 
 	self := e.describe(config, moves)
+	s.markLacks(now, self, heard, config.incomplete)
 	var reasons []string
 	if self.Unfitness, reasons = e.unfitness(s, now, in, self, heard); self.Unfitness != wasUnfit {
 		e.Logger.Info("fitness changed", "handicaps", strings.Join(reasons, ", "))
@@ -78,14 +85,7 @@ func (e *Elector) step(s *stance, now time.Time) {
 	s.join(now, in, config.settings, peers)
 	standing := s.joined && len(problems) == 0
 
-	var penalty uint8
-	if met := heartbeats(peers, func(p neighbours.Peer) bool { return p.Met }); plan.Outnumbered(len(peers), len(met), len(heard)) && s.joined {
-		s.outnumberedAt = now
-	}
-	if now.Sub(s.outnumberedAt) < penaltyLingers {
-		penalty = plan.Penalty
-	}
-	err := e.daemon.SetPenalty(penalty)
+	err := e.daemon.SetPenalty(s.penalty(now, self, peers))
 	for _, instance := range config.instances {
 		i := slices.IndexFunc(self.Links, func(l neighbours.Link) bool { return l.Name == instance.ID.Interface })
 		yields := i >= 0 && plan.Yields(self, self.Links[i], instance.ID.VRID, fresh)
@@ -116,10 +116,13 @@ func (e *Elector) describe(config applied, moves []plan.Move) neighbours.Heartbe
 	states := e.daemon.States()
 	for _, l := range config.links {
 		subnets := l.Subnets()
-		link := neighbours.Link{Name: l.Name, Subnets: subnets[:min(len(subnets), maxSubnets)], Groups: map[uint8]keepalived.State{}, Moves: map[uint8]string{}}
-		for id, state := range states {
-			if id.Interface == l.Name {
-				link.Groups[id.VRID] = state
+		link := neighbours.Link{
+			Name: l.Name, Subnets: subnets[:min(len(subnets), maxSubnets)],
+			Groups: map[uint8]keepalived.State{}, Sizes: map[uint8]int{}, Lacks: map[uint8]bool{}, Moves: map[uint8]string{},
+		}
+		for _, in := range config.instances {
+			if state, running := states[in.ID]; running && in.ID.Interface == l.Name {
+				link.Groups[in.ID.VRID], link.Sizes[in.ID.VRID] = state, len(in.Addresses)
 			}
 		}
 		for _, move := range moves {
@@ -154,6 +157,45 @@ func (e *Elector) unfitness(s *stance, now time.Time, in *Input, self neighbours
 		}
 	}
 	return sum, reasons
+}
+
+// markLacks marks the groups in which the node has been behind a neighbour for
+// a while. That counts only if it knows of a VIP that it cannot hold: otherwise
+// it may just be the first to have heard of a removal.
+func (s *stance) markLacks(now time.Time, self neighbours.Heartbeat, heard []neighbours.Heartbeat, incomplete bool) {
+	behindSince := map[keepalived.ID]time.Time{}
+	for _, link := range self.Links {
+		for vrid := range link.Groups {
+			if id := (keepalived.ID{Interface: link.Name, VRID: vrid}); incomplete && plan.Behind(self, link, vrid, heard) {
+				if behindSince[id] = cmp.Or(s.behindSince[id], now); now.Sub(behindSince[id]) >= lackingAfter {
+					link.Lacks[vrid] = true
+				}
+			}
+		}
+	}
+	s.behindSince = behindSince
+}
+
+// penalty lowers the priority of a node that seems cut off. Silence takes a
+// while to prove that, but there is a quicker sign: neighbours answer at once
+// when a node tells them that it has become a master.
+func (s *stance) penalty(now time.Time, self neighbours.Heartbeat, peers []neighbours.Peer) uint8 {
+	masterOf := self.Count(keepalived.Master)
+	if masterOf > s.masterOf {
+		s.promotedAt = now
+	}
+	s.masterOf = masterOf
+	met := heartbeats(peers, func(p neighbours.Peer) bool { return p.Met })
+	heard := heartbeats(peers, func(p neighbours.Peer) bool {
+		return p.Heard && (p.HeardAt.After(s.promotedAt) || now.Sub(s.promotedAt) < neighbours.Tick)
+	})
+	if s.joined && plan.Outnumbered(len(peers), len(met), len(heard)) {
+		s.outnumberedAt = now
+	}
+	if now.Sub(s.outnumberedAt) < penaltyLingers {
+		return plan.Penalty
+	}
+	return 0
 }
 
 // exclusions returns what keeps the node out of all elections.

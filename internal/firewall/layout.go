@@ -17,16 +17,24 @@ type chain struct {
 // rule again, since iptables versions print the same match differently.
 type rule struct{ comment, match, target string }
 
-// layout returns all chains of one family. mark is the connection mark bit
-// that says "this connection is to an open port of a VIP". The match has to be
-// remembered, because IPVS rewrites the destination on the way.
-func layout(sets Sets, family Family, mark uint32) []chain {
+// Marks are the marks that the rules set.
+type Marks struct {
+	// Connection is one bit that says "this connection is to an open port of a
+	// VIP". That has to be remembered, since IPVS rewrites the destination.
+	Connection uint32
+	// Route is the whole packet mark of host.LocalRoute. Only the node's own
+	// unmarked packets get it, and only until they have passed IPVS.
+	Route uint32
+}
+
+// layout returns all chains of one family.
+func layout(sets Sets, family Family, marks Marks) []chain {
 	var (
 		prefix  = strings.ToUpper(sets.Prefix)
 		closed  = fmt.Sprintf("-m set --match-set %s dst", sets.name(Closed, family))
 		open    = fmt.Sprintf("-m set --match-set %s dst,dst", sets.name(Open, family))
 		refused = fmt.Sprintf("-m set --match-set %s dst,dst", sets.name(Refused, family))
-		marked  = fmt.Sprintf("-m connmark --mark %#x/%#[1]x", mark)
+		marked  = fmt.Sprintf("-m connmark --mark %#x/%#[1]x", marks.Connection)
 		icmp    = map[Family]string{IPv4: "icmp", IPv6: "ipv6-icmp"}[family]
 	)
 	return []chain{
@@ -37,7 +45,10 @@ func layout(sets Sets, family Family, mark uint32) []chain {
 			{"reply to this node as a client", "-m conntrack --ctdir REPLY", "RETURN"},
 			{"ping and path MTU", "-p " + icmp, "RETURN"},
 			{"closed port", strings.Replace(open, "--match-set", "! --match-set", 1), "DROP"},
-			{"served port", "", fmt.Sprintf("CONNMARK --set-xmark %#x/%#[1]x", mark)},
+			{"served port", "", fmt.Sprintf("CONNMARK --set-xmark %#x/%#[1]x", marks.Connection)},
+		}},
+		{"mangle", prefix + "-ROUTE", []string{"OUTPUT"}, []rule{
+			{"let this node reach backends on itself", open + " -m mark --mark 0", fmt.Sprintf("MARK --set-mark %#x", marks.Route)},
 		}},
 		{"nat", prefix + "-NO-DNAT", []string{"PREROUTING", "OUTPUT"}, []rule{
 			{"keep NodePorts and hostPorts off served ports", open, "ACCEPT"},
@@ -47,6 +58,7 @@ func layout(sets Sets, family Family, mark uint32) []chain {
 		}},
 		// Requests pass INPUT, then IPVS, then OUTPUT.
 		{"filter", prefix + "-LOCAL", []string{"INPUT", "OUTPUT"}, []rule{
+			{"routed, so unmark", fmt.Sprintf("-m mark --mark %#x ", marks.Route) + marked, "MARK --set-mark 0"},
 			// IPVS would answer with an ICMP error, and those are rate limited.
 			{"no backend", "-p tcp --syn " + refused, "REJECT --reject-with tcp-reset"},
 			{"served port", marked, "ACCEPT"},

@@ -18,7 +18,7 @@ const recheckAfter = time.Minute
 type Rules struct {
 	sets    Sets
 	backend Backend
-	mark    uint32
+	marks   Marks
 
 	mu        sync.Mutex
 	installed map[Family]*installed
@@ -32,9 +32,9 @@ type installed struct {
 	checked     time.Time
 }
 
-// NewRules returns Rules that use one bit of the connection mark.
-func NewRules(sets Sets, backend Backend, mark uint32) *Rules {
-	return &Rules{sets: sets, backend: backend, mark: mark, installed: map[Family]*installed{}}
+// NewRules returns Rules with no chain installed yet.
+func NewRules(sets Sets, backend Backend, marks Marks) *Rules {
+	return &Rules{sets: sets, backend: backend, marks: marks, installed: map[Family]*installed{}}
 }
 
 // Install writes a family's chains, unless this process already has. Whatever
@@ -49,7 +49,7 @@ func (r *Rules) Install(family Family) error {
 	if err != nil {
 		return err
 	}
-	in := &installed{tool: tool, chains: layout(r.sets, family, r.mark)}
+	in := &installed{tool: tool, chains: layout(r.sets, family, r.marks)}
 	if _, err := r.write(family, in, true); err != nil {
 		return err
 	}
@@ -108,7 +108,7 @@ func (r *Rules) write(family Family, in *installed, all bool) (written []string,
 	restore := exec.Command(r.backend.program(family)+"-restore", "--noflush", "--wait", "5")
 	restore.Stdin = strings.NewReader(text.String())
 	if out, err := restore.CombinedOutput(); err != nil {
-		return nil, oneLine(fmt.Errorf("%s: %w: %s (lbctl needs the modules xt_set, xt_connmark, xt_conntrack, xt_comment and xt_MASQUERADE)", restore.Args[0], err, out))
+		return nil, oneLine(fmt.Errorf("%s: %w: %s (lbctl needs the modules xt_set, xt_mark, xt_connmark, xt_conntrack, xt_comment and xt_MASQUERADE)", restore.Args[0], err, out))
 	}
 	return written, nil
 }
@@ -123,7 +123,7 @@ func RemoveChains(sets Sets, backend Backend) error {
 		if err != nil {
 			return err
 		}
-		for _, c := range layout(sets, family, 0) {
+		for _, c := range layout(sets, family, Marks{}) {
 			if err := removeChain(tool, c); err != nil {
 				return oneLine(err)
 			}

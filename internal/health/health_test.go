@@ -26,6 +26,10 @@ func TestNodeVerdicts(t *testing.T) {
 		r, got := newRoster(nil), ""
 		r.add(nodeAddress(1))
 		for _, answer := range answers {
+			if !r.order[0].dead && r.order[0].streak == 0 { // as when its Service is recreated
+				r.remove(nodeAddress(1))
+				r.add(nodeAddress(1))
+			}
 			r.pick()
 			r.judge(map[netip.Addr]bool{nodeAddress(1): answer == 'y'})
 			got += map[bool]string{false: ".", true: "D"}[r.order[0].dead]

@@ -30,7 +30,7 @@ type roster struct {
 	byAddress  map[netip.Addr]*node
 	order      []*node
 	next       int                 // in order: whose turn it is
-	remembered map[netip.Addr]bool // answered before this process started
+	remembered map[netip.Addr]bool // answered before it was last added
 }
 
 func newRoster(answered []netip.Addr) roster {
@@ -53,6 +53,7 @@ func (r *roster) remove(addr netip.Addr) {
 	n := r.byAddress[addr]
 	if n.users--; n.users == 0 {
 		delete(r.byAddress, addr)
+		r.remembered[addr] = n.answered
 		r.order = slices.DeleteFunc(r.order, func(other *node) bool { return other == n })
 	}
 }

@@ -20,16 +20,25 @@ type Address struct {
 	raw netlink.Addr
 }
 
-// Addresses lists the /32 and /128 addresses on all links.
-func Addresses() ([]Address, error) {
+// Addresses lists the /32 and /128 addresses that match. It leaves out a global
+// one on a loopback or dummy link: no VIP goes there, so it is someone's copy.
+func Addresses(match func(netip.Addr) bool) (found []Address, err error) {
 	all, err := listAddresses()
-	var single []Address
+	foreign := map[int]bool{} // by link
 	for _, a := range all {
-		if prefix := prefixOf(a); prefix.IsSingleIP() {
-			single = append(single, Address{prefix.Addr(), a.Flags&unix.IFA_F_PERMANENT != 0, a})
+		prefix := prefixOf(a)
+		if !prefix.IsSingleIP() || !match(prefix.Addr()) {
+			continue
+		}
+		if _, known := foreign[a.LinkIndex]; !known {
+			link, err := netlink.LinkByIndex(a.LinkIndex)
+			foreign[a.LinkIndex] = err != nil || link.Type() == "dummy" || link.Attrs().Flags&net.FlagLoopback != 0
+		}
+		if !foreign[a.LinkIndex] || !prefix.Addr().IsGlobalUnicast() {
+			found = append(found, Address{prefix.Addr(), a.Flags&unix.IFA_F_PERMANENT != 0, a})
 		}
 	}
-	return single, err
+	return found, err
 }
 
 // Renew has the kernel remove the address after lifetime, unless it is renewed
@@ -61,14 +70,12 @@ func (a Address) request() *netlink.Addr {
 	return &netlink.Addr{IPNet: a.raw.IPNet, LinkIndex: a.raw.LinkIndex, Scope: a.raw.Scope, Broadcast: net.IPv4zero}
 }
 
-// RemoveAddresses removes every /32 and /128 that matches, and returns them.
+// RemoveAddresses removes the Addresses that match, and returns them.
 func RemoveAddresses(match func(netip.Addr) bool) (removed []netip.Addr, err error) {
-	addresses, err := Addresses()
+	addresses, err := Addresses(match)
 	for _, a := range addresses {
-		if match(a.IP) {
-			err = errors.Join(err, a.Remove())
-			removed = append(removed, a.IP)
-		}
+		err = errors.Join(err, a.Remove())
+		removed = append(removed, a.IP)
 	}
 	return removed, err
 }
@@ -76,6 +83,9 @@ func RemoveAddresses(match func(netip.Addr) bool) (removed []netip.Addr, err err
 // Delivered reports whether the kernel's routes deliver the address locally. If
 // that cannot be told, it says yes.
 func (a Address) Delivered() bool {
+	if !a.IP.IsGlobalUnicast() {
+		return true
+	}
 	routes, err := netlink.RouteGet(a.IP.AsSlice())
 	if err != nil {
 		return !errors.Is(err, unix.ENETUNREACH)

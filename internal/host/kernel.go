@@ -1,6 +1,7 @@
 package host
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -55,7 +56,7 @@ func EnsureSysctls(forward4, forward6 bool) (changed []string, err error) {
 	}
 	for _, name := range names {
 		if value := readSysctl(name); value == "0" || value == "" {
-			err = errors.Join(err, writeSysctl(name, "1"))
+			err = cmp.Or(err, writeSysctl(name, "1")) // one cause, one line
 			changed = append(changed, strings.ReplaceAll(name, "/", "."))
 		}
 	}
@@ -69,7 +70,7 @@ func keepRouterAdverts() error {
 	for _, path := range paths {
 		name := strings.TrimPrefix(path, sysctlRoot+"/")
 		if link := filepath.Base(filepath.Dir(name)); link != "all" && link != "default" && readSysctl(name) == "1" {
-			err = errors.Join(err, writeSysctl(name, "2"))
+			err = cmp.Or(err, writeSysctl(name, "2"))
 		}
 	}
 	return err

@@ -1,6 +1,7 @@
 package lan
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -26,6 +27,7 @@ type Speaker struct {
 	Source netip.Addr
 	// Advertises is the first address in its adverts.
 	Advertises netip.Addr
+	Multicast  bool
 }
 
 // Adverts listens to VRRP, beside keepalived. It is safe for concurrent use.
@@ -46,23 +48,19 @@ func ListenAdverts() (*Adverts, error) {
 		return nil, fmt.Errorf("listen for VRRP: %w", err)
 	}
 	a.v4 = ipv4.NewPacketConn(conn)
-	err = a.v4.SetControlMessage(ipv4.FlagInterface, true)
-	go a.read(func(buffer []byte) (n, link int, source net.Addr, err error) {
+	err = a.v4.SetControlMessage(ipv4.FlagInterface|ipv4.FlagDst, true)
+	go a.read(func(buffer []byte) (int, arrival, error) {
 		n, control, source, err := a.v4.ReadFrom(buffer)
-		if control != nil {
-			link = control.IfIndex
-		}
-		return n, link, source, err
+		control = cmp.Or(control, &ipv4.ControlMessage{})
+		return n, arrival{control.IfIndex, source, control.Dst}, err
 	})
 	if conn, noIPv6 := net.ListenPacket("ip6:112", "::"); noIPv6 == nil {
 		a.v6 = ipv6.NewPacketConn(conn)
-		err = errors.Join(err, a.v6.SetControlMessage(ipv6.FlagInterface, true))
-		go a.read(func(buffer []byte) (n, link int, source net.Addr, err error) {
+		err = errors.Join(err, a.v6.SetControlMessage(ipv6.FlagInterface|ipv6.FlagDst, true))
+		go a.read(func(buffer []byte) (int, arrival, error) {
 			n, control, source, err := a.v6.ReadFrom(buffer)
-			if control != nil {
-				link = control.IfIndex
-			}
-			return n, link, source, err
+			control = cmp.Or(control, &ipv6.ControlMessage{})
+			return n, arrival{control.IfIndex, source, control.Dst}, err
 		})
 	}
 	return a, err
@@ -104,22 +102,29 @@ func (a *Adverts) Speakers() (speakers []Speaker) {
 	return speakers
 }
 
-func (a *Adverts) read(next func([]byte) (n, link int, source net.Addr, err error)) {
+// arrival is how a packet came.
+type arrival struct {
+	link int
+	from net.Addr
+	to   net.IP
+}
+
+func (a *Adverts) read(next func([]byte) (int, arrival, error)) {
 	buffer := make([]byte, 2048)
 	for {
-		n, link, source, err := next(buffer)
+		n, came, err := next(buffer)
 		if errors.Is(err, net.ErrClosed) {
 			return
 		}
-		if from, ok := source.(*net.IPAddr); ok && err == nil {
+		if from, ok := came.from.(*net.IPAddr); ok && err == nil {
 			addr, _ := netip.AddrFromSlice(from.IP)
-			a.record(link, addr.Unmap(), buffer[:n])
+			a.record(came, addr.Unmap(), buffer[:n])
 		}
 	}
 }
 
 // record takes an advert of VRRP version 2 or 3.
-func (a *Adverts) record(link int, source netip.Addr, advert []byte) {
+func (a *Adverts) record(came arrival, source netip.Addr, advert []byte) {
 	const header = 8
 	end := header + source.BitLen()/8
 	if len(advert) < end {
@@ -132,7 +137,7 @@ func (a *Adverts) record(link int, source netip.Addr, advert []byte) {
 	first, _ := netip.AddrFromSlice(advert[header:end])
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	speaker := Speaker{a.links[link], advert[1], source, first}
+	speaker := Speaker{a.links[came.link], advert[1], source, first, came.to.IsMulticast()}
 	if _, known := a.speakers[speaker]; speaker.Link != "" && (known || len(a.speakers) < maxSpeakers) {
 		a.speakers[speaker] = time.Now().Add(max(speakerMemory, 3*interval))
 	}

@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"os"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/mdlayher/ndp"
@@ -22,8 +23,16 @@ import (
 // Each address is asked for this often, this far apart.
 const rounds, roundTime = 3, 70 * time.Millisecond
 
-// Answers maps an address to the MAC addresses that answered for it.
-type Answers map[netip.Addr][]string
+// Answer is what a probe found out about one address.
+type Answer struct {
+	// MACs are the machines that answered for it.
+	MACs []string
+	// Err is why the link could not be asked. One family can fail alone.
+	Err error
+}
+
+// Answers has the Answer for each address.
+type Answers map[netip.Addr]Answer
 
 // asker speaks ARP or neighbour discovery on one link.
 type asker interface {
@@ -35,32 +44,35 @@ type asker interface {
 }
 
 // Probe asks a link who has each address. It takes about 200 ms.
-func Probe(link string, addresses []netip.Addr) (Answers, error) {
-	iface, err := net.InterfaceByName(link)
-	if err != nil {
-		return nil, fmt.Errorf("interface %s: %w", link, err)
-	}
-	if len(iface.HardwareAddr) != 6 { // not Ethernet, so no one to ask
-		return Answers{}, nil
-	}
+func Probe(link string, addresses []netip.Addr) Answers {
 	var (
-		group   errgroup.Group
-		answers = [2]Answers{{}, {}}
+		families sync.WaitGroup
+		mu       sync.Mutex
+		answers  = Answers{}
 	)
-	for i, open := range []func(*net.Interface) (asker, error){openARP, openNDP} {
-		family := slices.DeleteFunc(slices.Clone(addresses), func(a netip.Addr) bool { return a.Is4() != (i == 0) })
-		if len(family) > 0 {
-			group.Go(func() error { return survey(open, iface, family, answers[i]) })
+	for ipv4, open := range map[bool]func(*net.Interface) (asker, error){true: openARP, false: openNDP} {
+		family := slices.DeleteFunc(slices.Clone(addresses), func(a netip.Addr) bool { return a.Is4() != ipv4 })
+		if len(family) == 0 {
+			continue
 		}
+		families.Go(func() {
+			macs := map[netip.Addr][]string{}
+			iface, err := net.InterfaceByName(link)
+			if err == nil && len(iface.HardwareAddr) == 6 { // off Ethernet there is no one to ask
+				err = survey(open, iface, family, macs)
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			for _, addr := range family {
+				answers[addr] = Answer{macs[addr], err}
+			}
+		})
 	}
-	err = group.Wait()
-	for addr, macs := range answers[1] {
-		answers[0][addr] = macs
-	}
-	return answers[0], err
+	families.Wait()
+	return answers
 }
 
-func survey(open func(*net.Interface) (asker, error), iface *net.Interface, addresses []netip.Addr, answers Answers) error {
+func survey(open func(*net.Interface) (asker, error), iface *net.Interface, addresses []netip.Addr, answers map[netip.Addr][]string) error {
 	a, err := open(iface)
 	if err != nil {
 		return err

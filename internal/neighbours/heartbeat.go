@@ -36,6 +36,7 @@ type Heartbeat struct {
 const (
 	CutOff   = 10
 	Drained  = 100
+	Lacking  = 500 // in one group only; see Link.Lacks
 	Stopping = 1000
 )
 
@@ -44,6 +45,10 @@ type Link struct {
 	Name    string                     `json:"name"`
 	Subnets []netip.Prefix             `json:"subnets,omitempty"`
 	Groups  map[uint8]keepalived.State `json:"groups,omitempty"`
+	// Sizes has the number of VIPs in each group.
+	Sizes map[uint8]int `json:"sizes,omitempty"`
+	// Lacks marks the groups in which a neighbour can hold VIPs that this node cannot.
+	Lacks map[uint8]bool `json:"lacks,omitempty"`
 	// Moves asks that the named nodes hold these groups, during a rebalance.
 	Moves map[uint8]string `json:"moves,omitempty"`
 }
@@ -75,6 +80,20 @@ func (h Heartbeat) StateOf(link Link, vrid uint8) keepalived.State {
 	return h.LinkLike(link).Groups[vrid]
 }
 
+// UnfitnessIn returns the node's handicaps in a group on another node's link.
+func (h Heartbeat) UnfitnessIn(link Link, vrid uint8) int {
+	if h.LinkLike(link).Lacks[vrid] {
+		return h.Unfitness + Lacking
+	}
+	return h.Unfitness
+}
+
+// Unsettled reports whether the node asks for a move or lacks VIPs. Either can
+// make some node stand aside for another that is no fitter otherwise.
+func (h Heartbeat) Unsettled() bool {
+	return slices.ContainsFunc(h.Links, func(l Link) bool { return len(l.Moves)+len(l.Lacks) > 0 })
+}
+
 // Count returns how many of the node's groups are in a state.
 func (h Heartbeat) Count(state keepalived.State) (n int) {
 	for _, l := range h.Links {
@@ -89,11 +108,6 @@ func (h Heartbeat) Count(state keepalived.State) (n int) {
 
 // Active reports whether the node takes part in any election.
 func (h Heartbeat) Active() bool { return h.Count(keepalived.Master)+h.Count(keepalived.Backup) > 0 }
-
-// Rebalancing reports whether the node asks for any move.
-func (h Heartbeat) Rebalancing() bool {
-	return slices.ContainsFunc(h.Links, func(l Link) bool { return len(l.Moves) > 0 })
-}
 
 // Running reports whether a state is one of taking part in the election.
 func Running(s keepalived.State) bool { return s == keepalived.Master || s == keepalived.Backup }

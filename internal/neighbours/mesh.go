@@ -43,6 +43,7 @@ type Peer struct {
 	// Met, Heard and Fresh mean that it spoke at all, within HeardFor, and a
 	// moment ago.
 	Met, Heard, Fresh bool
+	HeardAt           time.Time
 	// Fault is why its latest packet was refused.
 	Fault error
 }
@@ -51,7 +52,7 @@ type peer struct {
 	Peer
 	leaving          bool // no longer a neighbour, but still in an election
 	sequence         uint64
-	heardAt, sentAt  time.Time
+	sentAt           time.Time
 	received, posted []byte // the latest bodies
 }
 
@@ -125,7 +126,7 @@ func (m *Mesh) Peers() []Peer {
 	defer m.mu.Unlock()
 	var peers []Peer
 	m.peers = slices.DeleteFunc(m.peers, func(p *peer) bool {
-		age := time.Since(p.heardAt)
+		age := time.Since(p.HeardAt)
 		p.Heard, p.Fresh = age < HeardFor, age < freshFor
 		gone := p.leaving && !(p.Heard && p.Last.Active())
 		if !gone {
@@ -146,13 +147,13 @@ func (m *Mesh) Send(h Heartbeat, knows func(Peer) bool) {
 		h.KnowsYou = i == 1
 		bodies[i], _ = json.Marshal(h) // plain data cannot fail
 	}
-	rebalancing := h.Rebalancing() || slices.ContainsFunc(m.peers, func(p *peer) bool { return p.Heard && p.Last.Rebalancing() })
+	unsettled := h.Unsettled() || slices.ContainsFunc(m.peers, func(p *peer) bool { return p.Heard && p.Last.Unsettled() })
 	for _, p := range m.peers {
 		body, pace := bodies[0], idlePace
 		if knows(p.Peer) {
 			body = bodies[1]
 		}
-		if p.Heard && (rebalancing || p.Last.Unfitness > h.Unfitness) {
+		if p.Heard && (unsettled || p.Last.Unfitness > h.Unfitness) {
 			pace = Tick
 		}
 		if time.Since(p.sentAt) >= pace-Tick/2 || !bytes.Equal(body, p.posted) {
@@ -202,7 +203,7 @@ func (m *Mesh) accept(packet []byte, from netip.Addr) (news bool) {
 	if p == nil {
 		return false
 	}
-	present := time.Since(p.heardAt) < HeardFor
+	present := time.Since(p.HeardAt) < HeardFor
 	body, sequence, err := decode(packet, m.key)
 	if p.Fault = err; err != nil {
 		return false
@@ -221,6 +222,6 @@ func (m *Mesh) accept(packet []byte, from netip.Addr) (news bool) {
 	if !present || news {
 		p.sentAt = time.Time{} // it may have just started: answer at once
 	}
-	p.Met, p.sequence, p.heardAt = true, sequence, time.Now()
+	p.Met, p.sequence, p.HeardAt = true, sequence, time.Now()
 	return news || !present
 }

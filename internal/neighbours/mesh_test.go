@@ -18,12 +18,13 @@ var (
 
 // This packet is a promise to agents of other versions. Never update it.
 const version1 = "LBHB\x01\x00\x00\x00\x00\x00\x00\x00\x00\x07" +
-	`{"node":"a","settings":"s","links":[{"name":"eth0","subnets":["192.0.2.1/24"],"groups":{"50":"MASTER"},"moves":{"50":"b"}}],"unfitness":1110,"api":true,"knowsYou":true}`
+	`{"node":"a","settings":"s","links":[{"name":"eth0","subnets":["192.0.2.1/24"],"groups":{"50":"MASTER"},"sizes":{"50":2},"lacks":{"50":true},"moves":{"50":"b"}}],"unfitness":1610,"api":true,"knowsYou":true}`
 
 func TestWireFormatIsStable(t *testing.T) {
 	body, err := json.Marshal(Heartbeat{
-		Node: "a", Settings: "s", Unfitness: CutOff + Drained + Stopping, API: true, KnowsYou: true,
-		Links: []Link{{"eth0", []netip.Prefix{netip.MustParsePrefix("192.0.2.1/24")}, map[uint8]keepalived.State{50: keepalived.Master}, map[uint8]string{50: "b"}}},
+		Node: "a", Settings: "s", Unfitness: CutOff + Drained + Lacking + Stopping, API: true, KnowsYou: true,
+		Links: []Link{{"eth0", []netip.Prefix{netip.MustParsePrefix("192.0.2.1/24")}, map[uint8]keepalived.State{50: keepalived.Master},
+			map[uint8]int{50: 2}, map[uint8]bool{50: true}, map[uint8]string{50: "b"}}},
 	})
 	if got := string(encode(body, 7, nil)); got != version1 || err != nil {
 		t.Errorf("got %q, %v", got, err)

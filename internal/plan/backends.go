@@ -2,6 +2,7 @@ package plan
 
 import (
 	"net/netip"
+	"slices"
 
 	"github.com/lbctl/lbctl/internal/config"
 	"github.com/lbctl/lbctl/pkg/informers"
@@ -35,10 +36,14 @@ type backend struct {
 	node informers.Node
 }
 
-func fixedBackends(port config.Port, nodes Nodes) map[netip.AddrPort]backend {
+func fixedBackends(port config.Port, in Inputs) map[netip.AddrPort]backend {
 	backends := map[netip.AddrPort]backend{}
 	for _, addr := range port.Backends {
-		backends[addr] = backend{ready, nodes.byAddress[addr.Addr()]}
+		node, known := in.Nodes.byAddress[addr.Addr()]
+		if !known && slices.Contains(in.Listed, addr.Addr()) {
+			node = informers.Node{Name: addr.Addr().String(), Addresses: []netip.Addr{addr.Addr()}}
+		}
+		backends[addr] = backend{ready, node}
 	}
 	return backends
 }
@@ -46,9 +51,9 @@ func fixedBackends(port config.Port, nodes Nodes) map[netip.AddrPort]backend {
 // podBackends returns a Service port's endpoints in the VIP's family. Each
 // slice has its own number for the port, which is how a named target port can
 // differ between pods.
-func podBackends(slices []informers.Slice, port informers.Port, vip netip.Addr, nodes Nodes) map[netip.AddrPort]backend {
+func podBackends(all []informers.Slice, port informers.Port, vip netip.Addr, nodes Nodes) map[netip.AddrPort]backend {
 	backends := map[netip.AddrPort]backend{}
-	for _, slice := range slices {
+	for _, slice := range all {
 		for _, target := range slice.Ports {
 			if target.Name != port.Name || target.Protocol != port.Protocol {
 				continue

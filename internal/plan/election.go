@@ -14,7 +14,7 @@ import (
 	"github.com/lbctl/lbctl/pkg/keepalived"
 )
 
-// Candidate is a VIP that this node is ready to hold.
+// Candidate is a VIP that this node is meant to hold.
 type Candidate struct {
 	Address netip.Addr
 	// Interface is empty if the plan is to choose one.
@@ -26,6 +26,11 @@ type Peer struct {
 	neighbours.Neighbour
 	// Subnets are its addresses on each of its links, as it last reported them.
 	Subnets [][]netip.Prefix
+}
+
+// Has reports whether addr is one of the peer's.
+func (p Peer) Has(addr netip.Addr) bool {
+	return slices.Contains(p.Addresses, addr) || host.Link{Addresses: slices.Concat(p.Subnets...)}.Has(addr)
 }
 
 // ElectionInputs is what a node's VRRP instances depend on.

@@ -37,6 +37,8 @@ type Inputs struct {
 	// Cluster is nil on a node that has none.
 	Cluster Cluster
 	Nodes   Nodes
+	// Listed are the neighbours that the config names. They count as nodes.
+	Listed []netip.Addr
 	// Self is this node's name.
 	Self   string
 	Health Health
@@ -130,7 +132,7 @@ func (v *VIP) claims(entry config.VIP, in Inputs) (claims []claim) {
 		return Port{Service: ipvs.Service{Key: key, Scheduler: entry.Scheduler}}
 	}
 	for _, fixed := range entry.Ports {
-		claims = append(claims, claim{port(fixed.Protocol, fixed.Port), fixedBackends(fixed, in.Nodes)})
+		claims = append(claims, claim{port(fixed.Protocol, fixed.Port), fixedBackends(fixed, in)})
 	}
 	for _, name := range entry.Services {
 		if in.Cluster == nil {

@@ -88,6 +88,25 @@ func TestPortClaimedTwiceStaysWithItsOwner(t *testing.T) {
 	}
 }
 
+func TestListedNeighboursAreProbedLikeNodes(t *testing.T) {
+	backends := []netip.AddrPort{netip.MustParseAddrPort("192.0.2.8:80"), netip.MustParseAddrPort("192.0.2.9:80")}
+	entry := config.VIP{Address: addr("192.0.2.10"), Ports: []config.Port{{Port: 80, Protocol: "TCP", Backends: backends}}}
+	vip := Forward(entry, Inputs{Listed: []netip.Addr{addr("192.0.2.8")}, Health: world{silent: []string{"192.0.2.8"}}}, nil)
+	if got := fmt.Sprint(vip.Probes, vip.Ports[0].Destinations); got != "[192.0.2.8] [{192.0.2.8:80 0} {192.0.2.9:80 1}]" {
+		t.Errorf("got %s", got)
+	}
+}
+
+func TestAVIPIsNeverANodesAddress(t *testing.T) {
+	vip := addr("192.0.2.10")
+	nodes := twoNodes.Update([]informers.Node{
+		{Name: "a", Addresses: []netip.Addr{vip}}, {Name: "b", Addresses: []netip.Addr{vip, addr("192.0.2.22")}},
+	}, func(a netip.Addr) bool { return a == vip })
+	if got := fmt.Sprint(nodes.List()); got != "[{a [192.0.2.1] false false} {b [192.0.2.22] false false}]" {
+		t.Errorf("got %s", got)
+	}
+}
+
 func TestAdmit(t *testing.T) {
 	links := []host.Link{link("eth0", "192.0.2.7/24"), link("p2p", "198.51.100.0/31")}
 	for text, want := range map[string]string{

@@ -29,6 +29,20 @@ func IndexNodes(list []informers.Node) Nodes {
 	return nodes
 }
 
+// Update indexes a new list. A kubelet can mistake a VIP for its node's address;
+// such addresses are left out, and a Node that has no other keeps its last.
+func (n Nodes) Update(list []informers.Node, isVIP func(netip.Addr) bool) Nodes {
+	list = slices.Clone(list)
+	for i, node := range list {
+		if slices.ContainsFunc(node.Addresses, isVIP) {
+			if list[i].Addresses = slices.DeleteFunc(slices.Clone(node.Addresses), isVIP); len(list[i].Addresses) == 0 {
+				list[i].Addresses = n.byName[node.Name].Addresses
+			}
+		}
+	}
+	return IndexNodes(list)
+}
+
 // List returns the Nodes in their first order.
 func (n Nodes) List() []informers.Node { return n.list }
 

@@ -13,8 +13,16 @@ import (
 func Yields(self neighbours.Heartbeat, link neighbours.Link, vrid uint8, fresh []neighbours.Heartbeat) bool {
 	chosen := chosenHolder(link, vrid, append([]neighbours.Heartbeat{self}, fresh...))
 	return slices.ContainsFunc(fresh, func(peer neighbours.Heartbeat) bool {
-		fitter := peer.Unfitness < self.Unfitness || peer.Unfitness == self.Unfitness && peer.Node == chosen
+		theirs, ours := peer.UnfitnessIn(link, vrid), self.UnfitnessIn(link, vrid)
+		fitter := theirs < ours || theirs == ours && peer.Node == chosen
 		return fitter && peer.Settings == self.Settings && neighbours.Running(peer.StateOf(link, vrid))
+	})
+}
+
+// Behind reports whether a neighbour has more VIPs in a group than this node.
+func Behind(self neighbours.Heartbeat, link neighbours.Link, vrid uint8, heard []neighbours.Heartbeat) bool {
+	return slices.ContainsFunc(heard, func(peer neighbours.Heartbeat) bool {
+		return peer.Settings == self.Settings && peer.LinkLike(link).Sizes[vrid] > link.Sizes[vrid]
 	})
 }
 
@@ -83,10 +91,11 @@ func Rebalance(self neighbours.Heartbeat, heard []neighbours.Heartbeat) (moves [
 				if state == keepalived.Master {
 					g.From, g.To = node.Node, node.Node
 				}
-				if g.takers == nil || node.Unfitness < least {
-					g.takers, least = nil, node.Unfitness
+				unfitness := node.UnfitnessIn(link, vrid)
+				if g.takers == nil || unfitness < least {
+					g.takers, least = nil, unfitness
 				}
-				if node.Unfitness == least {
+				if unfitness == least {
 					g.takers = append(g.takers, node.Node)
 				}
 			}

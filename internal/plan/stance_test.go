@@ -28,12 +28,15 @@ func TestYields(t *testing.T) {
 	self := node("a", neighbours.Drained, "M")
 	asking := node("c", neighbours.Stopping, "F")
 	asking.Links[0].Moves = map[uint8]string{0: "b"}
+	lacking := node("b", 0, "B")
+	lacking.Links[0].Lacks = map[uint8]bool{0: true}
 	for name, c := range map[string]struct {
 		fresh beats
 		want  bool
 	}{
 		"to no one":                     {nil, false},
 		"to a fitter backup":            {beats{node("b", neighbours.CutOff, "B")}, true},
+		"to one that lacks a VIP":       {beats{lacking}, false},
 		"to an equal":                   {beats{node("b", neighbours.Drained, "B")}, false},
 		"to one whose link is down":     {beats{node("b", 0, "F")}, false},
 		"to one that lacks the group":   {beats{node("b", 0, " B")}, false},

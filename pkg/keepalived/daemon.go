@@ -81,15 +81,16 @@ func (d *Daemon) Apply(ctx context.Context, instances []Instance) (changed bool,
 	}
 
 	d.applied = nil
+	limit := startTimeout
 	if running != nil {
-		err = running.reload(instances)
+		limit, err = reloadTimeout, running.reload(instances)
 	} else if running, err = startProcess(d.binary, d.files, d.options, instances); err == nil {
 		d.mu.Lock()
 		d.process = running
 		d.mu.Unlock()
 	}
 	if err == nil {
-		err = running.confirm(ctx)
+		err = running.confirm(ctx, limit)
 	}
 	if err == nil {
 		d.applied = text

@@ -16,8 +16,10 @@ import (
 )
 
 const (
-	confirmTimeout = 20 * time.Second
-	stopTimeout    = 5 * time.Second
+	startTimeout = 20 * time.Second
+	// reloadTimeout is short, since a keepalived that hangs then keeps its addresses.
+	reloadTimeout = 3 * time.Second
+	stopTimeout   = 5 * time.Second
 	// keepalived counts as hung after leaving this many pings in a row unanswered.
 	pingInterval, pingMisses = 500 * time.Millisecond, 3
 )
@@ -138,8 +140,8 @@ func (p *process) reload(instances []Instance) error {
 // that, and says nothing of a master that stays one. But it handles signals in
 // order, so answers to pings tell: two, since one may have been under way.
 // Pings start once every instance has a state. Earlier, they could be fatal.
-func (p *process) confirm(ctx context.Context) error {
-	timeout := time.After(confirmTimeout)
+func (p *process) confirm(ctx context.Context, limit time.Duration) error {
+	timeout := time.After(limit)
 	for answers := 0; answers < 2; {
 		select {
 		case <-time.After(10 * time.Millisecond):
@@ -147,7 +149,7 @@ func (p *process) confirm(ctx context.Context) error {
 				answers++
 			}
 		case <-timeout:
-			p.kill(fmt.Errorf("keepalived did not load its config within %s and was killed", confirmTimeout))
+			p.kill(fmt.Errorf("keepalived did not load its config within %s and was killed", limit))
 		case <-p.done:
 			return p.err
 		case <-ctx.Done():

@@ -121,6 +121,7 @@ var chaosMenu = map[string]chaosStep{
 	"delete a service":  script("ipvsadm -D -t " + web),
 	"flush a chain":     script("iptables -t nat -F POSTROUTING; iptables -t mangle -F LBCTL-GATE"),
 	"flush a set":       script("ipset flush lbctl-open4"),
+	"delete the route":  script("ip route flush table 108000000"),
 	"reset a sysctl":    script("sysctl -w net.ipv4.vs.conntrack=0"),
 }
 
@@ -231,7 +232,7 @@ func (c *chaos) check() {
 }
 
 func (c *chaos) compare(n *lab.Node, table []string) error {
-	parts := strings.Split(n.Sh(`ipvsadm -Sn | grep -vE -- '192.0.2.99|-f 5|-w 0$' || true; echo ===
+	parts := strings.Split(n.Sh(`ipvsadm -Sn | grep -vE -- '192.0.2.99|::99|-f 5|-w 0$' || true; echo ===
 		ipset save | grep -c '^add lbctl-open' || true; iptables-save | grep -c '^-A.*LBCTL'; cat /proc/sys/net/ipv4/vs/conntrack; echo ===
 		%s`, foreignState), "===\n")
 	if parts[2] != c.foreign {
@@ -241,7 +242,7 @@ func (c *chaos) compare(n *lab.Node, table []string) error {
 	if !slices.Equal(have, table) {
 		return fmt.Errorf("IPVS has\n%s\nand should have\n%s", strings.Join(have, "\n"), strings.Join(table, "\n"))
 	}
-	const rulesAndJumps = 11 + 8
+	const rulesAndJumps = 13 + 9
 	if want := fmt.Sprintf("%d\n%d\n1\n", strings.Count(parts[0], "-A "), rulesAndJumps); parts[1] != want {
 		return fmt.Errorf("open ports, rules and the sysctl are %q, not %q", parts[1], want)
 	}

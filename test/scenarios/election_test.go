@@ -11,39 +11,22 @@ import (
 	"github.com/lbctl/lbctl/test/lab"
 )
 
-// modes are the ways that nodes can elect.
-var modes = []struct {
-	name     string
-	ipv6Only bool
-	vip      string
-	other    string // a format for further VIPs
-	flags    []string
-}{
-	{"multicast", false, vip, "192.0.2.%d", nil},
-	{"unicast", false, vip, "192.0.2.%d", []string{"--unicast"}},
-	{"IPv6", true, vip6, "2001:db8::%d", nil},
-	{"IPv6 unicast", true, vip6, "2001:db8::%d", []string{"--unicast"}},
-}
-
 func entry(addr string) string { return fmt.Sprintf("address: %q, services: [web]", addr) }
 
 // TestElection walks one cluster through each mode's life, to share its start-up.
 func TestElection(t *testing.T) {
-	for _, mode := range modes {
-		t.Run(mode.name, func(t *testing.T) {
-			l := lab.New(t, lab.Options{IPv6Only: mode.ipv6Only})
-			for _, n := range l.Nodes {
-				n.WriteConfig("")
-			}
-			l.Serve(mode.vip, append(mode.flags, "--config", lab.ConfigFile)...)
-			address := func(n int) string { return fmt.Sprintf(mode.other, n) }
+	inModes(t, []mode{multicast, unicast, ipv6, ipv6Unicast}, 3, func(t *testing.T, l *lab.Lab, m mode) {
+		for _, n := range l.Nodes {
+			n.WriteConfig("")
+		}
+		l.Serve(m.vip, append(m.flags, "--config", lab.ConfigFile)...)
+		address := func(n int) string { return fmt.Sprintf(m.other, n) }
 
-			otherVIPsComeAndGo(t, l, mode.vip, address)
-			newVIPReachesOneNodeFirst(l, mode.vip, address)
-			holderVanishesAndReturns(t, l, mode.vip)
-			holderStopsAndReturns(t, l, mode.vip)
-		})
-	}
+		otherVIPsComeAndGo(t, l, m.vip, address)
+		newVIPReachesOneNodeFirst(l, m.vip, address)
+		holderVanishesAndReturns(t, l, m.vip)
+		holderStopsAndReturns(t, l, m.vip)
+	})
 }
 
 func otherVIPsComeAndGo(t *testing.T, l *lab.Lab, vip string, address func(int) string) {
@@ -170,36 +153,33 @@ func TestNeighboursFollowTheNodeSelector(t *testing.T) {
 }
 
 func TestSeveralLinks(t *testing.T) {
-	for _, mode := range modes[:2] {
-		t.Run(mode.name, func(t *testing.T) {
-			const onB, nowhere = "198.51.100.10", "192.0.2.11"
-			l := lab.New(t, lab.Options{Nodes: 2})
-			l.Service("web", l.Pods, lab.HTTP)
-			l.Configure(full(entry(vip), entry(onB), entry(nowhere)+", interface: eth7"))
-			l.StartAgents(mode.flags...)
-			l.Client.Reaches(web, l.Pods...)
-			l.Client.Reaches(onB+":80", l.Pods...)
-			l.Holder(vip).Sh("ip address show dev eth0 | grep -w %s", vip)
-			first := l.Holder(onB)
-			first.Sh("ip address show dev eth1 | grep -w %s", onB)
-			first.AwaitLog("LinkMissing", nowhere, "no interface eth7")
-			open, watch := l.Connect(web, 5), l.WatchHolders(vip)
+	inModes(t, []mode{multicast, unicast}, 2, func(t *testing.T, l *lab.Lab, m mode) {
+		const onB, nowhere = "198.51.100.10", "192.0.2.11"
+		l.Service("web", l.Pods, lab.HTTP)
+		l.Configure(full(entry(vip), entry(onB), entry(nowhere)+", interface: eth7"))
+		l.StartAgents(m.flags...)
+		l.Client.Reaches(web, l.Pods...)
+		l.Client.Reaches(onB+":80", l.Pods...)
+		l.Holder(vip).Sh("ip address show dev eth0 | grep -w %s", vip)
+		first := l.Holder(onB)
+		first.Sh("ip address show dev eth1 | grep -w %s", onB)
+		first.AwaitLog("LinkMissing", nowhere, "no interface eth7")
+		open, watch := l.Connect(web, 5), l.WatchHolders(vip)
 
-			l.Switch("ip link set %s-b down", first.Name) // no carrier
-			second := l.Holder(onB, first)
-			l.Client.Reaches(onB+":80", l.Pods...)
+		l.Switch("ip link set %s-b down", first.Name) // no carrier
+		second := l.Holder(onB, first)
+		l.Client.Reaches(onB+":80", l.Pods...)
 
-			l.Switch("ip link set %s-b up", first.Name)
-			second.Sh("ip link delete eth1")
-			l.Holder(onB, second)
-			second.AwaitLog("LinkMissing", onB, "no interface eth1")
-			l.Client.Reaches(onB+":80", l.Pods...)
-			equal(t, "holder on LAN B", l.Holder(onB), first)
+		l.Switch("ip link set %s-b up", first.Name)
+		second.Sh("ip link delete eth1")
+		l.Holder(onB, second)
+		second.AwaitLog("LinkMissing", onB, "no interface eth1")
+		l.Client.Reaches(onB+":80", l.Pods...)
+		equal(t, "holder on LAN B", l.Holder(onB), first)
 
-			open.Use()
-			stayed(t, watch())
-		})
-	}
+		open.Use()
+		stayed(t, watch())
+	})
 }
 
 func TestRealKeepalivedAcceptsTheGoldenFiles(t *testing.T) {

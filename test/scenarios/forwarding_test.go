@@ -4,7 +4,9 @@ package scenarios
 
 import (
 	"errors"
+	"fmt"
 	"net"
+	"strings"
 	"testing"
 	"time"
 
@@ -13,50 +15,56 @@ import (
 )
 
 func TestPodsAndServiceComeAndGo(t *testing.T) {
-	l, service := serving(t)
-	loads, watch := l.Metric("lbctl_keepalived_loads_total"), l.WatchHolders(vip)
+	inModes(t, opposites, 3, func(t *testing.T, l *lab.Lab, m mode) {
+		vip, web := m.vip, m.port("80")
+		service := l.Serve(vip, m.flags...)
+		loads, watch := l.Metric("lbctl_keepalived_loads_total"), l.WatchHolders(vip)
 
-	for _, n := range []int{1, 3, 1} {
-		service.SetEndpoints(l.Pods[:n]...)
-		l.Client.Reaches(web, l.Pods[:n]...)
-	}
-	service.SetEndpoints()
-	l.Client.Fails(web, "refused")
+		for _, n := range []int{1, 3, 1} {
+			service.SetEndpoints(l.Pods[:n]...)
+			l.Client.Reaches(web, l.Pods[:n]...)
+		}
+		service.SetEndpoints()
+		l.Client.Fails(web, "refused")
 
-	l.Kubectl("delete", "service", "web")
-	l.Holder(vip).Await("! ipvsadm -Ln | grep %s", web)
-	l.Holder(vip).AwaitLog("ServiceMissing", "default/web")
-	l.Service("web", l.Pods, lab.HTTP)
-	l.Client.Reaches(web, l.Pods...)
+		l.Kubectl("delete", "service", "web")
+		l.Holder(vip).Await("! ipvsadm -Ln | grep -F %s", web)
+		l.Holder(vip).AwaitLog("ServiceMissing", "default/web")
+		l.Service("web", l.Pods, lab.HTTP)
+		l.Client.Reaches(web, l.Pods...)
 
-	stayed(t, watch())
-	equal(t, "keepalived loads", l.Metric("lbctl_keepalived_loads_total"), loads)
+		stayed(t, watch())
+		equal(t, "keepalived loads", l.Metric("lbctl_keepalived_loads_total"), loads)
+	})
 }
 
 func TestDownloadOutlivesItsPod(t *testing.T) {
-	l, service := serving(t)
-	old, holder := l.Pods[0], l.Holder(vip)
-	service.SetEndpoints(old)
-	l.Client.Reaches(web, old)
+	inModes(t, opposites, 3, func(t *testing.T, l *lab.Lab, m mode) {
+		web, service := m.port("80"), l.Serve(m.vip, m.flags...)
+		old, holder := l.Pods[0], l.Holder(m.vip)
+		entry := fmt.Sprintf("ipvsadm -Ln | grep -F '%s:8080'", m.of(old.IPv4, old.IPv6))
+		service.SetEndpoints(old)
+		l.Client.Reaches(web, old)
 
-	var body string
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		body, err = l.Client.Fetch(web+"/drip/300", 2*time.Minute) // 30 s
-		done <- err
-	}()
-	holder.Await("ipvsadm -Ln | grep -E '%s:8080 +Masq +1 +1 '", old.IPv4)
+		var body string
+		done := make(chan error, 1)
+		go func() {
+			var err error
+			body, err = l.Client.Fetch(web+"/drip/300", 2*time.Minute) // 30 s
+			done <- err
+		}()
+		holder.Await("%s | grep -E 'Masq +1 +1 '", entry)
 
-	old.Terminating = true
-	service.SetEndpoints(l.Pods...)
-	holder.Await("ipvsadm -Ln | grep -E '%s:8080 +Masq +0 +1 '", old.IPv4)
-	l.Client.Reaches(web, l.Pods[1:]...)
-	service.SetEndpoints(l.Pods[1:]...)
+		old.Terminating = true
+		service.SetEndpoints(l.Pods...)
+		holder.Await("%s | grep -E 'Masq +0 +1 '", entry)
+		l.Client.Reaches(web, l.Pods[1:]...)
+		service.SetEndpoints(l.Pods[1:]...)
 
-	equal(t, "the download's error", <-done, nil)
-	equal(t, "its length", len(body), len(old.Name)+1+300)
-	holder.Await("! ipvsadm -Ln | grep %s:", old.IPv4)
+		equal(t, "the download's error", <-done, nil)
+		equal(t, "its length", len(body), len(old.Name)+1+300)
+		holder.Await("! %s", entry)
+	})
 }
 
 func TestProtocolsPortsAndServices(t *testing.T) {
@@ -125,60 +133,66 @@ func TestAffinityAndSchedulers(t *testing.T) {
 }
 
 func TestVIPAnswersFromInsideTheCluster(t *testing.T) {
-	l := lab.New(t, lab.Options{})
-	l.Service("web", l.Pods, lab.HTTP)
-	for _, n := range l.Nodes {
-		n.Listen(7000)
-	}
-	l.Configure(full("address: 192.0.2.10, services: [web], ports: [{port: 70, backends: ['192.0.2.1:7000', '192.0.2.2:7000', '192.0.2.3:7000']}]",
-		"address: '2001:db8::10', services: [web]"))
-	l.StartAgents()
-
-	for _, pod := range l.Pods { // Each pod is among its own backends.
-		for _, from := range []*lab.Host{pod.Node.Host, pod.Host} {
-			from.Reaches(web, l.Pods...)
-			from.Reaches(web6, l.Pods...)
-			from.Answers(vip+":70", "node1:7000", "node2:7000", "node3:7000")
+	inModes(t, opposites, 3, func(_ *testing.T, l *lab.Lab, m mode) {
+		l.Service("web", l.Pods, lab.HTTP)
+		var onNodes []string // backends on the nodes themselves, as host-network pods are
+		for _, n := range l.Nodes {
+			n.Listen(7000)
+			onNodes = append(onNodes, "'"+m.of(n.IPv4, n.IPv6)+":7000'")
 		}
-	}
-	l.Client.Answers(vip+":70", "node1:7000", "node2:7000", "node3:7000")
+		l.Configure(full(entry(m.vip) + ", ports: [{port: 70, backends: [" + strings.Join(onNodes, ", ") + "]}]"))
+		l.StartAgents(m.flags...)
+
+		clients := []*lab.Host{l.Client}
+		for _, pod := range l.Pods { // Each pod is among its own backends.
+			clients = append(clients, pod.Node.Host, pod.Host)
+		}
+		for _, from := range clients {
+			from.Reaches(m.port("80"), l.Pods...)
+			from.Answers(m.port("70"), "node1:7000", "node2:7000", "node3:7000")
+		}
+	})
 }
 
 func TestOtherPortsAreClosed(t *testing.T) {
 	for _, backend := range []string{"nft", "legacy"} {
 		t.Run(backend, func(t *testing.T) {
-			l := lab.New(t, lab.Options{Nodes: 1})
-			node, intruder := l.Nodes[0], l.Nodes[0].AddPod()
-			if backend == "legacy" {
-				node.UseLegacyIPTables()
-			}
-			node.Listen(2222)
-			dnat := func(port int) {
-				node.Sh("iptables-%s -t nat -I PREROUTING -m addrtype --dst-type LOCAL -p tcp --dport %d -j DNAT --to-destination %s:8080", backend, port, intruder.IPv4)
-			}
-			dnat(30080)
-			dnat(80)
-			node.Sh("iptables-%s -I FORWARD -m conntrack --ctstate DNAT -j ACCEPT", backend)
-			l.Serve(vip)
-			node.AwaitLog("lbctl started", "iptables="+backend)
-
-			// All three work on the node's own address, and none on the VIP.
-			l.Client.Answers(node.IPv4+":2222", "node1:2222")
-			l.Client.Reaches(node.IPv4+":30080", intruder)
-			l.Client.Reaches(node.IPv4+":80", intruder)
-			l.Client.Fails(vip+":2222", "timeout")
-			l.Client.Fails(vip+":30080", "timeout")
-			l.Client.Reaches(web, l.Pods...)
-
-			// Nor does a rule that jumps the queue later keep the port.
-			dnat(80)
-			l.Client.Reaches(web, l.Pods...)
-			node.AwaitLog("repaired drift", "LBCTL-NO-DNAT")
-
-			l.Configure(lab.Data{vip: ""})
-			l.Client.Answers(vip+":2222", "node1:2222")
+			inModes(t, opposites, 1, func(_ *testing.T, l *lab.Lab, m mode) { otherPortsAreClosed(l, m, backend) })
 		})
 	}
+}
+
+func otherPortsAreClosed(l *lab.Lab, m mode, backend string) {
+	node, intruder := l.Nodes[0], l.Nodes[0].AddPod()
+	own, iptables := m.of(node.IPv4, node.IPv6), map[bool]string{false: "iptables-", true: "ip6tables-"}[m.ipv6Only]+backend
+	if backend == "legacy" {
+		node.UseLegacyIPTables()
+	}
+	node.Listen(2222)
+	dnat := func(port int) {
+		node.Sh("%s -t nat -I PREROUTING -m addrtype --dst-type LOCAL -p tcp --dport %d -j DNAT --to-destination %s:8080", iptables, port, m.of(intruder.IPv4, intruder.IPv6))
+	}
+	dnat(30080)
+	dnat(80)
+	node.Sh("%s -I FORWARD -m conntrack --ctstate DNAT -j ACCEPT", iptables)
+	l.Serve(m.vip, m.flags...)
+	node.AwaitLog("lbctl started", "iptables="+backend)
+
+	// All three work on the node's own address, and none on the VIP.
+	l.Client.Answers(own+":2222", "node1:2222")
+	l.Client.Reaches(own+":30080", intruder)
+	l.Client.Reaches(own+":80", intruder)
+	l.Client.Fails(m.port("2222"), "timeout")
+	l.Client.Fails(m.port("30080"), "timeout")
+	l.Client.Reaches(m.port("80"), l.Pods...)
+
+	// Nor does a rule that jumps the queue later keep the port.
+	dnat(80)
+	l.Client.Reaches(m.port("80"), l.Pods...)
+	node.AwaitLog("repaired drift", "LBCTL-NO-DNAT")
+
+	l.Configure(full("address: '" + m.vip + "'"))
+	l.Client.Answers(m.port("2222"), "node1:2222")
 }
 
 func TestPingAndPathMTU(t *testing.T) {

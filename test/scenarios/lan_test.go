@@ -13,6 +13,7 @@ func TestAddressInUse(t *testing.T) {
 	squatter := l.AddHost("squatter", 50)
 	squat := "ip address %[1]s 192.0.2.10/32 dev eth0; ip address %[1]s 2001:db8::10/128 dev eth0"
 	squatter.Sh(squat, "add")
+	squatter.Listen(80, 2222)
 	l.Service("web", l.Pods, lab.HTTP)
 	l.Configure(full(entry(vip), entry(vip6), entry("192.0.2.11")))
 	l.StartAgents()
@@ -20,6 +21,10 @@ func TestAddressInUse(t *testing.T) {
 	for _, addr := range []string{vip, vip6} {
 		l.Nodes[0].AwaitLog("AddressInUse", addr, lab.MAC(50))
 		equal(t, "holders of a used address", len(l.Holders(addr)), 0)
+	}
+	for _, port := range []string{":80", ":2222"} { // The owner stays within reach.
+		l.Nodes[0].Answers(vip+port, "squatter"+port)
+		l.Nodes[1].Answers("["+vip6+"]"+port, "squatter"+port)
 	}
 
 	squatter.Sh(squat, "delete")
@@ -45,7 +50,7 @@ func TestAddressInUse(t *testing.T) {
 // The second installation has default flags too, and so the same VRIDs. What
 // tells them apart is that only the first has a cluster, and its identity.
 func TestTwoInstallationsOnOneLAN(t *testing.T) {
-	const theirs = "192.0.2.13" // in the same group as vip
+	const theirs = sameGroup
 	l := lab.New(t, lab.Options{Nodes: 2})
 	l.Serve(vip)
 	ours := l.Nodes

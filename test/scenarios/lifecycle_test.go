@@ -12,19 +12,20 @@ import (
 const (
 	makeForeignState = `ipvsadm -A -t 192.0.2.99:80 -s wlc; ipvsadm -a -t 192.0.2.99:80 -r 10.9.9.9:80 -m -w 7
 		ipvsadm -A -f 5; ip address add 192.0.2.99/32 dev eth0; ipset create theirs hash:ip
-		for table in filter nat mangle; do iptables -t $table -N THEIRS; iptables -t $table -A THEIRS -j RETURN; iptables -t $table -A OUTPUT -j THEIRS; done`
+		ipvsadm -A -t [2001:db8::99]:80
+		for tool in iptables ip6tables; do for table in filter nat mangle; do printf '*%s\n:THEIRS -\n-A THEIRS -j RETURN\n-A OUTPUT -j THEIRS\nCOMMIT\n' $table; done | $tool-restore -n; done`
 	// wholeState prints all that lbctl could have touched.
-	wholeState = `ipvsadm -Sn; ip -brief address; ipset list -name; ip route show table all
+	wholeState = `ipvsadm -Sn; ip -brief address; ipset list -name; ip route show table all; ip rule; ip -6 rule
 		for save in iptables-save ip6tables-save; do $save | grep -E '^(-A|:[A-Z0-9-]+ -)' | sort; done; ls /run`
 	// foreignState leaves out what lbctl makes.
-	foreignState = `ipvsadm -Sn | grep -E '192.0.2.99|-f 5' | sort; ip -brief address | grep -o 192.0.2.99; ipset list -name theirs
-		iptables-save | grep -E '^(-A|:THEIRS)' | grep -v LBCTL | sort`
+	foreignState = `ipvsadm -Sn | grep -E '192.0.2.99|::99|-f 5' | sort; ip -brief address | grep -o 192.0.2.99; ipset list -name theirs
+		{ iptables-save; ip6tables-save; } | grep -E '^(-A|:THEIRS)' | grep -v LBCTL | sort`
 )
 
 func TestOthersStateSurvivesStartRestartAndCleanup(t *testing.T) {
 	l := lab.New(t, lab.Options{Nodes: 1})
 	node := l.Nodes[0]
-	node.Sh(makeForeignState)
+	node.Sh("%s", makeForeignState)
 	whole, foreign := node.Sh(wholeState), node.Sh(foreignState)
 
 	l.Serve(vip)
@@ -33,6 +34,7 @@ func TestOthersStateSurvivesStartRestartAndCleanup(t *testing.T) {
 	node.AwaitLog("ApplyFailed", "192.0.2.11:80/TCP exists, and lbctl did not make it")
 	node.AwaitLog("AddressRefused", "192.0.2.99")
 	l.Client.Reaches(web6, l.Pods...)
+	node.Sh("ip address add %s/32 dev lo", vip) // someone's copy, as on a backend of direct routing
 	equal(t, "after the start", node.Sh(foreignState), foreign)
 
 	out, err := node.Try("lbctl cleanup --state-dir %s", lab.StateDir)
@@ -46,7 +48,7 @@ func TestOthersStateSurvivesStartRestartAndCleanup(t *testing.T) {
 
 	node.StopAgent()
 	contains(t, node.Sh("lbctl cleanup --state-dir %s", lab.StateDir), "removed 3 VIPs")
-	node.Sh("ipvsadm -D -t 192.0.2.11:80") // fails if it is gone
+	node.Sh("ipvsadm -D -t 192.0.2.11:80; ip address delete %s/32 dev lo", vip) // these fail if they are gone
 	equal(t, "after the cleanup", node.Sh(wholeState), whole)
 	contains(t, node.Sh("lbctl cleanup --state-dir %s", lab.StateDir), "removed 0 VIPs")
 }

@@ -5,6 +5,7 @@
 package scenarios
 
 import (
+	"net"
 	"slices"
 	"strings"
 	"testing"
@@ -15,6 +16,8 @@ import (
 const (
 	vip, web   = "192.0.2.10", "192.0.2.10:80"
 	vip6, web6 = "2001:db8::10", "[2001:db8::10]:80"
+	// sameGroup hashes to the same group as vip.
+	sameGroup = "192.0.2.13"
 )
 
 // oneInEachGroup are VIPs that hash to the four default groups.
@@ -27,6 +30,42 @@ func serving(t *testing.T, flags ...string) (*lab.Lab, *lab.Service) {
 	t.Helper()
 	l := lab.New(t, lab.Options{})
 	return l, l.Serve(vip, flags...)
+}
+
+// A mode is a way that nodes can be set up.
+type mode struct {
+	name     string
+	ipv6Only bool
+	vip      string
+	other    string // a format for further VIPs
+	flags    []string
+}
+
+var (
+	multicast   = mode{"multicast", false, vip, "192.0.2.%d", nil}
+	unicast     = mode{"unicast", false, vip, "192.0.2.%d", []string{"--unicast"}}
+	ipv6        = mode{"IPv6", true, vip6, "2001:db8::%d", nil}
+	ipv6Unicast = mode{"IPv6 unicast", true, vip6, "2001:db8::%d", []string{"--unicast"}}
+	// opposites differ in every way, which is enough for forwarding.
+	opposites = []mode{multicast, ipv6Unicast}
+)
+
+func (m mode) port(number string) string { return net.JoinHostPort(m.vip, number) }
+
+// of returns the one of two addresses that is of the mode's family.
+func (m mode) of(ipv4, ipv6 string) string {
+	if m.ipv6Only {
+		return "[" + ipv6 + "]"
+	}
+	return ipv4
+}
+
+// inModes runs a scenario in each mode, on that many nodes with no agents yet.
+func inModes(t *testing.T, modes []mode, nodes int, scenario func(*testing.T, *lab.Lab, mode)) {
+	t.Helper()
+	for _, m := range modes {
+		t.Run(m.name, func(t *testing.T) { scenario(t, lab.New(t, lab.Options{Nodes: nodes, IPv6Only: m.ipv6Only}), m) })
+	}
 }
 
 // alone is serving with one node.

@@ -77,23 +77,36 @@ func TestRebalance(t *testing.T) {
 }
 
 func TestRolloutOfOtherGroups(t *testing.T) {
-	l := lab.New(t, lab.Options{})
-	l.Service("web", l.Pods, lab.HTTP)
-	l.Configure(allToWeb(oneInEachGroup...))
-	l.StartAgents("--probe-addresses=false") // the heartbeat must manage alone
-	groupsHeld(l)
-	watch := l.WatchHolders(oneInEachGroup...)
+	// Without the probe, the heartbeat must manage alone.
+	for _, probe := range []string{"--probe-addresses=true", "--probe-addresses=false"} {
+		t.Run(probe, func(t *testing.T) {
+			l := lab.New(t, lab.Options{})
+			l.Service("web", l.Pods, lab.HTTP)
+			l.Configure(allToWeb(oneInEachGroup...))
+			l.StartAgents(probe)
+			groupsHeld(l)
+			watch := l.WatchHolders(oneInEachGroup...)
 
-	for i, n := range l.Nodes {
-		n.StopAgent()
-		n.StartAgent("--probe-addresses=false", "--vrrp-groups", "3")
-		n.AwaitReady()
-		if i < 2 {
-			n.AwaitLog("SettingsDiffer")
-		}
-		for _, addr := range oneInEachGroup {
-			l.Client.Reaches(addr+":80", l.Pods...)
-		}
+			for _, n := range l.Nodes {
+				n.StopAgent()
+				n.StartAgent(probe, "--vrrp-groups", "3")
+				n.AwaitReady()
+				for _, addr := range oneInEachGroup {
+					l.Client.Reaches(addr+":80", l.Pods...)
+				}
+			}
+			watch()
+			l.Nodes[0].AwaitLog("SettingsDiffer")
+		})
 	}
-	watch()
+}
+
+func TestNodeThatLacksAVIPYieldsItsGroup(t *testing.T) {
+	l := lab.New(t, lab.Options{Nodes: 2})
+	l.Serve(vip)
+	first := l.Holder(vip)
+	first.Sh("ipvsadm -A -t %s:80", sameGroup) // not lbctl's, so it cannot serve that port
+	l.Configure(allToWeb(vip, sameGroup))
+	l.Client.Reaches(sameGroup+":80", l.Pods...)
+	l.Holder(vip, first)
 }

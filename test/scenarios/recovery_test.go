@@ -167,7 +167,7 @@ func TestDriftIsRepaired(t *testing.T) {
 				node.UseLegacyIPTables()
 			}
 			l.Serve(vip)
-			state := fmt.Sprintf("ipvsadm -Sn; iptables-%s-save | grep '^-A.*LBCTL' | sort; ipset save | grep ^add | sort; sysctl net.ipv4.ip_forward net.ipv4.vs.conntrack", backend)
+			state := fmt.Sprintf("ipvsadm -Sn; iptables-%s-save | grep '^-A.*LBCTL' | sort; ipset save | grep ^add | sort; ip rule; ip route show table 108000000; sysctl net.ipv4.ip_forward net.ipv4.vs.conntrack", backend)
 			whole := node.Sh("%s", state)
 
 			for _, drift := range []struct{ kind, script string }{
@@ -177,6 +177,8 @@ func TestDriftIsRepaired(t *testing.T) {
 				{"ipvs", "ipvsadm -C"},
 				{"ipvs", fmt.Sprintf("ipvsadm -e -t %s -r %s:8080 -m -w 9", web, l.Pods[0].IPv4)},
 				{"ipvs", fmt.Sprintf("ipvsadm -a -t %s -r 10.9.9.9:80 -m", web)},
+				{"route", "ip route flush table 108000000"},
+				{"route", "ip rule delete priority 108"},
 				{"ipset", "ipset flush"},
 				{"sysctl", "sysctl -w net.ipv4.vs.conntrack=0"},
 				{"sysctl", "sysctl -w net.ipv4.ip_forward=0"},
@@ -208,7 +210,7 @@ func TestFirewalld(t *testing.T) {
 			}
 			return nil
 		})
-		node.Await("test $(iptables-save | grep -c -- '-j LBCTL-') = 8")
+		node.Await("test $(iptables-save | grep -c -- '-j LBCTL-') = 9")
 		l.Client.Reaches(web, l.Pods...)
 	}
 

@@ -44,7 +44,7 @@ func (p *process) state() wire.Process {
 func start(s wire.Script) (*process, error) {
 	p := &process{cmd: exec.Command("/bin/sh", "-ec", s.Text), done: make(chan struct{})}
 	if s.Container {
-		p.cmd.Args[2] = "mount -t proc proc /proc\n" + s.Text
+		p.cmd.Args[2] = "mount -n -t proc proc /proc\n" + s.Text
 		p.cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWPID | syscall.CLONE_NEWNS}
 	}
 	p.cmd.Stdin, p.cmd.Stdout, p.cmd.Stderr, p.cmd.WaitDelay = strings.NewReader(s.Stdin), p, p, time.Second

@@ -24,8 +24,8 @@ func TestCheck(t *testing.T) {
 	if got, want := execute("", "check", "../../deploy/configmap.yaml"), "192.0.2.10: Service default/web, method NAT, scheduler rr\nok: 1 VIP\n"; got != want {
 		t.Errorf("got %q", got)
 	}
-	want := "standard input: line 2: unknown field \"adress\"; did you mean \"address\"?\nfailed: standard input has 1 error"
-	if got := execute("vips:\n- adress: 192.0.2.1\n", "check", "-"); got != want {
+	want := "standard input: line 2: unknown field \"adrress\"; did you mean \"address\"?\nfailed: standard input has 1 error"
+	if got := execute("vips:\n- adrress: 192.0.2.1\n", "check", "-"); got != want {
 		t.Errorf("got %q", got)
 	}
 }

@@ -120,7 +120,7 @@ func openIPVS() (ipvs.Kernel, error) {
 	}
 	cause := host.LoadModule("ip_vs")
 	if kernel, err = ipvs.Open(); errors.Is(err, ipvs.ErrUnavailable) {
-		return nil, fmt.Errorf("%w (%v): install the ip_vs modules on the host, and mount its /lib/modules into the container", err, cause)
+		return nil, fmt.Errorf("%w (%w): install the ip_vs modules on the host, and mount its /lib/modules into the container", err, cause)
 	}
 	return kernel, err
 }

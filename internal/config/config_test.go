@@ -52,7 +52,7 @@ func TestFullForm(t *testing.T) {
 	const want = "{[{2001:db8::10 [default/web x/dns] [] NAT wlc eth1.7 {  0s 0s 0 0}} " +
 		"{192.0.2.20 [] [{6443 TCP [192.0.2.1:6443 192.0.2.2:16443]} {6443 UDP []}] NAT wlc eth1.7 {https /readyz 2s 500ms 1 5}}] [192.0.2.1 2001:db8::1]}"
 	utf16 := "\xff\xfe" + strings.Join(strings.Split(everyField, ""), "\x00") + "\x00"
-	for _, text := range []string{everyField, "\ufeff" + strings.ReplaceAll(everyField, "\n", " \r\n"), "---" + everyField + "---\n", utf16} {
+	for _, text := range []string{everyField, "\ufeff" + strings.ReplaceAll(everyField, "\n", " \r\n"), "---" + everyField + "---\n", utf16, strings.ReplaceAll(everyField, " ", "\u00a0")} {
 		if r := ParseFile([]byte(text)); fmt.Sprint(r.Config) != want || len(r.Errors) > 0 {
 			t.Errorf("%q gave\n%v %v", text, r.Config, r.Errors)
 		}
@@ -82,7 +82,7 @@ func TestShortFormErrors(t *testing.T) {
 		"255.255.255.255=web":              "reserved",
 		"2001-db8--10=web":                 "list the VIP in lbctl.yaml",
 		"lbctl.yml=vips: []":               `did you mean "lbctl.yaml"?`,
-		"lbctl.yaml=\nvips: [{addres: 1}]": `key "lbctl.yaml", line 2: unknown field "addres"; did you mean "address"?`,
+		"lbctl.yaml=\nvips: [{addrss: 1}]": `key "lbctl.yaml", line 2: unknown field "addrss"; did you mean "address"?`,
 	} {
 		key, value, _ := strings.Cut(entry, "=")
 		wantError(t, entry, ParseConfigMap(map[string]string{key: value}), want)
@@ -115,6 +115,7 @@ func TestFullFormErrors(t *testing.T) {
 		"vips: [address: 192.0.2.10/24]":                           "such as 192.0.2.10",
 		"vips: [address: 'fe80::1']":                               "link-local",
 		"vips: [192.0.2.10]":                                       `like "address: 192.0.2.10"`,
+		"```yaml\n" + start + "```":                                "remove the ``` lines",
 		"neighbors: []":                                            `did you mean "neighbours"?`,
 		"192.0.2.10: web":                                          "only in a ConfigMap's data",
 		strings.Repeat("[", 40) + strings.Repeat("]", 40):          "limit of 32 levels",

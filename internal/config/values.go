@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 	"unicode"
+	"unicode/utf8"
 
 	"github.com/agnivade/levenshtein"
 
@@ -53,7 +54,7 @@ func quote(s string) string {
 // advise returns the likely fix for a word that is none of the choices.
 func advise(word string, choices []string) string {
 	word = strings.ToLower(word)
-	best, least := "", min(3, len(word)/3+1)+1
+	best, least := "", min(3, utf8.RuneCountInString(word)/3+1)+1
 	if synonym := synonyms[word]; slices.Contains(choices, synonym) {
 		best, least = synonym, 0
 	}

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -33,6 +34,9 @@ func documents(data []byte) ([]*yaml.Node, *Error) {
 	if len(data) > MaxBytes {
 		return nil, new(tooLarge)
 	}
+	if utf8.Valid(data) { // Text from a web page has no-break spaces, which YAML takes for letters.
+		data = bytes.ReplaceAll(data, []byte("\u00a0"), []byte(" "))
+	}
 	var roots []*yaml.Node
 	budget := maxNodes
 	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
@@ -54,7 +58,8 @@ func documents(data []byte) ([]*yaml.Node, *Error) {
 func explainSyntax(data []byte, err error) *Error {
 	e := &Error{Message: err.Error()}
 	if m := syntaxError.FindStringSubmatch(e.Message); m != nil {
-		e.Line, _ = strconv.Atoi(m[1]) // 0 if there is none
+		e.Line, _ = strconv.Atoi(m[1]) // the library leaves out line 1
+		e.Line = max(e.Line, 1)
 		e.Message = m[2]
 	}
 	cure := "check the indentation, and quote values that have brackets or a colon at their end"
@@ -63,6 +68,8 @@ func explainSyntax(data []byte, err error) *Error {
 		return tooDeep(e.Line)
 	case strings.Contains(e.Message, "UTF-") || strings.Contains(e.Message, "control char"):
 		cure = "save the text as UTF-8"
+	case bytes.HasPrefix(data, []byte("```")):
+		cure = "remove the ``` lines around it"
 	case tab != nil:
 		e.Line, cure = 1+bytes.Count(data[:tab[0]], []byte("\n")), "indent with spaces, not tabs"
 	}

@@ -141,7 +141,7 @@ func decode(packet, key []byte) (body []byte, sequence uint64, err error) {
 	if signed {
 		end = max(headerSize, end-sha256.Size)
 	}
-	if len(key) > 0 && !(signed && hmac.Equal(packet[end:], sign(packet[:end], key))) {
+	if len(key) > 0 && (!signed || !hmac.Equal(packet[end:], sign(packet[:end], key))) {
 		return nil, 0, errors.New("its heartbeats are not signed with our key; give both nodes the same --heartbeat-key-file")
 	}
 	return packet[headerSize:end], binary.BigEndian.Uint64(packet[len(magic)+2:]), nil

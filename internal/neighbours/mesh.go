@@ -128,7 +128,7 @@ func (m *Mesh) Peers() []Peer {
 	m.peers = slices.DeleteFunc(m.peers, func(p *peer) bool {
 		age := time.Since(p.HeardAt)
 		p.Heard, p.Fresh = age < HeardFor, age < freshFor
-		gone := p.leaving && !(p.Heard && p.Last.Active())
+		gone := p.leaving && (!p.Heard || !p.Last.Active())
 		if !gone {
 			peers = append(peers, p.Peer)
 		}

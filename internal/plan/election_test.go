@@ -13,9 +13,9 @@ import (
 // These values are a promise to agents of other versions. Never update them.
 func TestHashesAreStable(t *testing.T) {
 	s := Settings{Identity: "cluster/", FirstVRID: 50, Groups: 4}
-	var vrids []uint8
+	var vrids []int
 	for _, vip := range []string{"192.0.2.10", "192.0.2.11", "192.0.2.15", "192.0.2.19", "2001:db8::10"} {
-		vrids = append(vrids, s.VRID(addr(vip)))
+		vrids = append(vrids, int(s.VRID(addr(vip))))
 	}
 	got := fmt.Sprint(vrids, Priority("node1", 50), Priority("node2", 51), s.Anchor(50, true), s.Anchor(50, false), s)
 	if want := "[53 52 50 51 53] 170 252 127.161.223.143 fe80::a0df:5d6c:45f:4832 id=8abb0d00 vrid=50 groups=4 unicast=false"; got != want {

@@ -172,9 +172,11 @@ func (t *Traffic) Await(n int) {
 		for _, a := range slices.Backward(t.attempts) {
 			if run == n || a.End.Before(from) {
 				break
-			} else if a.Err != nil {
+			}
+			if a.Err != nil {
 				return a.Err
-			} else if a.Start.After(from) {
+			}
+			if a.Start.After(from) {
 				run++
 			}
 		}

@@ -15,7 +15,7 @@ func entry(addr string) string { return fmt.Sprintf("address: %q, services: [web
 
 // TestElection walks one cluster through each mode's life, to share its start-up.
 func TestElection(t *testing.T) {
-	inModes(t, []mode{multicast, unicast, ipv6, ipv6Unicast}, 3, func(t *testing.T, l *lab.Lab, m mode) {
+	inModes(t, []mode{multicast, unicast, ipv6, ipv6Unicast}, 3, func(t lab.T, l *lab.Lab, m mode) {
 		for _, n := range l.Nodes {
 			n.WriteConfig("")
 		}
@@ -29,7 +29,7 @@ func TestElection(t *testing.T) {
 	})
 }
 
-func otherVIPsComeAndGo(t *testing.T, l *lab.Lab, vip string, address func(int) string) {
+func otherVIPsComeAndGo(t lab.T, l *lab.Lab, vip string, address func(int) string) {
 	t.Helper()
 	// These keep every group in being, so that any VRRP change is one too many.
 	var lasting []string
@@ -86,7 +86,7 @@ func newVIPReachesOneNodeFirst(l *lab.Lab, vip string, address func(int) string)
 	traffic.StopClean()
 }
 
-func holderVanishesAndReturns(t *testing.T, l *lab.Lab, vip string) {
+func holderVanishesAndReturns(t lab.T, l *lab.Lab, vip string) {
 	t.Helper()
 	target, first := net.JoinHostPort(vip, "80"), l.Holder(vip)
 	first.Unplug()
@@ -101,7 +101,7 @@ func holderVanishesAndReturns(t *testing.T, l *lab.Lab, vip string) {
 	equal(t, "holder once the priority is back", l.Holder(vip), second)
 }
 
-func holderStopsAndReturns(t *testing.T, l *lab.Lab, vip string) {
+func holderStopsAndReturns(t lab.T, l *lab.Lab, vip string) {
 	t.Helper()
 	target, first := net.JoinHostPort(vip, "80"), l.Holder(vip)
 	first.StopAgent()
@@ -153,7 +153,7 @@ func TestNeighboursFollowTheNodeSelector(t *testing.T) {
 }
 
 func TestSeveralLinks(t *testing.T) {
-	inModes(t, []mode{multicast, unicast}, 2, func(t *testing.T, l *lab.Lab, m mode) {
+	inModes(t, []mode{multicast, unicast}, 2, func(t lab.T, l *lab.Lab, m mode) {
 		const onB, nowhere = "198.51.100.10", "192.0.2.11"
 		l.Service("web", l.Pods, lab.HTTP)
 		l.Configure(full(entry(vip), entry(onB), entry(nowhere)+", interface: eth7"))

@@ -15,7 +15,7 @@ import (
 )
 
 func TestPodsAndServiceComeAndGo(t *testing.T) {
-	inModes(t, opposites, 3, func(t *testing.T, l *lab.Lab, m mode) {
+	inModes(t, opposites, 3, func(t lab.T, l *lab.Lab, m mode) {
 		vip, web := m.vip, m.port("80")
 		service := l.Serve(vip, m.flags...)
 		loads, watch := l.Metric("lbctl_keepalived_loads_total"), l.WatchHolders(vip)
@@ -39,7 +39,7 @@ func TestPodsAndServiceComeAndGo(t *testing.T) {
 }
 
 func TestDownloadOutlivesItsPod(t *testing.T) {
-	inModes(t, opposites, 3, func(t *testing.T, l *lab.Lab, m mode) {
+	inModes(t, opposites, 3, func(t lab.T, l *lab.Lab, m mode) {
 		web, service := m.port("80"), l.Serve(m.vip, m.flags...)
 		old, holder := l.Pods[0], l.Holder(m.vip)
 		entry := fmt.Sprintf("ipvsadm -Ln | grep -F '%s:8080'", m.of(old.IPv4, old.IPv6))
@@ -110,7 +110,7 @@ func TestProtocolsPortsAndServices(t *testing.T) {
 
 func TestAffinityAndSchedulers(t *testing.T) {
 	l, node := alone(t)
-	pods := append(l.Pods, node.AddPod(), node.AddPod())
+	pods := []*lab.Pod{l.Pods[0], node.AddPod(), node.AddPod()}
 	l.Service("web", pods, lab.HTTP)
 	l.Client.Reaches(web, pods...)
 
@@ -133,7 +133,7 @@ func TestAffinityAndSchedulers(t *testing.T) {
 }
 
 func TestVIPAnswersFromInsideTheCluster(t *testing.T) {
-	inModes(t, opposites, 3, func(_ *testing.T, l *lab.Lab, m mode) {
+	inModes(t, opposites, 3, func(_ lab.T, l *lab.Lab, m mode) {
 		l.Service("web", l.Pods, lab.HTTP)
 		var onNodes []string // backends on the nodes themselves, as host-network pods are
 		for _, n := range l.Nodes {
@@ -157,7 +157,7 @@ func TestVIPAnswersFromInsideTheCluster(t *testing.T) {
 func TestOtherPortsAreClosed(t *testing.T) {
 	for _, backend := range []string{"nft", "legacy"} {
 		t.Run(backend, func(t *testing.T) {
-			inModes(t, opposites, 1, func(_ *testing.T, l *lab.Lab, m mode) { otherPortsAreClosed(l, m, backend) })
+			inModes(t, opposites, 1, func(_ lab.T, l *lab.Lab, m mode) { otherPortsAreClosed(l, m, backend) })
 		})
 	}
 }

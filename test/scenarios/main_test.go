@@ -26,10 +26,10 @@ var oneInEachGroup = []string{"192.0.2.10", "192.0.2.11", "192.0.2.15", "192.0.2
 func TestMain(m *testing.M) { lab.Main(m.Run) }
 
 // serving returns three nodes that serve default/web on vip.
-func serving(t *testing.T, flags ...string) (*lab.Lab, *lab.Service) {
+func serving(t *testing.T) (*lab.Lab, *lab.Service) {
 	t.Helper()
 	l := lab.New(t, lab.Options{})
-	return l, l.Serve(vip, flags...)
+	return l, l.Serve(vip)
 }
 
 // A mode is a way that nodes can be set up.
@@ -61,7 +61,7 @@ func (m mode) of(ipv4, ipv6 string) string {
 }
 
 // inModes runs a scenario in each mode, on that many nodes with no agents yet.
-func inModes(t *testing.T, modes []mode, nodes int, scenario func(*testing.T, *lab.Lab, mode)) {
+func inModes(t *testing.T, modes []mode, nodes int, scenario func(lab.T, *lab.Lab, mode)) {
 	t.Helper()
 	for _, m := range modes {
 		t.Run(m.name, func(t *testing.T) { scenario(t, lab.New(t, lab.Options{Nodes: nodes, IPv6Only: m.ipv6Only}), m) })
@@ -69,10 +69,10 @@ func inModes(t *testing.T, modes []mode, nodes int, scenario func(*testing.T, *l
 }
 
 // alone is serving with one node.
-func alone(t *testing.T, flags ...string) (*lab.Lab, *lab.Node) {
+func alone(t *testing.T) (*lab.Lab, *lab.Node) {
 	t.Helper()
 	l := lab.New(t, lab.Options{Nodes: 1})
-	l.Serve(vip, flags...)
+	l.Serve(vip)
 	return l, l.Nodes[0]
 }
 
@@ -98,14 +98,14 @@ func podsOff(l *lab.Lab, n *lab.Node) []*lab.Pod {
 	return slices.DeleteFunc(slices.Clone(l.Pods), func(p *lab.Pod) bool { return p.Node == n })
 }
 
-func equal[T comparable](t *testing.T, what string, got, want T) {
+func equal[T comparable](t lab.T, what string, got, want T) {
 	t.Helper()
 	if got != want {
 		t.Fatalf("%s:\n got: %v\nwant: %v", what, got, want)
 	}
 }
 
-func contains(t *testing.T, text, want string) {
+func contains(t lab.T, text, want string) {
 	t.Helper()
 	if !strings.Contains(text, want) {
 		t.Fatalf("%q is missing from:\n%s", want, text)
@@ -113,7 +113,7 @@ func contains(t *testing.T, text, want string) {
 }
 
 // stayed fails if the watch saw a VIP move.
-func stayed(t *testing.T, history map[string][]*lab.Node) {
+func stayed(t lab.T, history map[string][]*lab.Node) {
 	t.Helper()
 	for addr, holders := range history {
 		if len(holders) > 1 {

@@ -93,7 +93,7 @@ func preflight(o Options) error {
 		return err
 	}
 	if _, err := exec.LookPath("keepalived"); err != nil {
-		return errors.New("keepalived is not on PATH: install keepalived 2.2.7 or later, or use lbctl's image")
+		return errors.New("keepalived is not on PATH: install keepalived, or use lbctl's image")
 	}
 	if o.Interface == "" {
 		return nil

@@ -35,6 +35,7 @@ func layout(sets Sets, family Family, marks Marks) []chain {
 		open    = fmt.Sprintf("-m set --match-set %s dst,dst", sets.name(Open, family))
 		refused = fmt.Sprintf("-m set --match-set %s dst,dst", sets.name(Refused, family))
 		marked  = fmt.Sprintf("-m connmark --mark %#x/%#[1]x", marks.Connection)
+		routed  = fmt.Sprintf("-m mark --mark %#x %s", marks.Route, marked)
 		icmp    = map[Family]string{IPv4: "icmp", IPv6: "ipv6-icmp"}[family]
 	)
 	return []chain{
@@ -48,6 +49,8 @@ func layout(sets Sets, family Family, marks Marks) []chain {
 			{"served port", "", fmt.Sprintf("CONNMARK --set-xmark %#x/%#[1]x", marks.Connection)},
 		}},
 		{"mangle", prefix + "-ROUTE", []string{"OUTPUT"}, []rule{
+			// What IPVS sends on passes OUTPUT again, where conntrack routes it anew.
+			{"balanced, so unmark", routed, "MARK --set-mark 0"},
 			{"let this node reach backends on itself", open + " -m mark --mark 0", fmt.Sprintf("MARK --set-mark %#x", marks.Route)},
 		}},
 		{"nat", prefix + "-NO-DNAT", []string{"PREROUTING", "OUTPUT"}, []rule{
@@ -58,7 +61,7 @@ func layout(sets Sets, family Family, marks Marks) []chain {
 		}},
 		// Requests pass INPUT, then IPVS, then OUTPUT.
 		{"filter", prefix + "-LOCAL", []string{"INPUT", "OUTPUT"}, []rule{
-			{"routed, so unmark", fmt.Sprintf("-m mark --mark %#x ", marks.Route) + marked, "MARK --set-mark 0"},
+			{"balanced, so unmark", routed, "MARK --set-mark 0"},
 			// IPVS would answer with an ICMP error, and those are rate limited.
 			{"no backend", "-p tcp --syn " + refused, "REJECT --reject-with tcp-reset"},
 			{"served port", marked, "ACCEPT"},

@@ -153,9 +153,11 @@ func (n *Node) StopAgent() {
 	}
 }
 
-// KillAgent kills the agent, and with it everything in its container.
+// KillAgent kills the agent, and with it everything in its container. keepalived
+// is frozen first, or it might use its last instant to release its addresses.
 func (n *Node) KillAgent() {
 	n.lab.T.Helper()
+	n.Agent().Sh("kill -STOP $(cat /run/lbctl/keepalived/*.pid) || true")
 	n.Agent().Stop(syscall.SIGKILL)
 }
 

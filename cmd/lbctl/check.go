@@ -43,6 +43,9 @@ func checkCommand() *cobra.Command {
 			for _, vip := range result.VIPs {
 				cmd.Printf("%s: %s\n", vip.Address, describe(vip))
 			}
+			for _, p := range result.Pools {
+				cmd.Printf("pool %s: %s\n", p.Name, describePool(p))
+			}
 			if len(result.Neighbours) > 0 {
 				cmd.Println("neighbours:", result.Neighbours)
 			}
@@ -69,8 +72,27 @@ func describe(vip config.VIP) string {
 	if vip.Interface != "" {
 		parts = append(parts, "interface "+vip.Interface)
 	}
+	if len(vip.SourceRanges) > 0 {
+		parts = append(parts, fmt.Sprint("only from ", vip.SourceRanges))
+	}
 	if c := vip.Check; c.Type != "" {
 		parts = append(parts, fmt.Sprintf("check %s every %s (timeout %s, rise %d, fall %d)", strings.TrimSpace(c.Type+" "+c.Path), c.Interval, c.Timeout, c.Rise, c.Fall))
+	}
+	return strings.Join(parts, ", ")
+}
+
+func describePool(p config.Pool) string {
+	parts := []string{fmt.Sprint(p.Ranges)}
+	for _, option := range []struct {
+		set  bool
+		text string
+	}{
+		{len(p.Namespaces) > 0, fmt.Sprint("only for ", p.Namespaces)}, {p.OnRequest, "on request"},
+		{p.ShareAcrossNamespaces, "shared across namespaces"}, {p.Interface != "", "interface " + p.Interface},
+	} {
+		if option.set {
+			parts = append(parts, option.text)
+		}
 	}
 	return strings.Join(parts, ", ")
 }

@@ -54,7 +54,9 @@ func TestRunFlags(t *testing.T) {
 		"--config f --vrrp-groups 0":          "use 1 to 32",
 		"--config f --vrrp-interval 15ms":     "multiple of 10ms",
 		"--config f --node-selector =":        "role=lb",
-		"--config f --connmark 0x3":           "single bit",
+		"--config f --connmark 0x1":           "two bits",
+		"--configmap a/b --vrid 98":           "overlap --local-vrids",
+		"--config f --local-vrids 9-8":        "write a range",
 		"--config f --iptables-backend other": "auto, legacy or nft",
 	} {
 		var o agent.Options

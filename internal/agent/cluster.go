@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/url"
 	"os"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -126,7 +127,8 @@ func (c *cluster) sync(ctx context.Context, to *controller.Controller) error {
 	if err != nil {
 		return fmt.Errorf("%w; apply the RBAC in deploy/lbctl.yaml", err)
 	}
-	cache, err := informers.Watch(ctx, c.client, informers.Options{ConfigMap: to.ConfigMap, NodeSelector: selector, Notify: to.Notify})
+	configMaps := slices.DeleteFunc([]informers.Name{to.ConfigMap, to.Ledger}, func(n informers.Name) bool { return n.Name == "" })
+	cache, err := informers.Watch(ctx, c.client, informers.Options{ConfigMaps: configMaps, NodeSelector: selector, Notify: to.Notify})
 	if err != nil {
 		return err
 	}

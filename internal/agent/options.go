@@ -3,6 +3,7 @@
 package agent
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -21,7 +22,9 @@ import (
 	"github.com/lbctl/lbctl/internal/firewall"
 	"github.com/lbctl/lbctl/internal/host"
 	"github.com/lbctl/lbctl/internal/plan"
+	"github.com/lbctl/lbctl/internal/pool"
 	"github.com/lbctl/lbctl/internal/state"
+	"github.com/lbctl/lbctl/pkg/informers"
 	"github.com/lbctl/lbctl/pkg/keepalived"
 )
 
@@ -43,7 +46,10 @@ type Options struct {
 	NodeName, NodeSelector, ClusterID string
 	Interface                         string
 	// Election has all settings but the identity.
-	Election         plan.Settings
+	Election plan.Settings
+	// Allocation has OwnClassOnly; Resolve adds LocalVRIDs to it.
+	Allocation       pool.Policy
+	LocalVRIDs       string
 	HTTPAddress      string
 	HeartbeatPort    uint16
 	HeartbeatKeyFile string
@@ -128,6 +134,10 @@ func (o *Options) Resolve() error {
 	if _, err := labels.Parse(o.NodeSelector); err != nil {
 		return fmt.Errorf("--node-selector: %w; write it like role=lb,zone=a", err)
 	}
+	local := &o.Allocation
+	if _, err := fmt.Sscanf(o.LocalVRIDs+"\n", "%d-%d\n", &local.FirstVRID, &local.LastVRID); err != nil || local.FirstVRID < 1 || local.FirstVRID > local.LastVRID {
+		return fmt.Errorf("--local-vrids %q: write a range within 1-255, like 100-199", o.LocalVRIDs)
+	}
 	switch e := o.Election; {
 	case o.ConfigMap == "" && o.ConfigFile == "":
 		return errors.New("nothing to serve: pass --configmap NAMESPACE/NAME, --config FILE, or both")
@@ -135,6 +145,8 @@ func (o *Options) Resolve() error {
 		return fmt.Errorf("--vrrp-groups %d: use 1 to %d", e.Groups, maxGroups)
 	case e.FirstVRID < 1 || int(e.FirstVRID)+int(e.Groups) > 256:
 		return fmt.Errorf("--vrid %d: with %d groups, use 1 to %d", e.FirstVRID, e.Groups, 256-int(e.Groups))
+	case o.clustered() && e.FirstVRID <= local.LastVRID && int(local.FirstVRID) < int(e.FirstVRID)+int(e.Groups):
+		return fmt.Errorf("--vrid %d: its groups overlap --local-vrids %s; move one of the two", e.FirstVRID, o.LocalVRIDs)
 	case !keepalived.ValidInterval(e.Interval):
 		return fmt.Errorf("--vrrp-interval %s: use a multiple of 10ms, up to 40s", e.Interval)
 	case o.Interface != "" && !keepalived.ValidInterface(o.Interface):
@@ -143,8 +155,8 @@ func (o *Options) Resolve() error {
 		return errors.New("--heartbeat-port 0: use the same port, from 1 to 65535, on all nodes")
 	case o.DrainTimeout < 0:
 		return fmt.Errorf("--drain-timeout %s: use 0 or more", o.DrainTimeout)
-	case bits.OnesCount32(o.Marks.Connection) != 1:
-		return fmt.Errorf("--connmark %#x: use a single bit, such as 0x1000", o.Marks.Connection)
+	case bits.OnesCount32(o.Marks.Connection) != 2:
+		return fmt.Errorf("--connmark %#x: use two bits, such as 0x3000", o.Marks.Connection)
 	case o.Marks.Route == 0:
 		return errors.New("--route-mark 0: use a packet mark that nothing else uses, such as 0x6c")
 	case o.IPTablesBackend != "auto" && o.IPTablesBackend != string(firewall.Legacy) && o.IPTablesBackend != string(firewall.NFT):
@@ -155,6 +167,12 @@ func (o *Options) Resolve() error {
 
 // clustered reports whether the agent has an API server to talk to.
 func (o *Options) clustered() bool { return o.ConfigMap != "" || o.Kubeconfig != "" }
+
+// ledger names the ConfigMap of allocated addresses, and the allocator's Lease.
+func (o *Options) ledger() informers.Name {
+	beside, _ := config.ParseName(o.ConfigMap) // zero if there is none
+	return informers.Name{Namespace: cmp.Or(beside.Namespace, os.Getenv("POD_NAMESPACE"), "lbctl-system"), Name: "lbctl-allocations"}
+}
 
 // identity tells this installation's elections from any other's on the LAN.
 func (o *Options) identity(clusterID string) string {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"net/netip"
 	"os"
 	"os/exec"
 	"strings"
@@ -20,6 +21,8 @@ import (
 	"github.com/lbctl/lbctl/internal/firewall"
 	"github.com/lbctl/lbctl/internal/host"
 	"github.com/lbctl/lbctl/internal/metrics"
+	"github.com/lbctl/lbctl/internal/plan"
+	"github.com/lbctl/lbctl/internal/pool"
 	"github.com/lbctl/lbctl/internal/problem"
 	"github.com/lbctl/lbctl/pkg/ipvs"
 )
@@ -34,6 +37,7 @@ type agent struct {
 	cluster    *cluster // nil with no API server
 	controller *controller.Controller
 	elector    *election.Elector
+	allocator  *pool.Allocator // nil where pools are not served
 }
 
 // Run runs the agent until ctx ends, then hands its VIPs over. It leaves IPVS
@@ -74,6 +78,9 @@ func Run(ctx context.Context, o Options, version string, logger *slog.Logger) er
 	}
 	if a.cluster != nil {
 		start(func(ctx context.Context) { a.cluster.follow(ctx, a.controller) })
+	}
+	if a.allocator != nil {
+		start(a.allocator.Run)
 	}
 	start(func(ctx context.Context) { a.controller.Run(ctx, a.elector) })
 	start(func(ctx context.Context) { a.node.guard(ctx, a.controller.CheckDrift) })
@@ -136,7 +143,7 @@ func (a *agent) assemble() error {
 		OnRecord: func(err error) { a.problems.Report("record", problem.StateUnusable, a.record(), err) },
 	})
 	if err != nil {
-		return fmt.Errorf("%w: lbctl needs the modules ip_set, ip_set_hash_ip and ip_set_hash_ipport", err)
+		return fmt.Errorf("%w: lbctl needs the modules ip_set, ip_set_hash_ip, ip_set_hash_ipport and ip_set_hash_ipportnet", err)
 	}
 	// No keepalived of ours is running, so no VIP is ours to hold.
 	if removed, err := host.RemoveAddresses(plane.Owns); err != nil {
@@ -147,17 +154,24 @@ func (a *agent) assemble() error {
 	if a.node, err = newNode(a); err != nil {
 		return err
 	}
+
+	options := controller.Options{
+		Node: a.NodeName, Clustered: a.clustered(), File: a.ConfigFile, Identity: a.identity, Snapshot: a.snapshot(),
+		Plane: plane, Links: host.Links, OnFlush: suspectKubeProxy(a.problems), Logger: a.logger, Problems: a.problems, Metrics: a.metrics,
+	}
+	options.ConfigMap, _ = config.ParseName(a.ConfigMap) // zero if there is none
 	if a.clustered() {
 		if a.cluster, err = newCluster(a); err != nil {
 			return err
 		}
 	}
-
-	options := controller.Options{
-		Node: a.NodeName, Clustered: a.clustered(), File: a.ConfigFile, Identity: a.identity, Snapshot: a.snapshot(),
-		Plane: plane, Links: host.Links, Logger: a.logger, Problems: a.problems, Metrics: a.metrics,
+	if a.clustered() && a.Instance == "" { // Two allocators would fight over each Service.
+		a.allocator = pool.NewAllocator(a.cluster.client, a.ledger(), a.NodeName, a.logger, a.problems)
+		options.Ledger, options.Allocator, options.Allocation = a.ledger(), a.allocator, a.Allocation
+		options.Probe = func(vips []plan.Candidate, own []netip.Addr) map[netip.Addr]string {
+			return a.elector.Survey(vips, own)
+		}
 	}
-	options.ConfigMap, _ = config.ParseName(a.ConfigMap) // zero if there is none
 	a.controller = controller.New(options)
 	return a.assembleElector()
 }

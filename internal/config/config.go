@@ -4,6 +4,7 @@
 package config
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -17,7 +18,8 @@ import (
 // Config is the valid content of one source, or of several merged. Its JSON
 // form is part of the state directory's format.
 type Config struct {
-	VIPs []VIP `json:"vips,omitempty"`
+	VIPs  []VIP  `json:"vips,omitempty"`
+	Pools []Pool `json:"pools,omitempty"`
 	// Neighbours are other agents' addresses, for nodes with no cluster.
 	Neighbours []netip.Addr `json:"neighbours,omitempty"`
 }
@@ -33,6 +35,13 @@ type VIP struct {
 	Interface string `json:"interface,omitempty"`
 	// Check is the zero value if single backends are not checked.
 	Check Check `json:"check,omitzero"`
+	// SourceRanges, if any, are the only clients that may connect.
+	SourceRanges []netip.Prefix `json:"sourceRanges,omitempty"`
+	// Allocated means that it comes from a pool. Each Service then has its own
+	// Request, in place of the scheduler, check and source ranges above.
+	Allocated bool `json:"allocated,omitempty"`
+	// VRID is that of its own election, or 0 if it is in a group.
+	VRID uint8 `json:"vrid,omitempty"`
 }
 
 // Method is the way packets reach a backend.
@@ -66,8 +75,9 @@ type Error struct {
 	Key string
 	// Line counts from 1, and is 0 where there are no lines.
 	Line int
-	// VIP is the entry that the fault spoils, if that is known.
+	// VIP or Pool is the entry that the fault spoils, if that is known.
 	VIP     netip.Addr
+	Pool    string
 	Message string
 }
 
@@ -82,6 +92,9 @@ func (e Error) Error() string {
 	if e.VIP.IsValid() && e.VIP.String() != e.Key {
 		place = append(place, "VIP "+e.VIP.String())
 	}
+	if e.Pool != "" {
+		place = append(place, "pool "+e.Pool)
+	}
 	if len(place) == 0 {
 		return e.Message
 	}
@@ -94,10 +107,10 @@ type Result struct {
 	Errors []Error
 }
 
-// Vague reports whether a fault cannot be tied to an address, so that any VIP
+// Vague reports whether a fault cannot be tied to an entry, so that any entry
 // missing from the source may be missing by mistake.
 func (r Result) Vague() bool {
-	return slices.ContainsFunc(r.Errors, func(e Error) bool { return !e.VIP.IsValid() })
+	return slices.ContainsFunc(r.Errors, func(e Error) bool { return !e.VIP.IsValid() && e.Pool == "" })
 }
 
 // Over returns the config to run, given the last one run from this source. A
@@ -115,23 +128,50 @@ func (r Result) Over(last Config) (next Config, kept []netip.Addr) {
 		}
 	}
 	next = Config{VIPs: sorted(vips), Neighbours: r.Neighbours}
+	// A pool that was there first wins over one that would now overlap it.
+	for _, old := range last.Pools {
+		listed := slices.ContainsFunc(r.Pools, func(p Pool) bool { return p.Name == old.Name })
+		if slices.ContainsFunc(r.Errors, func(e Error) bool { return e.Pool == old.Name }) || vague && !listed {
+			next.Pools = append(next.Pools, old)
+		}
+	}
+	next.Pools, _ = joinPools(next.Pools, r.Pools)
 	if vague {
 		next.Neighbours = union(r.Neighbours, last.Neighbours)
 	}
 	return next, kept
 }
 
-// Merge joins the two sources. Where both list a VIP the file wins; clashes
-// lists those addresses.
-func Merge(file, configMap Config) (merged Config, clashes []netip.Addr) {
-	vips := byAddress(configMap.VIPs)
-	for _, vip := range file.VIPs {
+// Clash is an entry that lost in a Merge.
+type Clash struct {
+	// Subject is a VIP or a pool.
+	Subject string
+	Cause   error
+}
+
+// Merge joins two sources. Where they clash, the first wins.
+func Merge(first, second Config) (merged Config, clashes []Clash) {
+	merged.Pools, clashes = joinPools(first.Pools, second.Pools)
+	vips := byAddress(second.VIPs)
+	for _, vip := range first.VIPs {
 		if _, both := vips[vip.Address]; both {
-			clashes = append(clashes, vip.Address)
+			clashes = append(clashes, Clash{vip.Address.String(), errors.New("the address is listed in both; remove one of the two")})
 		}
 		vips[vip.Address] = vip
 	}
-	return Config{VIPs: sorted(vips), Neighbours: union(file.Neighbours, configMap.Neighbours)}, clashes
+	merged.VIPs, merged.Neighbours = sorted(vips), union(first.Neighbours, second.Neighbours)
+	return merged, clashes
+}
+
+func joinPools(first, second []Pool) (pools []Pool, clashes []Clash) {
+	pools = slices.Clone(first)
+	for _, p := range second {
+		var err error
+		if pools, err = addPool(pools, p); err != nil {
+			clashes = append(clashes, Clash{"pool " + p.Name, err})
+		}
+	}
+	return pools, clashes
 }
 
 func byAddress(vips []VIP) map[netip.Addr]VIP {

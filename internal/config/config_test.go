@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/lbctl/lbctl/pkg/informers"
 	"github.com/lbctl/lbctl/pkg/keepalived"
 )
 
@@ -46,11 +47,21 @@ vips:
       - {port: 6443, backends: ["192.0.2.2:16443", 192.0.2.1]}
       - {port: "6443", protocol: udp}
     check: {type: https, path: /readyz, interval: 2s, timeout: 500ms, rise: 1, fall: 5}
+    sourceRanges: [10.1.2.3/8, 10.9.9.9]
+pools:
+  - name: lan
+    addresses: [192.0.2.100 - 192.0.2.150, 192.0.2.160/28, 192.0.2.7/32, "2001:db8:1::/64"]
+    namespaces: shop
+    onRequest: yes
+    shareAcrossNamespaces: True
+    interface: eth1
 `
 
 func TestFullForm(t *testing.T) {
-	const want = "{[{2001:db8::10 [default/web x/dns] [] NAT wlc eth1.7 {  0s 0s 0 0}} " +
-		"{192.0.2.20 [] [{6443 TCP [192.0.2.1:6443 192.0.2.2:16443]} {6443 UDP []}] NAT wlc eth1.7 {https /readyz 2s 500ms 1 5}}] [192.0.2.1 2001:db8::1]}"
+	const want = "{[{2001:db8::10 [default/web x/dns] [] NAT wlc eth1.7 {  0s 0s 0 0} [] false 0} " +
+		"{192.0.2.20 [] [{6443 TCP [192.0.2.1:6443 192.0.2.2:16443]} {6443 UDP []}] NAT wlc eth1.7 {https /readyz 2s 500ms 1 5} [10.0.0.0/8 10.9.9.9/32] false 0}] " +
+		"[{lan [192.0.2.100-192.0.2.150 192.0.2.161-192.0.2.174 192.0.2.7-192.0.2.7 2001:db8:1::1-2001:db8:1:0:ffff:ffff:ffff:ffff] [shop] true true eth1}] " +
+		"[192.0.2.1 2001:db8::1]}"
 	utf16 := "\xff\xfe" + strings.Join(strings.Split(everyField, ""), "\x00") + "\x00"
 	for _, text := range []string{everyField, "\ufeff" + strings.ReplaceAll(everyField, "\n", " \r\n"), "---" + everyField + "---\n", utf16, strings.ReplaceAll(everyField, " ", "\u00a0")} {
 		if r := ParseFile([]byte(text)); fmt.Sprint(r.Config) != want || len(r.Errors) > 0 {
@@ -97,9 +108,16 @@ func TestFullFormErrors(t *testing.T) {
 		bomb += fmt.Sprintf("%c: &%[1]c [%s]\n", c, strings.Repeat("*"+string(c-1)+", ", 10))
 	}
 	for text, want := range map[string]string{
-		start + "  service: web":                                   `line 3, VIP 192.0.2.10: unknown field "service"; did you mean "services"?`,
-		start + "  scheduler: roundrobin":                          `did you mean "rr"?`,
-		start + "  sourceRanges: [10.0.0.0/8]":                     "does not have that feature",
+		start + "  service: web":          `line 3, VIP 192.0.2.10: unknown field "service"; did you mean "services"?`,
+		start + "  scheduler: roundrobin": `did you mean "rr"?`,
+		"pools: [{name: a, addresses: 10.0.0.0/24}, {name: b, addresses: 10.0.0.254-10.0.1.9}]": `pool b: 10.0.0.254-10.0.1.9 overlaps 10.0.0.1-10.0.0.254 of pool "a"`,
+		"pools: [{name: a, addresses: 10.0.0.5-9}]":                                             "two whole addresses",
+		"pools: [{name: a, addresses: 10.0.0.9-10.0.0.5}]":                                      "lower address first",
+		"pools: [{name: a, addresses: 10.0.0.5/24}]":                                            "write 10.0.0.0/24",
+		"pools: [{name: a, addresses: 1.0.0.0-200.0.0.0}]":                                      "too wide",
+		"pools: [name: a]":                                         "needs a name and addresses",
+		start + "  sourceRanges: [10.0.0.0/8]":                     "this VIP has none",
+		start + "  routes: [x]":                                    "does not have that feature",
 		start + "  interface: \"x\\ninclude /etc\"":                "not an interface name",
 		start + "  ports: [{port: 80}, {port: 80}]":                "port 80/TCP is already claimed on line 3",
 		start + "  ports: [{port: 0}]":                             "from 1 to 65535",
@@ -171,10 +189,37 @@ func TestBadEntriesKeepTheirLastGoodValue(t *testing.T) {
 	}
 }
 
+func TestBadPoolKeepsItsLastGoodValue(t *testing.T) {
+	last := ParseFile([]byte("pools: [{name: a, addresses: 10.0.0.1}, {name: b, addresses: 10.0.0.2}]")).Config
+	next, _ := ParseFile([]byte("pools: [{name: a, addresses: oops}, {name: c, addresses: 10.0.0.3}]")).Over(last)
+	if len(next.Pools) != 2 || !next.Pools[0].Contains(netip.MustParseAddr("10.0.0.1")) || next.Pools[1].Name != "c" {
+		t.Errorf("got %v", next.Pools)
+	}
+}
+
+func TestRequest(t *testing.T) {
+	lb := &informers.LoadBalancer{IP: "10.0.0.1", SourceRanges: []string{" 10.0.0.0/8"}, Annotations: map[string]string{
+		"addresses": "10.0.0.1, 2001:db8::1", "pool": "lan\n", "share": "k", "method": "nat", "scheduler": "WLC", "check": "{type: http}",
+	}}
+	if r, err := ParseRequest(lb); fmt.Sprint(r, err) != "{lan [10.0.0.1 2001:db8::1] k wlc {http / 1s 1s 2 3} true [10.0.0.0/8]} <nil>" {
+		t.Errorf("got %v, %v", r, err)
+	}
+	for annotation, want := range map[string]string{
+		"pol=a": `did you mean "pool"?`, "addresses=10.0.0.2": "differs from the addresses annotation", "addresses=10.0.0.1,10.0.0.2": "one family",
+		"method=DSR": "no method DSR", "check=tpc": `did you mean "tcp"?`, "check=#": "write tcp",
+	} {
+		name, value, _ := strings.Cut(annotation, "=")
+		lb.Annotations = map[string]string{name: value}
+		if r, err := ParseRequest(lb); !strings.Contains(fmt.Sprint(err), want) || !r.Restricted {
+			t.Errorf("%s: got %v, %v", annotation, r, err)
+		}
+	}
+}
+
 func TestTheFileWins(t *testing.T) {
 	file := ParseFile([]byte("vips: [{address: 192.0.2.1, services: a}]"))
 	merged, clashes := Merge(file.Config, ParseConfigMap(map[string]string{"192.0.2.1": "b", "192.0.2.2": "c"}).Config)
-	if got := fmt.Sprint(summary(merged), clashes); got != "192.0.2.1 [default/a]; 192.0.2.2 [default/c][192.0.2.1]" {
+	if got := fmt.Sprintf("%s, %d clash: %s", summary(merged), len(clashes), clashes[0].Subject); got != "192.0.2.1 [default/a]; 192.0.2.2 [default/c], 1 clash: 192.0.2.1" {
 		t.Errorf("got %s", got)
 	}
 }

@@ -44,7 +44,11 @@ func parseFull(roots []*yaml.Node) Result {
 		}
 	}
 	if len(roots) > 0 {
-		r.mapping(roots[0], "vips: [...]", fields{"vips": readVIPs, "neighbours": many(&r, &config.Neighbours, parseAddress)})
+		r.mapping(roots[0], "vips: [...]", fields{
+			"vips":       readVIPs,
+			"pools":      func(list *yaml.Node) { config.Pools = r.pools(list) },
+			"neighbours": many(&r, &config.Neighbours, parseAddress),
+		})
 	}
 	if len(roots) > 1 {
 		r.fail(roots[1], "a second YAML document starts here; remove the \"---\" and join the lists")
@@ -57,16 +61,20 @@ func (r *reader) vip(n *yaml.Node) VIP {
 	var ports []*yaml.Node // read last: they depend on the address
 	faults := len(r.errors)
 	given := r.mapping(n, "address: 192.0.2.10", fields{
-		"address":   one(r, &vip.Address, parseAddress),
-		"services":  many(r, &vip.Services, parseService),
-		"method":    one(r, &vip.Method, parseMethod),
-		"scheduler": one(r, &vip.Scheduler, parseScheduler),
-		"interface": one(r, &vip.Interface, parseInterface),
-		"ports":     func(n *yaml.Node) { ports = items(n) },
-		"check":     func(n *yaml.Node) { vip.Check = r.check(n) },
+		"address":      one(r, &vip.Address, parseAddress),
+		"services":     many(r, &vip.Services, parseService),
+		"method":       one(r, &vip.Method, parseMethod),
+		"scheduler":    one(r, &vip.Scheduler, parseScheduler),
+		"interface":    one(r, &vip.Interface, parseInterface),
+		"sourceRanges": many(r, &vip.SourceRanges, parseSourceRange),
+		"ports":        func(n *yaml.Node) { ports = items(n) },
+		"check":        func(n *yaml.Node) { vip.Check = r.check(n) },
 	})
 	if !given["address"] && len(r.errors) == faults {
 		r.fail(n, "this entry has no address; add one, or remove the \"-\" that starts it")
+	}
+	if len(vip.SourceRanges) > 0 && len(vip.Services)+len(ports) == 0 && len(r.errors) == faults {
+		r.fail(n, "sourceRanges guard served ports, and this VIP has none; add services or ports, or use the host's firewall")
 	}
 	// Two entries run together. Which VIPs that spoils is anyone's guess.
 	if countKey(n, "address") > 1 {

@@ -22,6 +22,7 @@ func ParseAny(data []byte) Result {
 	for _, n := range configMaps {
 		result := parseManifest(n)
 		all.VIPs = append(all.VIPs, result.VIPs...)
+		all.Pools = append(all.Pools, result.Pools...)
 		all.Neighbours = append(all.Neighbours, result.Neighbours...)
 		all.Errors = append(all.Errors, result.Errors...)
 	}

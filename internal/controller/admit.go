@@ -18,7 +18,7 @@ func (c *Controller) admit(ctx context.Context, p *pass) {
 	if err != nil {
 		p.failed = append(p.failed, key{kind: kindNodes})
 	} else {
-		c.ownListed, c.otherNeighbours = nil, nil
+		c.links, c.ownListed, c.otherNeighbours = links, nil, nil
 		for _, addr := range c.sources.merged.Neighbours {
 			if slices.ContainsFunc(links, func(l host.Link) bool { return l.Has(addr) }) {
 				c.ownListed = append(c.ownListed, addr)

@@ -18,6 +18,7 @@ import (
 	"github.com/lbctl/lbctl/internal/host"
 	"github.com/lbctl/lbctl/internal/metrics"
 	"github.com/lbctl/lbctl/internal/plan"
+	"github.com/lbctl/lbctl/internal/pool"
 	"github.com/lbctl/lbctl/internal/problem"
 	"github.com/lbctl/lbctl/internal/state"
 	"github.com/lbctl/lbctl/pkg/informers"
@@ -26,6 +27,9 @@ import (
 
 const (
 	driftInterval = 2 * time.Second
+	// kube-proxy empties the IPVS table when it starts in nftables mode, which is
+	// too common to wait for the next drift check.
+	flushInterval = 250 * time.Millisecond
 	saveDelay     = 500 * time.Millisecond
 	stuckAfter    = 2 * time.Minute
 )
@@ -34,7 +38,8 @@ const (
 type Cluster interface {
 	plan.Cluster
 	Nodes() []informers.Node
-	ConfigMap() (data map[string]string, found bool)
+	ConfigMap(informers.Name) (data map[string]string, found bool)
+	Records() []informers.Record
 }
 
 // Elector runs the node's elections; see election.Elector.
@@ -52,12 +57,22 @@ type Options struct {
 	// ConfigMap and File name the config sources. Either may be zero.
 	ConfigMap informers.Name
 	File      string
+	// Ledger names the record of allocated addresses, if there is an Allocator.
+	Ledger informers.Name
 	// Identity turns the cluster's ID, empty if none, into the installation's.
 	Identity func(clusterID string) string
 	Snapshot state.File[Snapshot]
 
 	Plane *dataplane.Plane
 	Links func() ([]host.Link, error)
+	// OnFlush is told when lbctl's IPVS services have been deleted.
+	OnFlush func()
+
+	// Allocator is nil where pools are not served. Allocation has its fixed
+	// settings, and Probe asks the LAN about addresses for it.
+	Allocator  Allocator
+	Allocation pool.Policy
+	Probe      func(vips []plan.Candidate, nodeAddresses []netip.Addr) map[netip.Addr]string
 
 	Logger   *slog.Logger
 	Problems *problem.Board
@@ -74,6 +89,7 @@ const (
 	kindVIP                 // one VIP, to retry
 	kindElector             // the elector cleared or let go of a VIP
 	kindDrift
+	kindFlush // the quick check for an emptied table
 	kindSave
 )
 
@@ -107,6 +123,7 @@ type Controller struct {
 	users       map[informers.Name][]netip.Addr
 	vips        map[netip.Addr]*vip
 	announced   *election.Input
+	links       []host.Link // as of the last admission
 	// The config's neighbours: this node's own addresses, and the rest.
 	ownListed, otherNeighbours []netip.Addr
 }
@@ -151,6 +168,7 @@ func (c *Controller) Run(ctx context.Context, elector Elector) {
 		}
 	}()
 	c.loop.Add(key{kind: kindDrift})
+	c.loop.Add(key{kind: kindFlush})
 	c.loop.Run(ctx, c.reconcile)
 	c.save()
 	close(c.saves)
@@ -160,8 +178,11 @@ func (c *Controller) Run(ctx context.Context, elector Elector) {
 // Notify queues a change in the cluster.
 func (c *Controller) Notify(changed informers.Key) {
 	switch changed.Kind {
-	case informers.KindService:
+	case informers.KindService, informers.KindEndpoints:
 		c.loop.Add(key{kind: kindService, service: changed.Name})
+		if c.Allocator != nil && changed.Kind == informers.KindService {
+			c.Allocator.Changed()
+		}
 	case informers.KindNode:
 		c.loop.Add(key{kind: kindNodes})
 	case informers.KindConfigMap:

@@ -18,6 +18,7 @@ import (
 	"github.com/lbctl/lbctl/internal/firewall"
 	"github.com/lbctl/lbctl/internal/host"
 	"github.com/lbctl/lbctl/internal/metrics"
+	"github.com/lbctl/lbctl/internal/pool"
 	"github.com/lbctl/lbctl/internal/problem"
 	"github.com/lbctl/lbctl/internal/state"
 	"github.com/lbctl/lbctl/pkg/informers"
@@ -93,6 +94,7 @@ func (r *rig) start(file string) {
 	r.controller = New(Options{
 		Node: "self", Clustered: true, ConfigMap: informers.Name{Namespace: "lbctl-system", Name: "lbctl"}, File: file,
 		Identity: func(id string) string { return id }, Snapshot: state.File[Snapshot](filepath.Join(r.dir, "last-good.json")),
+		Ledger: informers.Name{Name: "ledger"}, Allocator: idleAllocator{}, OnFlush: func() {},
 		Plane: plane, Links: func() ([]host.Link, error) { return nil, r.call() }, Logger: logger, Problems: board, Metrics: metrics.New(board),
 	})
 	r.edit(func() { r.input = election.Input{} })
@@ -121,6 +123,11 @@ func (r *rig) held() (vips []string) {
 	return vips
 }
 
+type idleAllocator struct{}
+
+func (idleAllocator) Set(*pool.Input) {}
+func (idleAllocator) Changed()        {}
+
 // The rest implements Cluster, Elector and dataplane.Sets.
 
 func locked[T any](r *rig, read func() T) T {
@@ -141,7 +148,12 @@ func (r *rig) Slices(name informers.Name) []informers.Slice {
 
 func (r *rig) Nodes() []informers.Node { return r.cluster.NodeList }
 
-func (r *rig) ConfigMap() (map[string]string, bool) {
+func (r *rig) Records() []informers.Record { return nil }
+
+func (r *rig) ConfigMap(name informers.Name) (map[string]string, bool) {
+	if name.Name != "lbctl" {
+		return nil, false
+	}
 	data := locked(r, func() map[string]string { return maps.Clone(r.configMap) })
 	return data, data != nil
 }

@@ -165,7 +165,7 @@ func (m model) verify(r *rig) {
 	table, members := m.want()
 	var have []string
 	for member := range r.members {
-		have = append(have, fmt.Sprint(member))
+		have = append(have, fmt.Sprintf("{%s %s}", member.Set, member.Key))
 	}
 	sorted := func(list []string) []string { return slices.Sorted(slices.Values(list)) }
 	diff := cmp.Diff(sorted(append(table, foreign)), r.kernel.Dump()) + cmp.Diff(sorted(members), sorted(have)) + cmp.Diff(slices.Sorted(maps.Keys(m.vips)), r.held())

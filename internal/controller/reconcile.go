@@ -45,6 +45,9 @@ func (c *Controller) reconcile(ctx context.Context, keys []key) (failed []key) {
 	if p.kinds[kindDrift] {
 		defer c.loop.AddAfter(key{kind: kindDrift}, driftInterval)
 	}
+	if p.kinds[kindFlush] {
+		defer c.loop.AddAfter(key{kind: kindFlush}, flushInterval)
+	}
 	if !c.chooseView(p) {
 		return nil
 	}
@@ -69,7 +72,11 @@ func (c *Controller) reconcile(ctx context.Context, keys []key) (failed []key) {
 		c.removeLeftovers(p)
 	}
 	c.started.Store(true)
-	if p.kinds[kindDrift] {
+	flushed := (p.kinds[kindFlush] || p.kinds[kindDrift]) && c.Plane.Flushed()
+	if flushed {
+		c.OnFlush()
+	}
+	if flushed || p.kinds[kindDrift] {
 		c.repairDrift(p)
 	}
 	if p.kinds[kindSave] {
@@ -112,6 +119,7 @@ func (c *Controller) readInputs(ctx context.Context, p *pass) {
 	if changed := p.kinds[kindConfig] || p.kinds[kindNodes]; changed || p.kinds[kindDrift] && c.awaitsLinks {
 		admitted, own := len(c.entries), len(c.ownListed)
 		c.admit(ctx, p)
+		c.feedAllocator()
 		p.announce = changed || len(c.entries) != admitted || len(c.ownListed) != own
 	}
 	if all := p.announce || p.kinds[kindHealth]; all || p.kinds[kindElector] {
@@ -144,6 +152,7 @@ func (c *Controller) replan(ctx context.Context, p *pass) (pending []plan.VIP) {
 			c.vips[addr] = v
 		}
 		if next := plan.Forward(entry, in, v.plan.Owners()); !reflect.DeepEqual(next, v.plan) {
+			p.announce = p.announce || next.Standing != v.plan.Standing
 			v.plan, v.applied = next, false
 			c.health.Watch(ctx, next)
 			c.Problems.Set("plan "+addr.String(), next.Problems...)
@@ -196,7 +205,8 @@ func (c *Controller) announce() {
 	in := election.Input{
 		Identity: c.Identity(c.view.id), NodeAddresses: self.Addresses, Cordoned: self.Cordoned,
 		Neighbours: c.nodes.Neighbours(c.Node, c.otherNeighbours),
-		Forwards:   map[netip.Addr]bool{}, Incomplete: c.sources.troubled() || len(c.entries) < len(c.sources.merged.VIPs),
+		Forwards:   map[netip.Addr]bool{}, Standings: map[uint8]plan.Standing{},
+		Incomplete: c.sources.troubled() || len(c.entries) < len(c.sources.merged.VIPs),
 	}
 	switch {
 	case !c.Clustered:
@@ -208,7 +218,10 @@ func (c *Controller) announce() {
 	}
 	for _, entry := range c.sources.merged.VIPs {
 		if v := c.vips[entry.Address]; v != nil {
-			in.VIPs = append(in.VIPs, plan.Candidate{Address: entry.Address, Interface: entry.Interface})
+			in.VIPs = append(in.VIPs, plan.Candidate{Address: entry.Address, Interface: entry.Interface, VRID: entry.VRID})
+			if entry.VRID != 0 {
+				in.Standings[entry.VRID] = max(in.Standings[entry.VRID], v.plan.Standing)
+			}
 			if v.tried {
 				in.Forwards[entry.Address] = v.ready
 			}

@@ -50,7 +50,10 @@ func (s *savedCluster) Slices(name informers.Name) []informers.Slice {
 func (s *savedCluster) Nodes() []informers.Node { return s.NodeList }
 
 // ConfigMap finds nothing: Sources has its entries, already parsed.
-func (s *savedCluster) ConfigMap() (map[string]string, bool) { return nil, false }
+func (s *savedCluster) ConfigMap(informers.Name) (map[string]string, bool) { return nil, false }
+
+// Records has none: nothing is allocated without the API server.
+func (s *savedCluster) Records() []informers.Record { return nil }
 
 // lastPlan returns as much of a VIP's last plan as the next one depends on.
 func (s Snapshot) lastPlan(addr netip.Addr) (last plan.VIP) {

@@ -3,6 +3,7 @@ package controller
 import (
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/lbctl/lbctl/internal/config"
 	"github.com/lbctl/lbctl/internal/problem"
@@ -16,7 +17,8 @@ type fileContent struct {
 
 // source is one place that config comes from.
 type source struct {
-	name string
+	name   string
+	object informers.Name // if it is a ConfigMap
 	// good has the last good value of each entry.
 	good config.Config
 	// whole means that good has, at some time, accounted for all of the source.
@@ -25,11 +27,11 @@ type source struct {
 	spoiled map[netip.Addr]bool
 }
 
-// sources merges the file and the ConfigMap. One that is not in use is nil.
+// sources merges the file, the ConfigMap and the ledger. One that is not in use is nil.
 type sources struct {
-	problems        *problem.Board
-	file, configMap *source
-	merged          config.Config
+	problems                *problem.Board
+	file, configMap, ledger *source
+	merged                  config.Config
 	// allRead means that each source has been looked at, if only to find it gone.
 	allRead bool
 }
@@ -43,51 +45,65 @@ func newSources(o Options, saved map[string]config.Config) sources {
 	if o.File != "" {
 		s.file = restore("file " + o.File)
 	}
-	if o.ConfigMap != (informers.Name{}) {
-		s.configMap = restore("ConfigMap " + o.ConfigMap.String())
+	for target, name := range map[**source]informers.Name{&s.configMap: o.ConfigMap, &s.ledger: o.Ledger} {
+		if name != (informers.Name{}) {
+			*target = restore("ConfigMap " + name.String())
+			(*target).object = name
+		}
 	}
 	return s
 }
 
-func (s *sources) all() (list []*source) {
-	for _, src := range []*source{s.file, s.configMap} {
-		if src != nil {
-			list = append(list, src)
-		}
-	}
-	return list
+func inUse(list ...*source) []*source {
+	return slices.DeleteFunc(list, func(src *source) bool { return src == nil })
 }
+
+// configs returns the sources that users write.
+func (s *sources) configs() []*source { return inUse(s.file, s.configMap) }
+
+// all is in order of precedence: an address in use stays with its Service.
+func (s *sources) all() []*source { return inUse(s.ledger, s.file, s.configMap) }
 
 // read parses the sources anew. file is nil until it has been looked at.
 func (s *sources) read(cluster *view, file *fileContent) {
-	var fromFile, fromConfigMap config.Config
 	if s.file != nil {
 		if file != nil && file.err != nil {
 			s.unreadable(s.file, file.err.Error()+"; restore it, or empty it to remove its VIPs")
 		} else if file != nil {
 			s.update(s.file, config.ParseFile(file.data))
 		}
-		fromFile = s.file.good
 	}
 	if s.configMap != nil {
-		if data, found := cluster.ConfigMap(); found {
+		if data, found := cluster.ConfigMap(s.configMap.object); found {
 			s.update(s.configMap, config.ParseConfigMap(data))
 		} else if !cluster.stale {
 			s.unreadable(s.configMap, "it does not exist; create it, empty if its VIPs are to go")
 		}
-		fromConfigMap = s.configMap.good
+	}
+	if s.ledger != nil {
+		s.readLedger(cluster)
 	}
 	s.allRead = !cluster.stale && (s.file == nil || file != nil)
 
-	merged, clashes := config.Merge(fromFile, fromConfigMap)
+	var (
+		merged   config.Config
+		problems []problem.Problem
+		winners  []string
+	)
+	for _, src := range s.all() {
+		var clashes []config.Clash
+		merged, clashes = config.Merge(merged, src.good)
+		for _, clash := range clashes {
+			problems = append(problems, problem.New(problem.ConfigClash, clash.Subject, "%s loses to %s: %v", src.name, strings.Join(winners, " or "), clash.Cause))
+		}
+		if len(src.good.VIPs)+len(src.good.Pools) > 0 {
+			winners = append(winners, src.name)
+		}
+	}
 	if !s.allRead { // A VIP that has left one source may be in the unread one.
 		merged, _ = config.Merge(merged, s.merged)
 	}
 	s.merged = merged
-	var problems []problem.Problem
-	for _, addr := range clashes {
-		problems = append(problems, problem.New(problem.ConfigClash, addr, "listed in %s, which wins, and in %s; remove one of the two", s.file.name, s.configMap.name))
-	}
 	s.problems.Set("clashes", problems...)
 }
 

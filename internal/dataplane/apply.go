@@ -1,8 +1,10 @@
 package dataplane
 
 import (
+	"cmp"
 	"errors"
 	"maps"
+	"slices"
 
 	"github.com/lbctl/lbctl/internal/firewall"
 	"github.com/lbctl/lbctl/internal/plan"
@@ -55,8 +57,13 @@ func (a application) vip(vip plan.VIP) error {
 
 func (a application) port(port plan.Port) error {
 	in := func(set firewall.Set) firewall.Member { return firewall.Member{Set: set, Key: port.Key} }
-	if err := a.set(in(firewall.Owned), true); err != nil {
+	if err := cmp.Or(a.set(in(firewall.Owned), true), a.guard(port)); err != nil {
 		return err
+	}
+	if !port.Direct { // before a backend on another node can be picked
+		if err := a.set(in(firewall.Direct), false); err != nil {
+			return err
+		}
 	}
 	sync := a.Table.Sync
 	if !a.prune {
@@ -71,11 +78,35 @@ func (a application) port(port plan.Port) error {
 	if a.prune || port.Usable() {
 		err = errors.Join(err, a.set(in(firewall.Refused), !port.Usable()))
 	}
+	if err == nil {
+		err = a.set(in(firewall.Direct), port.Direct)
+	}
 	return errors.Join(err, a.set(in(firewall.Open), true))
 }
 
+// guard sets a port's source ranges, never shutting out a client that both the
+// old and the new ones allow.
+func (a application) guard(port plan.Port) error {
+	for _, source := range port.Sources {
+		if err := a.set(firewall.Member{Set: firewall.Allowed, Key: port.Key, Source: source}, true); err != nil {
+			return err
+		}
+	}
+	if err := a.set(firewall.Member{Set: firewall.Guarded, Key: port.Key}, port.Restricted); err != nil {
+		return err
+	}
+	for m := range a.members[port.Key.Address.Addr()] {
+		if m.Set == firewall.Allowed && m.Key == port.Key && !slices.Contains(port.Sources, m.Source) {
+			if err := a.set(m, false); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
 func (a application) removePort(key ipvs.Key, ours bool) error {
-	for _, set := range []firewall.Set{firewall.Open, firewall.Refused} {
+	for _, set := range []firewall.Set{firewall.Open, firewall.Refused, firewall.Direct} {
 		if err := a.set(firewall.Member{Set: set, Key: key}, false); err != nil {
 			return err
 		}
@@ -85,6 +116,9 @@ func (a application) removePort(key ipvs.Key, ours bool) error {
 			return err
 		}
 		a.outcome.IPVSChanges++
+	}
+	if err := a.guard(plan.Port{Service: ipvs.Service{Key: key}}); err != nil {
+		return err
 	}
 	if err := a.set(firewall.Member{Set: firewall.Owned, Key: key}, false); err != nil {
 		return err

@@ -82,6 +82,19 @@ func (p *Plane) Owns(addr netip.Addr) bool { return p.ledger.ports[addr] != nil 
 // Owned lists those VIPs, in order.
 func (p *Plane) Owned() []netip.Addr { return p.ledger.addresses() }
 
+// Flushed reports whether an open port, picked at random, has lost its IPVS
+// service. One call thus finds out that the table has been emptied.
+func (p *Plane) Flushed() bool {
+	for _, members := range p.members {
+		for m := range members {
+			if m.Set == firewall.Open && p.ledger.ownsPort(m.Key) {
+				return p.Table.Missing(m.Key)
+			}
+		}
+	}
+	return false
+}
+
 // Outcome is the result of applying one VIP.
 type Outcome struct {
 	// Ready means that the node can forward for the VIP, if only on some ports.

@@ -48,12 +48,8 @@ func (e *Elector) apply(ctx context.Context, in *Input) error {
 	}
 	next := applied{settings: e.Settings, links: links, peers: planPeers(e.mesh.Peers())}
 	next.settings.Identity = in.Identity
-	vips := slices.Clone(in.VIPs)
-	for i := range vips {
-		vips[i].Interface = cmp.Or(vips[i].Interface, e.Interface)
-	}
 	e.last = plan.Elect(plan.ElectionInputs{
-		Settings: next.settings, Node: e.Node, NodeAddresses: in.NodeAddresses, Links: links, Peers: next.peers, VIPs: vips,
+		Settings: next.settings, Node: e.Node, NodeAddresses: in.NodeAddresses, Links: links, Peers: next.peers, VIPs: e.withDefaultLink(in.VIPs),
 	}, e.last)
 	problems := slices.Concat(e.last.Problems, e.listen(e.last.Instances, next.peers))
 
@@ -79,6 +75,14 @@ func (e *Elector) apply(ctx context.Context, in *Input) error {
 	}
 	e.record(in, next)
 	return nil
+}
+
+func (e *Elector) withDefaultLink(vips []plan.Candidate) []plan.Candidate {
+	vips = slices.Clone(vips)
+	for i := range vips {
+		vips[i].Interface = cmp.Or(vips[i].Interface, e.Interface)
+	}
+	return vips
 }
 
 // standFor keeps the cleared VIPs that the node can forward for.

@@ -76,7 +76,7 @@ func (e *Elector) step(s *stance, now time.Time) {
 	fresh := heartbeats(peers, func(p neighbours.Peer) bool { return p.Fresh })
 
 	self := e.describe(config, moves)
-	s.markLacks(now, self, heard, config.incomplete)
+	s.markLacks(now, self, heard, in, config.incomplete)
 	var reasons []string
 	if self.Unfitness, reasons = e.unfitness(s, now, in, self, heard); self.Unfitness != wasUnfit {
 		e.Logger.Info("fitness changed", "handicaps", strings.Join(reasons, ", "))
@@ -89,7 +89,7 @@ func (e *Elector) step(s *stance, now time.Time) {
 	for _, instance := range config.instances {
 		i := slices.IndexFunc(self.Links, func(l neighbours.Link) bool { return l.Name == instance.ID.Interface })
 		yields := i >= 0 && plan.Yields(self, self.Links[i], instance.ID.VRID, fresh)
-		err = errors.Join(err, e.daemon.SetEligible(instance.ID, standing && !yields))
+		err = errors.Join(err, e.daemon.SetEligible(instance.ID, standing && !yields && in.Standings[instance.ID.VRID] != plan.Unable))
 	}
 	if err != nil {
 		problems = append(problems, problem.New(problem.ApplyFailed, "keepalived", "%v; check that --run-dir is writable and has room", err))
@@ -159,13 +159,16 @@ func (e *Elector) unfitness(s *stance, now time.Time, in *Input, self neighbours
 	return sum, reasons
 }
 
-// markLacks marks the groups in which the node has been behind a neighbour for
-// a while. That counts only if it knows of a VIP that it cannot hold: otherwise
+// markLacks marks the elections in which the node has no ready pod, or has been
+// behind a neighbour for a while. The latter counts only if it knows of a VIP that it cannot hold: otherwise
 // it may just be the first to have heard of a removal.
-func (s *stance) markLacks(now time.Time, self neighbours.Heartbeat, heard []neighbours.Heartbeat, incomplete bool) {
+func (s *stance) markLacks(now time.Time, self neighbours.Heartbeat, heard []neighbours.Heartbeat, in *Input, incomplete bool) {
 	behindSince := map[keepalived.ID]time.Time{}
 	for _, link := range self.Links {
 		for vrid := range link.Groups {
+			if in.Standings[vrid] == plan.Reluctant {
+				link.Lacks[vrid] = true
+			}
 			if id := (keepalived.ID{Interface: link.Name, VRID: vrid}); incomplete && plan.Behind(self, link, vrid, heard) {
 				if behindSince[id] = cmp.Or(s.behindSince[id], now); now.Sub(behindSince[id]) >= lackingAfter {
 					link.Lacks[vrid] = true

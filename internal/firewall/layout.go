@@ -19,8 +19,9 @@ type rule struct{ comment, match, target string }
 
 // Marks are the marks that the rules set.
 type Marks struct {
-	// Connection is one bit that says "this connection is to an open port of a
-	// VIP". That has to be remembered, since IPVS rewrites the destination.
+	// Connection has two bits. The lower says "this connection is to an open
+	// port of a VIP", and the higher "do not masquerade it". These have to be
+	// remembered, since IPVS rewrites the destination.
 	Connection uint32
 	// Route is the whole packet mark of host.LocalRoute. Only the node's own
 	// unmarked packets get it, and only until they have passed IPVS.
@@ -29,24 +30,32 @@ type Marks struct {
 
 // layout returns all chains of one family.
 func layout(sets Sets, family Family, marks Marks) []chain {
+	in := func(set Set, fields string) string {
+		return fmt.Sprintf("-m set --match-set %s %s", sets.name(set, family), fields)
+	}
+	not := func(match string) string { return strings.Replace(match, "--match-set", "! --match-set", 1) }
 	var (
-		prefix  = strings.ToUpper(sets.Prefix)
-		closed  = fmt.Sprintf("-m set --match-set %s dst", sets.name(Closed, family))
-		open    = fmt.Sprintf("-m set --match-set %s dst,dst", sets.name(Open, family))
-		refused = fmt.Sprintf("-m set --match-set %s dst,dst", sets.name(Refused, family))
-		marked  = fmt.Sprintf("-m connmark --mark %#x/%#[1]x", marks.Connection)
-		routed  = fmt.Sprintf("-m mark --mark %#x %s", marks.Route, marked)
-		icmp    = map[Family]string{IPv4: "icmp", IPv6: "ipv6-icmp"}[family]
+		prefix       = strings.ToUpper(sets.Prefix)
+		closed, open = in(Closed, "dst"), in(Open, "dst,dst")
+		served       = marks.Connection & -marks.Connection
+		marked       = fmt.Sprintf("-m connmark --mark %#x/%#[1]x", served)
+		routed       = fmt.Sprintf("-m mark --mark %#x %s", marks.Route, marked)
+		icmp         = map[Family]string{IPv4: "icmp", IPv6: "ipv6-icmp"}[family]
 	)
 	return []chain{
 		// In mangle, to come before NodePort and hostPort rules, which are DNAT
 		// rules on every local address.
 		{"mangle", prefix + "-GATE", []string{"PREROUTING", "OUTPUT"}, []rule{
-			{"not a VIP with ports", strings.Replace(closed, "--match-set", "! --match-set", 1), "RETURN"},
+			{"not a VIP with ports", not(closed), "RETURN"},
 			{"reply to this node as a client", "-m conntrack --ctdir REPLY", "RETURN"},
 			{"ping and path MTU", "-p " + icmp, "RETURN"},
-			{"closed port", strings.Replace(open, "--match-set", "! --match-set", 1), "DROP"},
-			{"served port", "", fmt.Sprintf("CONNMARK --set-xmark %#x/%#[1]x", marks.Connection)},
+			{"closed port", not(open), "DROP"},
+			{"outside the source ranges", in(Guarded, "dst,dst") + " " + not(in(Allowed, "dst,dst,src")), "DROP"},
+			{"served port", "", fmt.Sprintf("CONNMARK --set-xmark %#x/%#[1]x", served)},
+		}},
+		// Only from the VIP's own link: a pod here may be its own backend.
+		{"mangle", prefix + "-DIRECT", []string{"PREROUTING"}, []rule{
+			{"let the pod see the client", in(Direct, "dst,dst") + " -m addrtype --dst-type LOCAL --limit-iface-in", fmt.Sprintf("CONNMARK --set-xmark %#x/%#[1]x", marks.Connection-served)},
 		}},
 		{"mangle", prefix + "-ROUTE", []string{"OUTPUT"}, []rule{
 			// What IPVS sends on passes OUTPUT again, where conntrack routes it anew.
@@ -57,13 +66,13 @@ func layout(sets Sets, family Family, marks Marks) []chain {
 			{"keep NodePorts and hostPorts off served ports", open, "ACCEPT"},
 		}},
 		{"nat", prefix + "-SNAT", []string{"POSTROUTING"}, []rule{
-			{"bring replies back through this node", marked, "MASQUERADE --random-fully"},
+			{"bring replies back through this node", fmt.Sprintf("-m connmark --mark %#x/%#x", served, marks.Connection), "MASQUERADE --random-fully"},
 		}},
 		// Requests pass INPUT, then IPVS, then OUTPUT.
 		{"filter", prefix + "-LOCAL", []string{"INPUT", "OUTPUT"}, []rule{
 			{"balanced, so unmark", routed, "MARK --set-mark 0"},
 			// IPVS would answer with an ICMP error, and those are rate limited.
-			{"no backend", "-p tcp --syn " + refused, "REJECT --reject-with tcp-reset"},
+			{"no backend", "-p tcp --syn " + in(Refused, "dst,dst"), "REJECT --reject-with tcp-reset"},
 			{"served port", marked, "ACCEPT"},
 			{"ping and path MTU", "-p " + icmp + " " + closed, "ACCEPT"},
 		}},

@@ -14,7 +14,7 @@ var update = flag.Bool("update", false, "rewrite the golden file")
 func TestRulesGolden(t *testing.T) {
 	const path = "testdata/rules.txt"
 	got := ""
-	for _, c := range append(layout(Sets{"lbctl"}, IPv4, Marks{0x1000, 0x6c}), layout(Sets{"lbctl-abcdefghijkl"}, IPv6, Marks{0x20, 0x6d})...) {
+	for _, c := range append(layout(Sets{"lbctl"}, IPv4, Marks{0x3000, 0x6c}), layout(Sets{"lbctl-abcdefghijkl"}, IPv6, Marks{0x21, 0x6d})...) {
 		if len(c.name) > 28 {
 			t.Errorf("iptables refuses a name as long as %s", c.name)
 		}

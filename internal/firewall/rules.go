@@ -108,7 +108,7 @@ func (r *Rules) write(family Family, in *installed, all bool) (written []string,
 	restore := exec.Command(r.backend.program(family)+"-restore", "--noflush", "--wait", "5")
 	restore.Stdin = strings.NewReader(text.String())
 	if out, err := restore.CombinedOutput(); err != nil {
-		return nil, oneLine(fmt.Errorf("%s: %w: %s (lbctl needs the modules xt_set, xt_mark, xt_connmark, xt_conntrack, xt_comment and xt_MASQUERADE)", restore.Args[0], err, out))
+		return nil, oneLine(fmt.Errorf("%s: %w: %s (lbctl needs the modules xt_set, xt_mark, xt_addrtype, xt_connmark, xt_conntrack, xt_comment and xt_MASQUERADE)", restore.Args[0], err, out))
 	}
 	return written, nil
 }

@@ -25,19 +25,27 @@ const (
 	Owned   Set = "owned"   // ports whose IPVS service lbctl made
 	Open    Set = "open"    // ports that are served
 	Refused Set = "refused" // open ports with no backend
+	Direct  Set = "direct"  // ports whose backends see the client
+	Guarded Set = "guarded" // ports that take only their Allowed sources
+	Allowed Set = "allowed" // a port and one range of sources
 )
 
-var setTypes = map[Set]string{VIPs: "hash:ip", Closed: "hash:ip", Owned: "hash:ip,port", Open: "hash:ip,port", Refused: "hash:ip,port"}
+var setTypes = map[Set]string{
+	VIPs: "hash:ip", Closed: "hash:ip", Allowed: "hash:ip,port,net",
+	Owned: "hash:ip,port", Open: "hash:ip,port", Refused: "hash:ip,port", Direct: "hash:ip,port", Guarded: "hash:ip,port",
+}
 
 // Member is an entry in a Set. In a set of addresses, Key has no protocol or port.
 type Member struct {
 	Set Set
 	Key ipvs.Key
+	// Source is set in Allowed only.
+	Source netip.Prefix
 }
 
 // AddressIn returns the member of a set of addresses.
 func AddressIn(set Set, addr netip.Addr) Member {
-	return Member{set, ipvs.Key{Address: netip.AddrPortFrom(addr, 0)}}
+	return Member{Set: set, Key: ipvs.Key{Address: netip.AddrPortFrom(addr, 0)}}
 }
 
 // Addr returns the VIP that the member concerns.
@@ -97,6 +105,9 @@ func (s Sets) Load() (members []Member, err error) {
 			if e.Port != nil && e.Protocol != nil {
 				member.Key = ipvs.Key{Protocol: ipvs.ProtocolOf(*e.Protocol), Address: netip.AddrPortFrom(addr, *e.Port)}
 			}
+			if source, ok := netip.AddrFromSlice(e.IP2); ok {
+				member.Source = netip.PrefixFrom(source, int(e.CIDR2))
+			}
 			members = append(members, member)
 		}
 		return nil
@@ -114,6 +125,9 @@ func (s Sets) change(verb string, call func(string, *netlink.IPSetEntry) error, 
 	entry := &netlink.IPSetEntry{IP: m.Addr().AsSlice(), Replace: true}
 	if m.Key.Protocol != "" {
 		entry.Protocol, entry.Port = new(m.Key.Protocol.Number()), new(m.Key.Address.Port())
+	}
+	if m.Source.IsValid() {
+		entry.IP2, entry.CIDR2 = m.Source.Addr().AsSlice(), uint8(m.Source.Bits())
 	}
 	name := s.name(m.Set, FamilyOf(m.Addr()))
 	if err := call(name, entry); err != nil {

@@ -36,6 +36,27 @@ type backend struct {
 	node informers.Node
 }
 
+// keepLocal narrows a port to this node's pods. A node with none keeps them all:
+// it will not hold the VIP, but its own processes still connect through it.
+func (c *claim) keepLocal(in Inputs) Standing {
+	local, best := map[netip.AddrPort]backend{}, unusable
+	for addr, b := range c.backends {
+		if b.node.Name == in.Self {
+			best = min(best, b.tier.given(c.check.Type != "" && in.Health.Failing(Check{addr, c.check})))
+		} else {
+			b = backend{tier: unusable} // listed still, so that its connections can finish
+		}
+		local[addr] = b
+	}
+	if best == unusable {
+		return Unable
+	}
+	if c.backends, c.port.Direct = local, true; best != ready {
+		return Reluctant
+	}
+	return Willing
+}
+
 func fixedBackends(port config.Port, in Inputs) map[netip.AddrPort]backend {
 	backends := map[netip.AddrPort]backend{}
 	for _, addr := range port.Backends {

@@ -19,6 +19,8 @@ type Candidate struct {
 	Address netip.Addr
 	// Interface is empty if the plan is to choose one.
 	Interface string
+	// VRID is that of its own election, or 0 if it is in a group.
+	VRID uint8
 }
 
 // Peer is what a node's elections depend on in a neighbour.
@@ -63,7 +65,7 @@ func Elect(in ElectionInputs, last Election) Election {
 	instances := map[keepalived.ID]keepalived.Instance{}
 	for _, vip := range in.VIPs {
 		link, err := e.place(vip, in, last)
-		id := keepalived.ID{Interface: link.Name, VRID: in.Settings.VRID(vip.Address)}
+		id := keepalived.ID{Interface: link.Name, VRID: cmp.Or(vip.VRID, in.Settings.VRID(vip.Address))}
 		instance, exists := instances[id]
 		if err == nil && !exists {
 			instance, err = e.instance(id, link, in)

@@ -44,7 +44,7 @@ func inputs(vip string, links ...host.Link) ElectionInputs {
 	address, iface, _ := strings.Cut(vip, "%")
 	return ElectionInputs{
 		Settings: Settings{FirstVRID: 50, Groups: 1}, NodeAddresses: []netip.Addr{addr("192.0.2.1")},
-		Links: links, VIPs: []Candidate{{addr(address), iface}},
+		Links: links, VIPs: []Candidate{{Address: addr(address), Interface: iface}},
 	}
 }
 

@@ -50,17 +50,34 @@ type VIP struct {
 	// Closed means that nothing but Ports is reachable on the address.
 	Closed bool
 	Ports  []Port
+	// Standing is how well placed this node is to hold the VIP.
+	Standing Standing
 	// Probes and Checks are what Health must watch for this VIP.
 	Probes   []netip.Addr
 	Checks   []Check
 	Problems []problem.Problem
 }
 
+// Standing matters for a VIP that must be held where its pods are.
+type Standing int
+
+// The standings, best first.
+const (
+	Willing   Standing = iota
+	Reluctant          // its pods here are terminating
+	Unable             // it has none here
+)
+
 // Port is one served port.
 type Port struct {
 	ipvs.Service
 	// Owner is the Service behind it, or zero for fixed backends.
 	Owner informers.Name
+	// Direct means that all backends are on this node, and see the client.
+	Direct bool
+	// Restricted means that only Sources may connect, even if that is no one.
+	Restricted bool
+	Sources    []netip.Prefix
 }
 
 // Usable reports whether any backend takes new connections.
@@ -84,6 +101,7 @@ func (v VIP) Owners() Owners {
 type claim struct {
 	port     Port
 	backends map[netip.AddrPort]backend
+	check    config.Check
 }
 
 func (c claim) claimant() string {
@@ -97,6 +115,9 @@ func (c claim) claimant() string {
 // else goes to the first claim.
 func Forward(entry config.VIP, in Inputs, last Owners) VIP {
 	vip := VIP{Address: entry.Address, Closed: len(entry.Services)+len(entry.Ports) > 0}
+	if entry.VRID != 0 {
+		vip.Standing = Unable
+	}
 	var order []ipvs.Key
 	claims := map[ipvs.Key][]claim{}
 	for _, c := range vip.claims(entry, in) {
@@ -115,7 +136,10 @@ func Forward(entry config.VIP, in Inputs, last Owners) VIP {
 		for _, loser := range claims[key][1:] {
 			vip.report(problem.PortClash, key, "refused for %s, since it serves %s; change one port, or use another VIP", loser.claimant(), winner.claimant())
 		}
-		vip.serve(winner, entry.Check, in)
+		if entry.VRID != 0 {
+			vip.Standing = min(vip.Standing, winner.keepLocal(in))
+		}
+		vip.serve(winner, in)
 	}
 	slices.SortFunc(vip.Probes, netip.Addr.Compare)
 	vip.Probes = slices.Compact(vip.Probes)
@@ -127,12 +151,9 @@ func (v *VIP) report(code problem.Code, subject fmt.Stringer, format string, arg
 }
 
 func (v *VIP) claims(entry config.VIP, in Inputs) (claims []claim) {
-	port := func(protocol ipvs.Protocol, number uint16) Port {
-		key := ipvs.Key{Protocol: protocol, Address: netip.AddrPortFrom(v.Address, number)}
-		return Port{Service: ipvs.Service{Key: key, Scheduler: entry.Scheduler}}
-	}
+	request := config.Request{Scheduler: entry.Scheduler, Check: entry.Check, Restricted: len(entry.SourceRanges) > 0, SourceRanges: entry.SourceRanges}
 	for _, fixed := range entry.Ports {
-		claims = append(claims, claim{port(fixed.Protocol, fixed.Port), fixedBackends(fixed, in)})
+		claims = append(claims, claim{v.port(fixed.Protocol, fixed.Port, request), fixedBackends(fixed, in), request.Check})
 	}
 	for _, name := range entry.Services {
 		if in.Cluster == nil {
@@ -146,18 +167,39 @@ func (v *VIP) claims(entry config.VIP, in Inputs) (claims []claim) {
 		} else if len(service.Ports) == 0 {
 			v.report(problem.ServiceMissing, v.Address, "Service %s has no ports; add one to it", name)
 		}
+		if entry.Allocated {
+			if service.LoadBalancer == nil { // its address is about to be released
+				continue
+			}
+			request, _ = config.ParseRequest(service.LoadBalancer) // the allocator reports on the Service
+		}
 		endpoints := in.Cluster.Slices(name)
 		for _, sp := range service.Ports {
-			p := port(ipvs.Protocol(sp.Protocol), sp.Number)
+			p := v.port(ipvs.Protocol(sp.Protocol), sp.Number, request)
 			p.Owner, p.Persistence = name, service.Affinity
-			claims = append(claims, claim{p, podBackends(endpoints, sp, v.Address, in.Nodes)})
+			claims = append(claims, claim{p, podBackends(endpoints, sp, v.Address, in.Nodes), request.Check})
 		}
 	}
 	return claims
 }
 
+func (v *VIP) port(protocol ipvs.Protocol, number uint16, request config.Request) Port {
+	key := ipvs.Key{Protocol: protocol, Address: netip.AddrPortFrom(v.Address, number)}
+	p := Port{Service: ipvs.Service{Key: key, Scheduler: request.Scheduler}, Restricted: request.Restricted}
+	for _, source := range request.SourceRanges {
+		if source.Addr().Is4() != v.Address.Is4() {
+			continue
+		}
+		if source.Bits() == 0 { // everyone, which an ipset cannot hold
+			return Port{Service: p.Service}
+		}
+		p.Sources = append(p.Sources, source)
+	}
+	return p
+}
+
 // serve weighs a port's backends and adds it to the plan.
-func (v *VIP) serve(c claim, check config.Check, in Inputs) {
+func (v *VIP) serve(c claim, in Inputs) {
 	addresses := slices.SortedFunc(maps.Keys(c.backends), netip.AddrPort.Compare)
 	tiers := make([]tier, len(addresses))
 	best := unusable
@@ -167,9 +209,9 @@ func (v *VIP) serve(c claim, check config.Check, in Inputs) {
 			v.Probes = append(v.Probes, b.node.Addresses[0])
 			looksDead = in.Health.NodeDead(b.node.Addresses[0])
 		}
-		if check.Type != "" && c.port.Key.Protocol == ipvs.TCP && b.tier != unusable {
-			v.Checks = append(v.Checks, Check{addr, check})
-			looksDead = looksDead || in.Health.Failing(Check{addr, check})
+		if c.check.Type != "" && c.port.Key.Protocol == ipvs.TCP && b.tier != unusable {
+			v.Checks = append(v.Checks, Check{addr, c.check})
+			looksDead = looksDead || in.Health.Failing(Check{addr, c.check})
 		}
 		tiers[i] = b.tier.given(looksDead)
 		best = min(best, tiers[i])

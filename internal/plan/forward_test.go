@@ -107,6 +107,33 @@ func TestAVIPIsNeverANodesAddress(t *testing.T) {
 	}
 }
 
+func TestLocalPolicy(t *testing.T) {
+	for pods, want := range map[string]string{
+		"1 a rs, 2 b rs": "0 true [{10.0.0.1:80 1} {10.0.0.2:80 0}]",
+		"1 a st, 2 b rs": "1 true [{10.0.0.1:80 1} {10.0.0.2:80 0}]",
+		"1 a -, 2 b rs":  "2 false [{10.0.0.1:80 0} {10.0.0.2:80 1}]",
+	} {
+		w := world{ports: []informers.Port{{Protocol: "TCP", Number: 80}}}
+		for text := range strings.SplitSeq(pods, ",") {
+			w.endpoints = append(w.endpoints, pod(text))
+		}
+		entry := config.VIP{Address: addr("192.0.2.10"), Services: []informers.Name{{Name: "web"}}, VRID: 100}
+		vip := Forward(entry, Inputs{Cluster: w, Nodes: twoNodes, Self: "a", Health: w}, nil)
+		if got := fmt.Sprint(vip.Standing, vip.Ports[0].Direct, vip.Ports[0].Destinations); got != want {
+			t.Errorf("%s: got %s, want %s", pods, got, want)
+		}
+	}
+}
+
+func TestSourceRanges(t *testing.T) {
+	for ranges, want := range map[string]string{"": "false []", "10.0.0.0/8 ::/0": "true [10.0.0.0/8]", "fd00::/8": "true []", "10.0.0.0/8 0.0.0.0/0": "false []"} {
+		entry := config.VIP{Address: addr("192.0.2.10"), Ports: []config.Port{{Port: 80}}, SourceRanges: link("", strings.Fields(ranges)...).Addresses}
+		if p := Forward(entry, Inputs{}, nil).Ports[0]; fmt.Sprint(p.Restricted, p.Sources) != want {
+			t.Errorf("%q: got %v", ranges, p)
+		}
+	}
+}
+
 func TestAdmit(t *testing.T) {
 	links := []host.Link{link("eth0", "192.0.2.7/24"), link("p2p", "198.51.100.0/31")}
 	for text, want := range map[string]string{

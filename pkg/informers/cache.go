@@ -1,4 +1,4 @@
-// Package informers watches Services, EndpointSlices, Nodes and one ConfigMap.
+// Package informers watches Services, EndpointSlices, Nodes and named ConfigMaps.
 // It caches only the fields that a load balancer reads, and reports each
 // change to those fields as a Key.
 package informers
@@ -18,9 +18,10 @@ import (
 // Kind is the kind of object that a Key names.
 type Kind string
 
-// The kinds of Key. A change to an EndpointSlice is a change to its Service.
+// The kinds of Key. A change to an EndpointSlice has the name of its Service.
 const (
 	KindService   Kind = "Service"
+	KindEndpoints Kind = "Endpoints"
 	KindNode      Kind = "Node"
 	KindConfigMap Kind = "ConfigMap"
 )
@@ -33,8 +34,7 @@ type Key struct {
 
 // Options says what a Cache watches.
 type Options struct {
-	// ConfigMap is the one to watch. The zero value watches none.
-	ConfigMap Name
+	ConfigMaps []Name
 	// NodeSelector decides Node.Selected. All Nodes are cached.
 	NodeSelector labels.Selector
 	// Notify runs after each change has reached the Cache. It must not block.
@@ -44,11 +44,10 @@ type Options struct {
 // Cache is a live view of the cluster, safe for concurrent use. What its
 // methods return is shared, and must not be changed.
 type Cache struct {
-	options    Options
-	services   *store[Service]
+	services   *store[Record]
 	slices     *store[Slice]
 	nodes      *store[Node]
-	configMaps *store[map[string]string]
+	configMaps map[Name]*store[map[string]string]
 }
 
 // Watch starts the informers, which run until ctx ends. It returns once every
@@ -57,21 +56,21 @@ func Watch(ctx context.Context, client *Client, o Options) (*Cache, error) {
 	notify := func(kind Kind) func(Name) {
 		return func(name Name) { o.Notify(Key{kind, name}) }
 	}
-	c := &Cache{options: o}
+	c := &Cache{configMaps: map[Name]*store[map[string]string]{}}
 	c.services = newStore(client.source(client.core, "services", "", metav1.ListOptions{}),
-		&corev1.Service{}, trimService, notify(KindService))
+		&corev1.Service{}, func(s *corev1.Service) (Record, string) { return recordOf(s), s.Name }, notify(KindService))
 	c.slices = newStore(client.source(client.discovery, "endpointslices", "", metav1.ListOptions{LabelSelector: discoveryv1.LabelServiceName}),
-		&discoveryv1.EndpointSlice{}, trimSlice, notify(KindService))
+		&discoveryv1.EndpointSlice{}, trimSlice, notify(KindEndpoints))
 	c.nodes = newStore(client.source(client.core, "nodes", "", metav1.ListOptions{}),
 		&corev1.Node{}, func(n *corev1.Node) (Node, string) { return trimNode(n, o.NodeSelector) }, notify(KindNode))
 	synced := []cache.InformerSynced{c.services.start(ctx), c.slices.start(ctx), c.nodes.start(ctx)}
 
-	if o.ConfigMap != (Name{}) {
+	for _, name := range o.ConfigMaps {
 		// Selecting by name lets RBAC grant this one ConfigMap alone.
-		only := metav1.ListOptions{FieldSelector: "metadata.name=" + o.ConfigMap.Name}
-		c.configMaps = newStore(client.source(client.core, "configmaps", o.ConfigMap.Namespace, only),
+		only := metav1.ListOptions{FieldSelector: "metadata.name=" + name.Name}
+		c.configMaps[name] = newStore(client.source(client.core, "configmaps", name.Namespace, only),
 			&corev1.ConfigMap{}, trimConfigMap, notify(KindConfigMap))
-		synced = append(synced, c.configMaps.start(ctx))
+		synced = append(synced, c.configMaps[name].start(ctx))
 	}
 	if !cache.WaitForCacheSync(ctx.Done(), synced...) {
 		return nil, ctx.Err()
@@ -80,7 +79,10 @@ func Watch(ctx context.Context, client *Client, o Options) (*Cache, error) {
 }
 
 // Service returns the named Service.
-func (c *Cache) Service(name Name) (service Service, found bool) { return c.services.get(name) }
+func (c *Cache) Service(name Name) (service Service, found bool) {
+	record, found := c.services.get(name)
+	return record.Service, found
+}
 
 // Slices returns the named Service's EndpointSlices, in no particular order.
 func (c *Cache) Slices(service Name) []Slice { return c.slices.about(service) }
@@ -92,10 +94,10 @@ func (c *Cache) Nodes() []Node {
 	return nodes
 }
 
-// ConfigMap returns the data of the watched ConfigMap.
-func (c *Cache) ConfigMap() (data map[string]string, found bool) {
-	if c.configMaps == nil {
+// ConfigMap returns the data of a watched ConfigMap.
+func (c *Cache) ConfigMap(name Name) (data map[string]string, found bool) {
+	if c.configMaps[name] == nil {
 		return nil, false
 	}
-	return c.configMaps.get(c.options.ConfigMap)
+	return c.configMaps[name].get(name)
 }

@@ -7,6 +7,7 @@ import (
 	"net"
 	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -21,17 +22,17 @@ import (
 )
 
 // Client is a connection to an API server. It knows only the API groups that
-// the informers need, which keeps the program small.
+// lbctl needs, which keeps the program small.
 type Client struct {
-	core, discovery *rest.RESTClient
-	dialer          *connrotation.Dialer
-	parameters      runtime.ParameterCodec
+	core, discovery, coordination *rest.RESTClient
+	dialer                        *connrotation.Dialer
+	parameters                    runtime.ParameterCodec
 }
 
 // NewClient returns a Client. It does not contact the server.
 func NewClient(config *rest.Config) (*Client, error) {
 	scheme := runtime.NewScheme()
-	if err := errors.Join(corev1.AddToScheme(scheme), discoveryv1.AddToScheme(scheme)); err != nil {
+	if err := errors.Join(corev1.AddToScheme(scheme), discoveryv1.AddToScheme(scheme), coordinationv1.AddToScheme(scheme)); err != nil {
 		return nil, err
 	}
 	c := &Client{
@@ -54,9 +55,18 @@ func NewClient(config *rest.Config) (*Client, error) {
 	if c.core, err = forGroup("/api", corev1.SchemeGroupVersion); err != nil {
 		return nil, err
 	}
+	if c.coordination, err = forGroup("/apis", coordinationv1.SchemeGroupVersion); err != nil {
+		return nil, err
+	}
 	c.discovery, err = forGroup("/apis", discoveryv1.SchemeGroupVersion)
 	return c, err
 }
+
+// Core returns the client of the core API group.
+func (c *Client) Core() rest.Interface { return c.core }
+
+// Coordination returns the client of the API group that has Leases.
+func (c *Client) Coordination() rest.Interface { return c.coordination }
 
 // Ping checks that the server answers and is ready, before ctx ends.
 func (c *Client) Ping(ctx context.Context) error {

@@ -1,6 +1,7 @@
 package informers
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"time"
@@ -23,11 +24,18 @@ func (n Name) String() string {
 	return n.Namespace + "/" + n.Name
 }
 
+// Compare orders Names by namespace, then name.
+func (n Name) Compare(other Name) int {
+	return cmp.Or(cmp.Compare(n.Namespace, other.Namespace), cmp.Compare(n.Name, other.Name))
+}
+
 // Service is what a load balancer reads of a Kubernetes Service.
 type Service struct {
 	Ports []Port `json:"ports,omitempty"`
 	// Affinity is the timeout of ClientIP session affinity, or zero for none.
 	Affinity time.Duration `json:"affinity,omitempty"`
+	// LoadBalancer is nil unless that is the Service's type.
+	LoadBalancer *LoadBalancer `json:"loadBalancer,omitempty"`
 }
 
 // Port is a port of a Service or of a Slice. The two pair up by name.
@@ -63,8 +71,8 @@ type Node struct {
 	Cordoned bool `json:"cordoned,omitempty"`
 }
 
-func trimService(in *corev1.Service) (Service, string) {
-	var out Service
+func trimService(in *corev1.Service) Service {
+	out := Service{LoadBalancer: trimLoadBalancer(in)}
 	for _, p := range in.Spec.Ports {
 		out.Ports = append(out.Ports, Port{p.Name, string(p.Protocol), uint16(p.Port)})
 	}
@@ -75,7 +83,7 @@ func trimService(in *corev1.Service) (Service, string) {
 		}
 		out.Affinity = time.Duration(seconds) * time.Second
 	}
-	return out, in.Name
+	return out
 }
 
 func trimSlice(in *discoveryv1.EndpointSlice) (Slice, string) {

@@ -21,7 +21,7 @@ func TestUnsetFieldsHaveTheirDefaults(t *testing.T) {
 	if got, want := fmt.Sprint(slice), "{[{ TCP 80}] [{10.0.0.1  true true false}]}"; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
-	service, _ := trimService(&corev1.Service{Spec: corev1.ServiceSpec{SessionAffinity: corev1.ServiceAffinityClientIP}})
+	service := trimService(&corev1.Service{Spec: corev1.ServiceSpec{SessionAffinity: corev1.ServiceAffinityClientIP}})
 	if service.Affinity.Hours() != 3 {
 		t.Errorf("got an affinity of %s", service.Affinity)
 	}

@@ -52,6 +52,14 @@ func (t *Table) Keys() ([]Key, error) {
 	return keys, nil
 }
 
+// Missing reports whether the kernel is sure that it has no such service.
+func (t *Table) Missing(key Key) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	_, err := t.kernel.GetService(key.encode())
+	return errors.Is(err, unix.ESRCH)
+}
+
 // Sync makes the kernel's service equal want. A destination that still has
 // connections stays at weight 0, and a later Sync removes it. The count is of
 // the writes made, leaving out removals of drained destinations.

@@ -1,0 +1,141 @@
+package config
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// Pool is a stock of addresses for Services of type LoadBalancer.
+type Pool struct {
+	Name   string  `json:"name"`
+	Ranges []Range `json:"ranges"`
+	// Namespaces, if any, are the only ones that it serves.
+	Namespaces []string `json:"namespaces,omitempty"`
+	// OnRequest keeps it for Services that name it or one of its addresses.
+	OnRequest             bool   `json:"onRequest,omitempty"`
+	ShareAcrossNamespaces bool   `json:"shareAcrossNamespaces,omitempty"`
+	Interface             string `json:"interface,omitempty"`
+}
+
+// Range is the addresses from First to Last, both included.
+type Range struct {
+	First netip.Addr `json:"first"`
+	Last  netip.Addr `json:"last"`
+}
+
+func (r Range) String() string { return r.First.String() + "-" + r.Last.String() }
+
+func (r Range) overlaps(other Range) bool {
+	return r.First.Compare(other.Last) <= 0 && other.First.Compare(r.Last) <= 0
+}
+
+// Contains reports whether the pool has addr.
+func (p Pool) Contains(addr netip.Addr) bool {
+	return slices.ContainsFunc(p.Ranges, Range{addr, addr}.overlaps)
+}
+
+// Serves reports whether Services of the namespace may use the pool.
+func (p Pool) Serves(namespace string) bool {
+	return len(p.Namespaces) == 0 || slices.Contains(p.Namespaces, namespace)
+}
+
+// addPool appends a pool, unless it clashes with one of the others.
+func addPool(pools []Pool, p Pool) ([]Pool, error) {
+	for _, other := range pools {
+		if other.Name == p.Name {
+			return pools, fmt.Errorf("there is already a pool %q; rename one, or join their addresses", p.Name)
+		}
+		for _, r := range p.Ranges {
+			if i := slices.IndexFunc(other.Ranges, r.overlaps); i >= 0 {
+				return pools, fmt.Errorf("%s overlaps %s of pool %q; give each address to one pool", r, other.Ranges[i], other.Name)
+			}
+		}
+	}
+	return append(pools, p), nil
+}
+
+// pools reads a list of pools, leaving out the bad ones.
+func (r *reader) pools(list *yaml.Node) (pools []Pool) {
+	for _, n := range items(list) {
+		var p Pool
+		faults := len(r.errors)
+		given := r.mapping(n, "name: lan", fields{
+			"name":                  one(r, &p.Name, parseLabel),
+			"addresses":             many(r, &p.Ranges, parseRange),
+			"namespaces":            many(r, &p.Namespaces, parseLabel),
+			"onRequest":             one(r, &p.OnRequest, parseBool),
+			"shareAcrossNamespaces": one(r, &p.ShareAcrossNamespaces, parseBool),
+			"interface":             one(r, &p.Interface, parseInterface),
+		})
+		var err error
+		switch {
+		case len(r.errors) > faults:
+		case !given["name"] || len(p.Ranges) == 0:
+			r.fail(n, "a pool needs a name and addresses; add the one that is missing")
+		default:
+			if pools, err = addPool(pools, p); err != nil {
+				r.fail(n, "%v", err)
+			}
+		}
+		for i := faults; i < len(r.errors); i++ {
+			r.errors[i].Pool = p.Name
+		}
+	}
+	return pools
+}
+
+// parseRange accepts FIRST-LAST, a CIDR, or one address. A CIDR leaves out its
+// network and broadcast addresses.
+func parseRange(text string) (r Range, err error) {
+	if prefix, notCIDR := netip.ParsePrefix(text); notCIDR == nil && !prefix.Addr().Is4In6() {
+		if prefix != prefix.Masked() {
+			return r, fmt.Errorf("%s does not start at its network's first address; write %s, or a range with a dash", text, prefix.Masked())
+		}
+		last := prefix.Addr().AsSlice()
+		for bit := prefix.Bits(); bit < len(last)*8; bit++ {
+			last[bit/8] |= 0x80 >> (bit % 8)
+		}
+		r.First = prefix.Addr()
+		if r.Last, _ = netip.AddrFromSlice(last); prefix.Bits() < r.First.BitLen()-1 {
+			if r.First = r.First.Next(); r.First.Is4() {
+				r.Last = r.Last.Prev()
+			}
+		}
+		text = r.String()
+	}
+	first, last, isRange := strings.Cut(strings.ReplaceAll(text, "–", "-"), "-")
+	if !isRange {
+		last = first
+	}
+	if r.First, err = parseAddress(trim(first)); err != nil {
+		return r, err
+	}
+	if r.Last, err = parseAddress(trim(last)); err != nil {
+		return r, fmt.Errorf("%w; a range has two whole addresses", err)
+	}
+	if r.First.Is4() != r.Last.Is4() || r.Last.Less(r.First) {
+		return r, fmt.Errorf("%s is not a range; write the lower address first, and both of one family", quote(text))
+	}
+	for _, special := range []string{"127.0.0.1", "169.254.0.1", "224.0.0.1", "fe80::1"} {
+		if addr := netip.MustParseAddr(special); r.overlaps(Range{addr, addr}) {
+			return r, fmt.Errorf("%s is too wide: %w", r, usable(addr))
+		}
+	}
+	return r, nil
+}
+
+func parseLabel(text string) (string, error) {
+	if !dnsLabel.MatchString(text) {
+		return "", fmt.Errorf("%s is not a name; use lower-case letters, digits and \"-\"", quote(text))
+	}
+	return text, nil
+}
+
+func parseBool(text string) (bool, error) {
+	word, err := parseChoice("value", text, []string{"true", "false", "yes", "no"})
+	return word == "true" || word == "yes", err
+}

@@ -1,0 +1,118 @@
+package informers
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// Prefix starts the annotations and status conditions that are kept.
+const Prefix = "lbctl.io/"
+
+// LoadBalancer is the part of a Service that only type LoadBalancer has.
+type LoadBalancer struct {
+	Class string `json:"class,omitempty"`
+	// Families has "IPv4", "IPv6" or both, the main one first.
+	Families []string `json:"families,omitempty"`
+	// AllFamilies means that the Service needs an address of each.
+	AllFamilies  bool     `json:"allFamilies,omitempty"`
+	IP           string   `json:"ip,omitempty"`
+	SourceRanges []string `json:"sourceRanges,omitempty"`
+	// Local means externalTrafficPolicy: Local.
+	Local bool `json:"local,omitempty"`
+	// Annotations are by name, without the Prefix.
+	Annotations map[string]string `json:"annotations,omitempty"`
+}
+
+// Record is a Service that is of type LoadBalancer, or still has a status from
+// when it was, with what it takes to update that status.
+type Record struct {
+	Name                 Name
+	UID, ResourceVersion string
+	Created              time.Time
+	Service              Service
+	Ingress              []netip.Addr
+	// Proxied means that every ingress address has ipMode: Proxy.
+	Proxied bool
+	// Conditions are those whose type has the Prefix.
+	Conditions []metav1.Condition
+}
+
+func trimLoadBalancer(in *corev1.Service) *LoadBalancer {
+	if in.Spec.Type != corev1.ServiceTypeLoadBalancer {
+		return nil
+	}
+	out := &LoadBalancer{
+		Class: valueOr(in.Spec.LoadBalancerClass, ""), IP: in.Spec.LoadBalancerIP, SourceRanges: in.Spec.LoadBalancerSourceRanges,
+		AllFamilies: valueOr(in.Spec.IPFamilyPolicy, "") == corev1.IPFamilyPolicyRequireDualStack,
+		Local:       in.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal,
+	}
+	for _, family := range in.Spec.IPFamilies {
+		out.Families = append(out.Families, string(family))
+	}
+	if old := strings.TrimSpace(in.Annotations[corev1.AnnotationLoadBalancerSourceRangesKey]); old != "" && len(out.SourceRanges) == 0 {
+		out.SourceRanges = strings.Split(old, ",")
+	}
+	for key, value := range in.Annotations {
+		if name, ours := strings.CutPrefix(key, Prefix); ours {
+			if out.Annotations == nil {
+				out.Annotations = map[string]string{}
+			}
+			out.Annotations[name] = value
+		}
+	}
+	return out
+}
+
+// recordOf leaves out the ResourceVersion, so that equal Records mean no news.
+func recordOf(in *corev1.Service) Record {
+	r := Record{Name: Name{in.Namespace, in.Name}, UID: string(in.UID), Created: in.CreationTimestamp.Time, Service: trimService(in), Proxied: true}
+	for _, ingress := range in.Status.LoadBalancer.Ingress {
+		addr, _ := netip.ParseAddr(ingress.IP) // zero for a host name
+		r.Ingress, r.Proxied = append(r.Ingress, addr), r.Proxied && valueOr(ingress.IPMode, "") == corev1.LoadBalancerIPModeProxy
+	}
+	for _, condition := range in.Status.Conditions {
+		if strings.HasPrefix(condition.Type, Prefix) {
+			r.Conditions = append(r.Conditions, condition)
+		}
+	}
+	return r
+}
+
+func (r Record) relevant() bool { return r.Service.LoadBalancer != nil || len(r.Conditions) > 0 }
+
+// Records returns the Records of all such Services, in no particular order.
+func (c *Cache) Records() (records []Record) {
+	for _, obj := range c.services.indexer.List() {
+		if e := obj.(*entry[Record]); e.value.relevant() {
+			records = append(records, e.value)
+			records[len(records)-1].ResourceVersion = e.ResourceVersion
+		}
+	}
+	return records
+}
+
+// Records reads from the server itself, past every cache: the named Service's
+// Record, or with the zero Name all of them.
+func (c *Client) Records(ctx context.Context, only Name) (records []Record, err error) {
+	request := c.core.Get().Resource("services")
+	if only != (Name{}) {
+		request = request.Namespace(only.Namespace).Param("fieldSelector", "metadata.name="+only.Name)
+	}
+	var list corev1.ServiceList
+	if err := request.Do(ctx).Into(&list); err != nil {
+		return nil, fmt.Errorf("read Services: %w", err)
+	}
+	for i := range list.Items {
+		if r := recordOf(&list.Items[i]); r.relevant() {
+			r.ResourceVersion = list.Items[i].ResourceVersion
+			records = append(records, r)
+		}
+	}
+	return records, nil
+}

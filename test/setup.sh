@@ -60,21 +60,24 @@ linter() {
 }
 
 kubernetes() {
-	local from program
-	[ ! -x "$cache/bin/kube-apiserver" ] || [ ! -x "$cache/bin/kubectl" ] || return 0
-	if have kube-apiserver && have kubectl; then
+	local from program found
+	[ ! -x "$cache/bin/kube-apiserver" ] || [ ! -x "$cache/bin/kube-proxy" ] || return 0
+	if have kube-apiserver && have kubectl && have kube-proxy; then
 		from=$PATH
-	elif [ -x "${KUBEBUILDER_ASSETS:-/nonexistent}/kube-apiserver" ]; then
-		from=$KUBEBUILDER_ASSETS
 	elif from_conda "$cache/conda-kubernetes" kubernetes-server=1.34 kubernetes-client=1.34; then
 		from=$cache/conda-kubernetes/bin
+	elif [ -x "${KUBEBUILDER_ASSETS:-/nonexistent}/kube-apiserver" ]; then
+		from=$KUBEBUILDER_ASSETS:$PATH
+	elif have kube-apiserver && have kubectl; then
+		from=$PATH
 	else
 		say "fetching Kubernetes with setup-envtest"
 		from=$(go run sigs.k8s.io/controller-runtime/tools/setup-envtest@v0.25.3 use 1.34.x --bin-dir "$cache/envtest" -p path) ||
 			die "put kube-apiserver and kubectl 1.34 on PATH or in KUBEBUILDER_ASSETS, or install micromamba"
 	fi
-	for program in kube-apiserver kubectl; do
-		ln -sf "$(PATH=$from command -v $program)" "$cache/bin/"
+	# setup-envtest has only the first two. That is enough for the demo.
+	for program in kube-apiserver kubectl kube-proxy kube-controller-manager; do
+		if found=$(PATH=$from command -v $program); then ln -sf "$found" "$cache/bin/"; fi
 	done
 }
 

@@ -52,7 +52,7 @@ func TestClientsView(t *testing.T) {
 		victim.ResumeAgent()
 		rest(l)
 
-		traffic := l.Traffic(web, 10*time.Millisecond, 900*time.Millisecond)
+		traffic := l.Client.Traffic(web, 10*time.Millisecond, 900*time.Millisecond)
 		l.RollPods(service, traffic)
 		record("rolling update: failed connections", "", 0, float64(len(traffic.Stop().Failed)))
 	}
@@ -108,7 +108,7 @@ func TestIdleAndSaturated(t *testing.T) {
 
 	transitions := l.Metric("lbctl_vrrp_transitions_total")
 	burner := l.Nodes[0].Start("for n in $(seq $((2 * $(nproc)))); do sh -c 'while :; do :; done' & done; wait")
-	traffic := l.Traffic(web, 10*time.Millisecond, 900*time.Millisecond)
+	traffic := l.Client.Traffic(web, 10*time.Millisecond, 900*time.Millisecond)
 	time.Sleep(*saturate)
 	report := traffic.Stop()
 	burner.Stop(syscall.SIGKILL)

@@ -26,8 +26,9 @@ const (
 )
 
 var controlPlane struct {
-	client    *kubernetes.Clientset
-	apiServer *exec.Cmd // nil while it is down
+	client     *kubernetes.Clientset
+	apiServer  *exec.Cmd // nil while it is down
+	adminToken string
 	// agentToken and agentArgs come from deploy/lbctl.yaml.
 	agentToken string
 	agentArgs  []string
@@ -42,6 +43,7 @@ func kubeconfig(host, token string) string {
 
 func startControlPlane() error {
 	token := rand.Text()
+	controlPlane.adminToken = token
 	key, err := keyutil.MakeEllipticPrivateKeyPEM()
 	err = errors.Join(err,
 		os.WriteFile(WorkDir+"/accounts.key", key, 0o600),
@@ -66,12 +68,16 @@ func startControlPlane() error {
 	return install()
 }
 
-func startAPIServer() error {
-	controlPlane.apiServer = exec.Command("kube-apiserver",
+func apiServerCommand(port int) *exec.Cmd {
+	return exec.Command("kube-apiserver", fmt.Sprint("--secure-port=", port),
 		"--etcd-servers=http://127.0.0.1:2379", "--cert-dir="+WorkDir+"/certs", "--bind-address=::", "--advertise-address="+api4,
 		"--token-auth-file="+WorkDir+"/tokens.csv", "--authorization-mode=RBAC", "--allow-privileged",
 		"--service-account-issuer=https://lab", "--service-account-key-file="+WorkDir+"/accounts.key", "--service-account-signing-key-file="+WorkDir+"/accounts.key",
 		"--service-cluster-ip-range=10.96.0.0/16,fd00:10:96::/112", "--endpoint-reconciler-type=none")
+}
+
+func startAPIServer() error {
+	controlPlane.apiServer = apiServerCommand(6443)
 	if err := spawn("kube-apiserver", controlPlane.apiServer); err != nil {
 		return err
 	}

@@ -31,6 +31,9 @@ func (l *Lab) resetObjects() {
 	l.must(client.DiscoveryV1().EndpointSlices("default").DeleteCollection(background, now, all))
 	l.must(client.CoreV1().Nodes().DeleteCollection(background, now, all))
 	l.must(client.CoreV1().Pods(namespace).DeleteCollection(background, now, all))
+	l.must(client.CoreV1().Pods("default").DeleteCollection(background, now, all))
+	l.must(client.CoreV1().Events("default").DeleteCollection(background, now, all))
+	l.must(client.CoordinationV1().Leases(namespace).DeleteCollection(background, now, all))
 	l.must(client.CoreV1().ConfigMaps(namespace).DeleteCollection(background, now, all))
 }
 
@@ -104,16 +107,20 @@ type Service struct {
 // Service creates a dual-stack Service with named target ports.
 func (l *Lab) Service(name string, pods []*Pod, ports ...Port) *Service {
 	l.T.Helper()
-	service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: name}}
+	s := &Service{l, name, ports}
+	s.SetEndpoints(pods...)
+	upsert(l, controlPlane.client.CoreV1().Services("default"), s.object())
+	return s
+}
+
+func (s *Service) object() *corev1.Service {
+	service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: s.Name}}
 	service.Spec.IPFamilyPolicy = new(corev1.IPFamilyPolicyPreferDualStack)
-	for _, p := range ports {
+	for _, p := range s.Ports {
 		service.Spec.Ports = append(service.Spec.Ports,
 			corev1.ServicePort{Name: p.name(), Protocol: p.Protocol, Port: p.Number, TargetPort: intstr.FromString("to-" + p.name())})
 	}
-	s := &Service{l, name, ports}
-	s.SetEndpoints(pods...)
-	upsert(l, controlPlane.client.CoreV1().Services("default"), service)
-	return s
+	return service
 }
 
 // SetEndpoints makes these pods the Service's endpoints.

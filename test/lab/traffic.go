@@ -129,7 +129,7 @@ type Attempt struct {
 	Err        error
 }
 
-// Traffic is the client opening connections at a steady pace.
+// Traffic is a host opening connections at a steady pace.
 type Traffic struct {
 	lab     *Lab
 	target  string
@@ -141,12 +141,13 @@ type Traffic struct {
 }
 
 // Traffic opens a connection at each interval, and gives each until timeout.
-func (l *Lab) Traffic(target string, interval, timeout time.Duration) *Traffic {
+func (h *Host) Traffic(target string, interval, timeout time.Duration) *Traffic {
+	l := h.lab
 	t := &Traffic{lab: l, target: target}
 	t.end = l.repeat(interval, func() {
 		t.pending.Go(func() {
 			a := Attempt{Start: time.Now()}
-			a.Answer, a.Err = l.Client.Fetch(target, timeout)
+			a.Answer, a.Err = h.Fetch(target, timeout)
 			t.mu.Lock()
 			defer t.mu.Unlock()
 			a.End = time.Now()
@@ -158,7 +159,7 @@ func (l *Lab) Traffic(target string, interval, timeout time.Duration) *Traffic {
 
 // Steady is Traffic that is gentle and patient enough for any machine.
 func (l *Lab) Steady(target string) *Traffic {
-	return l.Traffic(target, 50*time.Millisecond, 10*time.Second)
+	return l.Client.Traffic(target, 50*time.Millisecond, 10*time.Second)
 }
 
 // Await waits until n connections opened from now on have succeeded in a row.
@@ -233,7 +234,7 @@ func (t *Traffic) StopClean() {
 // fault. A connection fails if it has no answer before TCP would resend its SYN.
 func (l *Lab) Measure(target string, fault func()) Report {
 	l.T.Helper()
-	t := l.Traffic(target, 10*time.Millisecond, 900*time.Millisecond)
+	t := l.Client.Traffic(target, 10*time.Millisecond, 900*time.Millisecond)
 	t.Await(50)
 	fault()
 	t.Await(200) // longer than any failure takes to show

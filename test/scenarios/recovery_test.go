@@ -210,7 +210,7 @@ func TestFirewalld(t *testing.T) {
 			}
 			return nil
 		})
-		node.Await("test $(iptables-save | grep -c -- '-j LBCTL-') = 9")
+		node.Await("test $(iptables-save | grep -c -- '-j LBCTL-') = 10")
 		l.Client.Reaches(web, l.Pods...)
 	}
 

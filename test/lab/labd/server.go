@@ -132,7 +132,7 @@ func (s *server) accept(listener net.Listener, port int) {
 	}()
 }
 
-// answer serves /ready, /bytes/N, /drip/N (a byte every 100 ms), and the
+// answer serves /ready, /client (the address that it sees), /bytes/N, /drip/N (a byte every 100 ms), and the
 // greeting for any other path.
 func (s *server) answer(conn net.Conn, port int) {
 	s.track(conn)
@@ -148,6 +148,8 @@ func (s *server) answer(conn net.Conn, port int) {
 		status, body, drip := "200 OK", wire.Greeting(s.name, port)+"\n", 0
 		if n := 0; path == "/ready" && s.unready.Load() {
 			status = "503 Unready"
+		} else if path == "/client" {
+			body, _, _ = net.SplitHostPort(conn.RemoteAddr().String())
 		} else if _, err := fmt.Sscanf(path, "/bytes/%d", &n); err == nil {
 			body = strings.Repeat("x", n)
 		} else if _, err := fmt.Sscanf(path, "/drip/%d", &drip); err != nil {

@@ -74,6 +74,7 @@ func (r *rig) edit(change func()) {
 
 // settle lets every retry and drift check run.
 func (r *rig) settle() {
+	r.edit(func() {}) // orders the test's reads before the controller's writes
 	time.Sleep(20*time.Second + time.Microsecond)
 	r.edit(func() {})
 }

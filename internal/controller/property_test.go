@@ -122,13 +122,12 @@ func (r *rig) recordedInKernel() bool {
 
 // outside changes the fake IPVS table as another program would.
 func (r *rig) outside(change func(*ipvs.Table) error) {
-	r.edit(func() {
-		r.kernel.Fail = nil
-		if err := change(ipvs.NewTable(&r.kernel, 0)); err != nil {
-			r.Fatal(err)
-		}
-		r.kernel.Fail = r.call
-	})
+	failing := r.failing
+	r.edit(func() { r.failing = func() bool { return false } })
+	if err := change(ipvs.NewTable(&r.kernel, 0)); err != nil {
+		r.Fatal(err)
+	}
+	r.edit(func() { r.failing = failing })
 }
 
 const foreign = "192.0.2.10:22/TCP wlc 0s"

@@ -60,12 +60,12 @@ func (k *Kernel) SetConnections(key ipvs.Key, destination string, active, inacti
 }
 
 // begin starts a call that makes the given number of writes.
-func (k *Kernel) begin(writes int) error {
-	k.Writes += writes
+func (k *Kernel) begin(writes int) (err error) {
 	if k.Fail != nil {
-		return k.Fail()
+		err = k.Fail()
 	}
-	return nil
+	k.Writes += writes
+	return err
 }
 
 // with runs a call on an existing service.

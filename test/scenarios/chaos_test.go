@@ -3,6 +3,7 @@
 package scenarios
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"maps"
@@ -156,13 +157,18 @@ func TestChaos(t *testing.T) {
 
 	c.reset()
 	c.check()
+	// A check in progress has descriptors and processes of its own, so each figure
+	// counts at its lowest. A leak never comes back down.
 	l.Eventually("nothing has grown", func() error {
+		var grown []error
 		for what, now := range c.usage() {
-			if now > before[what] {
-				return fmt.Errorf("%s went from %v to %v", what, before[what], now)
+			if was, pending := before[what]; pending && now > was {
+				grown = append(grown, fmt.Errorf("%s went from %v to %v", what, was, now))
+			} else {
+				delete(before, what)
 			}
 		}
-		return nil
+		return errors.Join(grown...)
 	})
 }
 

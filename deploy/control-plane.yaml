@@ -22,6 +22,7 @@ spec:
         - --http-address=:9413
         - --connmark=0xc00
         - --route-mark=0x6d
+        - --dsr-mark=0x6d0000
       securityContext:
         privileged: true
       livenessProbe:

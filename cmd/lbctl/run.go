@@ -59,7 +59,8 @@ func runCommand(o *agent.Options) *cobra.Command {
 	f.StringVar(&o.IPTablesBackend, "iptables-backend", "auto", "auto, legacy or nft")
 	f.Uint32Var(&o.Marks.Connection, "connmark", 0x3000, "the two bits of the connection mark that lbctl uses")
 	f.Uint32Var(&o.Marks.Route, "route-mark", 0x6c, "the packet mark that routes this node's own connections to a VIP")
-	f.Lookup("connmark").DefValue, f.Lookup("route-mark").DefValue = "0x3000", "0x6c"
+	f.Uint32Var(&o.Marks.Tiers, "dsr-mark", 0x6c0000, "the first of the 0x4000 packet marks that DSR and DR use")
+	f.Lookup("connmark").DefValue, f.Lookup("route-mark").DefValue, f.Lookup("dsr-mark").DefValue = "0x3000", "0x6c", "0x6c0000"
 	f.StringVar(&o.HTTPAddress, "http-address", ":9412", "`ADDRESS` of /healthz, /readyz and /metrics")
 	installationFlags(cmd, &o.Installation, true)
 	f.StringVar(&level, "log-level", "info", "debug, info, warn or error")

@@ -32,6 +32,7 @@ func Cleanup(in Installation, warn func(error)) ([]netip.Addr, error) {
 	}
 	plane, err := dataplane.New(dataplane.Options{
 		Table: ipvs.NewTable(kernel, 0), Sets: in.sets(), Record: in.record(),
+		Relay: func(netip.Addr, bool) error { return nil }, // the whole table goes below
 		OnRecord: func(err error) {
 			if err != nil {
 				warn(err)
@@ -53,7 +54,8 @@ func Cleanup(in Installation, warn func(error)) ([]netip.Addr, error) {
 	if err := errors.Join(firewall.RemoveChains(in.sets(), firewall.NFT), firewall.RemoveChains(in.sets(), firewall.Legacy)); err != nil {
 		return nil, err
 	}
-	err = errors.Join(in.localRoute(0).Remove(), in.sets().Destroy(), in.record().Remove(), in.snapshot().Remove(), in.drained().Remove(),
+	own, relay := in.tables(firewall.Marks{})
+	err = errors.Join(own.Remove(), relay.Remove(), in.sets().Destroy(), in.record().Remove(), in.snapshot().Remove(), in.drained().Remove(),
 		os.RemoveAll(election.KeepalivedDir(in.RunDir)), os.RemoveAll(in.socket()), os.Remove(in.lockFile()))
 	// These fail, rightly, on a mount point or a folder with others' files.
 	_, _ = os.Remove(in.RunDir), os.Remove(in.StateDir)

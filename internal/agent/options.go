@@ -88,9 +88,16 @@ func (in *Installation) sets() firewall.Sets { return firewall.Sets{Prefix: in.n
 func (in *Installation) socket() string      { return filepath.Join(in.RunDir, "control.sock") }
 func (in *Installation) lockFile() string    { return filepath.Join(in.RunDir, "lock") }
 
-// localRoute has a routing table whose number comes from the instance's name.
-func (in *Installation) localRoute(mark uint32) host.LocalRoute {
-	return host.LocalRoute{Mark: mark, Table: 108_000_000 + int(crc32.ChecksumIEEE([]byte(in.Instance))%1_000_000)}
+// tables returns the routing tables, whose numbers come from the instance's name.
+//
+// IPVS balances a node's own connections even where the VIP is elsewhere. If it picks
+// a backend on that very node, it keeps the packet's route, which leads out to the
+// LAN. So own routes those packets locally beforehand. relay takes in the packets of
+// direct routing; it lists each VIP, since the hop to the pod bears the mark too.
+func (in *Installation) tables(marks firewall.Marks) (own, relay host.LocalTable) {
+	number := int(crc32.ChecksumIEEE([]byte(in.Instance)) % 1_000_000)
+	return host.LocalTable{Table: 108_000_000 + number, Mark: marks.Route, Mask: ^uint32(0), OwnOnly: true},
+		host.LocalTable{Table: 109_000_000 + number, Mark: marks.Tiers, Mask: firewall.TierMask}
 }
 
 func (in *Installation) record() state.File[dataplane.Record] {
@@ -159,6 +166,8 @@ func (o *Options) Resolve() error {
 		return fmt.Errorf("--connmark %#x: use two bits, such as 0x3000", o.Marks.Connection)
 	case o.Marks.Route == 0:
 		return errors.New("--route-mark 0: use a packet mark that nothing else uses, such as 0x6c")
+	case o.Marks.Tiers == 0 || o.Marks.Tiers%firewall.TierMarks != 0 || o.Marks.Route&firewall.TierMask == o.Marks.Tiers:
+		return fmt.Errorf("--dsr-mark %#x: use a multiple of %#x whose range nothing else uses, such as 0x6c0000", o.Marks.Tiers, firewall.TierMarks)
 	case o.IPTablesBackend != "auto" && o.IPTablesBackend != string(firewall.Legacy) && o.IPTablesBackend != string(firewall.NFT):
 		return fmt.Errorf("--iptables-backend %q: use auto, legacy or nft", o.IPTablesBackend)
 	}

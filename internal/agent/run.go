@@ -85,6 +85,7 @@ func Run(ctx context.Context, o Options, version string, logger *slog.Logger) er
 	start(func(ctx context.Context) { a.controller.Run(ctx, a.elector) })
 	start(func(ctx context.Context) { a.node.guard(ctx, a.controller.CheckDrift) })
 	group.Go(func() error { return a.controller.Health().ProbeNodes(working) })
+	group.Go(func() error { return a.controller.Health().ProbePaths(working) })
 	group.Go(func() error { return serve(working, public, a.publicRoutes()) })
 	group.Go(func() error { return serve(working, control, a.controlRoutes()) })
 	group.Go(func() error {
@@ -139,11 +140,12 @@ func (a *agent) assemble() error {
 	}
 	plane, err := dataplane.New(dataplane.Options{
 		Table: ipvs.NewTable(kernel, a.DrainTimeout), Sets: a.sets(), Record: a.record(),
-		Prepare:  func(family firewall.Family) error { return a.node.prepare(family) },
+		Prepare: func(family firewall.Family) error { return a.node.prepare(family) },
+		Relay:   func(vip netip.Addr, on bool) error { return a.node.relay(vip, on) }, FirstMark: a.Marks.Tiers,
 		OnRecord: func(err error) { a.problems.Report("record", problem.StateUnusable, a.record(), err) },
 	})
 	if err != nil {
-		return fmt.Errorf("%w: lbctl needs the modules ip_set, ip_set_hash_ip, ip_set_hash_ipport and ip_set_hash_ipportnet", err)
+		return fmt.Errorf("%w: lbctl needs the modules ip_set, ip_set_hash_ip, ip_set_hash_ipport, ip_set_hash_ipportnet and ip_set_hash_netiface", err)
 	}
 	// No keepalived of ours is running, so no VIP is ours to hold.
 	if removed, err := host.RemoveAddresses(plane.Owns); err != nil {

@@ -38,7 +38,7 @@ type VIP struct {
 	// SourceRanges, if any, are the only clients that may connect.
 	SourceRanges []netip.Prefix `json:"sourceRanges,omitempty"`
 	// Allocated means that it comes from a pool. Each Service then has its own
-	// Request, in place of the scheduler, check and source ranges above.
+	// Request, in place of the method, scheduler, check and source ranges above.
 	Allocated bool `json:"allocated,omitempty"`
 	// VRID is that of its own election, or 0 if it is in a group.
 	VRID uint8 `json:"vrid,omitempty"`
@@ -47,8 +47,15 @@ type VIP struct {
 // Method is the way packets reach a backend.
 type Method string
 
-// NAT forwards through IPVS and masquerades.
-const NAT Method = "NAT"
+// The methods.
+const (
+	// NAT forwards through IPVS and masquerades.
+	NAT Method = "NAT"
+	// DSR routes packets to the pod's node, which replies to the client itself.
+	DSR Method = "DSR"
+	// DR routes packets to backends that have the VIP themselves.
+	DR Method = "DR"
+)
 
 // Port is a port with fixed backends.
 type Port struct {

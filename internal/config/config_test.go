@@ -80,7 +80,7 @@ func wantError(t *testing.T, input string, r Result, want string) {
 func TestShortFormErrors(t *testing.T) {
 	for entry, want := range map[string]string{
 		"192.0.2.10=web:nta":               `key "192.0.2.10": unknown method "nta"; did you mean "NAT"?`,
-		"192.0.2.10=web:dsr":               "has no method DSR",
+		"192.0.2.10=web:dsr,api:nat":       "has DSR and NAT",
 		"192.0.2.10=web:80":                `write "default/web"`,
 		"192.0.2.10=Shop/Web":              `did you mean "shop/web"?`,
 		"192.0.2.10=web.shop.svc":          `did you mean "shop/web"?`,
@@ -201,12 +201,12 @@ func TestRequest(t *testing.T) {
 	lb := &informers.LoadBalancer{IP: "10.0.0.1", SourceRanges: []string{" 10.0.0.0/8"}, Annotations: map[string]string{
 		"addresses": "10.0.0.1, 2001:db8::1", "pool": "lan\n", "share": "k", "method": "nat", "scheduler": "WLC", "check": "{type: http}",
 	}}
-	if r, err := ParseRequest(lb); fmt.Sprint(r, err) != "{lan [10.0.0.1 2001:db8::1] k wlc {http / 1s 1s 2 3} true [10.0.0.0/8]} <nil>" {
+	if r, err := ParseRequest(lb); fmt.Sprint(r, err) != "{lan [10.0.0.1 2001:db8::1] k NAT wlc {http / 1s 1s 2 3} true [10.0.0.0/8]} <nil>" {
 		t.Errorf("got %v, %v", r, err)
 	}
 	for annotation, want := range map[string]string{
 		"pol=a": `did you mean "pool"?`, "addresses=10.0.0.2": "differs from the addresses annotation", "addresses=10.0.0.1,10.0.0.2": "one family",
-		"method=DSR": "no method DSR", "check=tpc": `did you mean "tcp"?`, "check=#": "write tcp",
+		"method=DRS": "unknown method", "check=tpc": `did you mean "tcp"?`, "check=#": "write tcp",
 	} {
 		name, value, _ := strings.Cut(annotation, "=")
 		lb.Annotations = map[string]string{name: value}

@@ -51,7 +51,7 @@ func parseShort(key, value string) (VIP, error) {
 		return VIP{}, err
 	}
 	vip := VIP{Address: addr, Method: NAT, Scheduler: defaultScheduler}
-	seen := map[string]bool{}
+	seen, methodSet := map[string]bool{}, false
 	for line := range strings.FieldsFuncSeq(value, func(r rune) bool { return r == '\n' || r == '\r' }) {
 		line, _, _ = strings.Cut(line, "#")
 		for item := range strings.SplitSeq(line, ",") {
@@ -67,9 +67,13 @@ func parseShort(key, value string) (VIP, error) {
 				return vip, fmt.Errorf("%s has a port, but a VIP serves all the ports of its Service; write %q", quote(item), name)
 			}
 			if hasMethod {
+				earlier := vip.Method
 				if vip.Method, err = parseMethod(trim(method)); err != nil {
 					return vip, err
+				} else if methodSet && vip.Method != earlier {
+					return vip, fmt.Errorf("a VIP has one method, and this one has %s and %s; remove one, or use two VIPs", earlier, vip.Method)
 				}
+				methodSet = true
 			}
 			if !seen[name.String()] {
 				seen[name.String()] = true

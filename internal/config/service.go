@@ -21,6 +21,7 @@ type Request struct {
 	// Addresses has at most one of each family.
 	Addresses []netip.Addr
 	Share     string
+	Method    Method
 	Scheduler string
 	Check     Check
 	// Restricted means that only SourceRanges may connect, even if that is no one.
@@ -31,12 +32,12 @@ type Request struct {
 // ParseRequest reads a Service's annotations and fields. Beside an error, what
 // was bad has its default, except that a bad source range admits no one.
 func ParseRequest(lb *informers.LoadBalancer) (Request, error) {
-	r := Request{Scheduler: defaultScheduler, Restricted: len(lb.SourceRanges) > 0}
+	r := Request{Method: NAT, Scheduler: defaultScheduler, Restricted: len(lb.SourceRanges) > 0}
 	annotations := map[string]func(string) error{
 		"pool":      into(&r.Pool, parseLabel),
 		"addresses": into(&r.Addresses, parseAddresses),
 		"share":     into(&r.Share, parseShareKey),
-		"method":    into(new(Method), parseMethod),
+		"method":    into(&r.Method, parseMethod),
 		"scheduler": into(&r.Scheduler, parseScheduler),
 		"check":     into(&r.Check, parseCheck),
 	}

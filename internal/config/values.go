@@ -25,13 +25,13 @@ var (
 	// schedulers are all that Linux has, the likeliest meaning of a typo first.
 	schedulers = []string{"rr", "wrr", "wlc", "lc", "sh", "mh", "dh", "sed", "nq", "fo", "ovf", "lblc", "lblcr", "twos"}
 	// otherMethods are reserved names, which this version cannot serve.
-	otherMethods = []string{"DSR", "DR", "PROXY", "HTTP"}
+	otherMethods = []string{"PROXY", "HTTP"}
 	// synonyms map words from other tools to ours, for suggestions.
 	synonyms = map[string]string{
 		"roundrobin": "rr", "round-robin": "rr", "leastconn": "lc", "source": "sh", "maglev": "mh",
 		"ip": "address", "vip": "address", "addr": "address", "iface": "interface", "dev": "interface",
 		"svc": "services", "algorithm": "scheduler", "mode": "method", "peers": "neighbours",
-		"proto": "protocol", "healthcheck": "check", "masq": "NAT",
+		"proto": "protocol", "healthcheck": "check", "masq": "NAT", "direct": "DR",
 	}
 	dnsLabel = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$`)
 )
@@ -85,7 +85,7 @@ func parseMethod(text string) (Method, error) {
 	if slices.Contains(otherMethods, strings.ToUpper(text)) {
 		return "", fmt.Errorf("this version of lbctl has no method %s; use NAT", strings.ToUpper(text))
 	}
-	method, err := parseChoice("method", text, []string{string(NAT)})
+	method, err := parseChoice("method", text, []string{string(NAT), string(DSR), string(DR)})
 	return Method(method), err
 }
 

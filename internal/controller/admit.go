@@ -54,6 +54,7 @@ func (c *Controller) admit(ctx context.Context, p *pass) {
 		if _, admitted := c.entries[addr]; !admitted {
 			delete(c.vips, addr)
 			c.health.Watch(ctx, plan.VIP{Address: addr})
+			c.health.Offer(plan.VIP{Address: addr})
 			c.Problems.Set("plan " + addr.String())
 			c.Problems.Set("apply " + addr.String())
 		}

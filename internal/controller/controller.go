@@ -45,7 +45,7 @@ type Cluster interface {
 // Elector runs the node's elections; see election.Elector.
 type Elector interface {
 	Set(election.Input)
-	Cleared(netip.Addr) bool
+	Cleared(netip.Addr) (link string)
 	Carries(netip.Addr) bool
 }
 
@@ -146,7 +146,7 @@ func New(o Options) *Controller {
 	c.saved, err = o.Snapshot.Load()
 	o.Problems.Report("snapshot", problem.StateUnusable, o.Snapshot, err)
 	c.sources = newSources(o, c.saved.Sources)
-	c.health = health.NewMonitor(c.saved.Answered, func() { c.loop.Add(key{kind: kindHealth}) })
+	c.health = health.NewMonitor(c.saved.Answered, c.saved.OpenPaths, func() { c.loop.Add(key{kind: kindHealth}) })
 	c.lastPass.Store(new(time.Now()))
 	if !o.Clustered {
 		c.live.Store(&view{})

@@ -34,6 +34,7 @@ type rig struct {
 	mu        sync.Mutex // guards the fakes
 	kernel    ipvstest.Kernel
 	members   map[firewall.Member]bool
+	relayed   map[string]bool
 	setWrites int
 	failing   func() bool
 	cluster   savedCluster
@@ -47,7 +48,7 @@ type rig struct {
 
 func newRig(t *testing.T) *rig {
 	t.Helper()
-	r := &rig{T: t, dir: t.TempDir(), members: map[firewall.Member]bool{}, failing: func() bool { return false }, configMap: map[string]string{}}
+	r := &rig{T: t, dir: t.TempDir(), members: map[firewall.Member]bool{}, relayed: map[string]bool{}, failing: func() bool { return false }, configMap: map[string]string{}}
 	r.cluster = savedCluster{ID: "id", NodeList: []informers.Node{{Name: "self", Selected: true}}, Services: map[string]savedService{}}
 	r.kernel.Fail = r.call
 	t.Cleanup(func() { r.stop() })
@@ -87,6 +88,7 @@ func (r *rig) start(file string) {
 	options := dataplane.Options{
 		Table: ipvs.NewTable(&r.kernel, time.Minute), Sets: r, Prepare: func(firewall.Family) error { return r.call() },
 		Record: state.File[dataplane.Record](filepath.Join(r.dir, "owned.json")), OnRecord: func(error) {},
+		Relay: r.relay, FirstMark: firewall.TierMarks,
 	}
 	plane, err := dataplane.New(options)
 	for err != nil { // as the kubelet restarts a container
@@ -170,7 +172,19 @@ func (r *rig) Set(in election.Input) {
 	r.input = in
 }
 
-func (r *rig) Cleared(addr netip.Addr) bool { return locked(r, func() bool { return addr != r.inUse }) }
+func (r *rig) Cleared(addr netip.Addr) string {
+	return locked(r, func() string { return map[bool]string{true: "eth0"}[addr != r.inUse] })
+}
+
+func (r *rig) relay(addr netip.Addr, on bool) error {
+	err := r.call()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if err == nil {
+		r.relayed[addr.String()] = on
+	}
+	return err
+}
 
 func (r *rig) Carries(addr netip.Addr) bool {
 	return locked(r, func() bool { return slices.Contains(r.held(), addr.String()) })

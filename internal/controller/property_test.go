@@ -26,7 +26,8 @@ var seeds = flag.Uint64("seeds", 40, "how many seeds the property test tries")
 // model is what the user has asked for. Service n has port 80+n.
 type model struct {
 	vips map[string][]int // the Services of each VIP
-	pods map[int][]int    // of each Service that exists
+	dsr  map[string]bool
+	pods map[int][]int // of each Service that exists
 }
 
 func (m model) want() (table, members []string) {
@@ -35,6 +36,7 @@ func (m model) want() (table, members []string) {
 		if len(services) > 0 {
 			members = append(members, fmt.Sprintf("{closed %s:0/}", vip))
 		}
+		relays := false
 		for _, n := range services {
 			pods, exists := m.pods[n]
 			if !exists {
@@ -45,11 +47,22 @@ func (m model) want() (table, members []string) {
 			if len(pods) == 0 {
 				members = append(members, "{refused "+port+"}")
 			}
-			line := port + " rr 0s"
+			backends := ""
 			for _, pod := range pods {
-				line += fmt.Sprintf(" 10.0.0.%d:8080=1", pod)
+				backends += fmt.Sprintf(" 10.0.0.%d:8080=1", pod)
+				if near := fmt.Sprintf("{near 10.0.0.%d:0/}", pod); m.dsr[vip] && !slices.Contains(members, near) {
+					members = append(members, near)
+				}
 			}
-			table = append(table, line)
+			if !m.dsr[vip] {
+				table = append(table, port+" rr 0s"+backends)
+				continue
+			}
+			relays, members = true, append(members, "{second "+port+"}", "{inside "+port+"}")
+			table = append(table, port+" mh 0s"+backends, "second-of-"+port+" mh 0s"+backends, "inside-of-"+port+" rr 0s"+backends)
+		}
+		if relays {
+			members = append(members, fmt.Sprintf("{relayed %s:0/}", vip), fmt.Sprintf("{uplink %s:0/}", vip), "route to "+vip)
 		}
 	}
 	return table, members
@@ -59,7 +72,7 @@ func (r *rig) setService(n int, pods []int, exists bool) {
 	name := informers.Name{Namespace: "default", Name: fmt.Sprint("s", n)}
 	slice := informers.Slice{Ports: []informers.Port{{Protocol: "TCP", Number: 8080}}}
 	for _, pod := range pods {
-		slice.Endpoints = append(slice.Endpoints, informers.Endpoint{Address: netip.AddrFrom4([4]byte{10, 0, 0, byte(pod)}), Ready: true})
+		slice.Endpoints = append(slice.Endpoints, informers.Endpoint{Address: netip.AddrFrom4([4]byte{10, 0, 0, byte(pod)}), Node: "self", Ready: true})
 	}
 	r.edit(func() {
 		r.cluster.Services[name.String()] = savedService{informers.Service{Ports: []informers.Port{{Protocol: "TCP", Number: uint16(80 + n)}}}, []informers.Slice{slice}}
@@ -78,11 +91,11 @@ func (m model) step(r *rig, random *rand.Rand) {
 	vip, service := fmt.Sprint("192.0.2.1", random.IntN(4)), 1+random.IntN(3)
 	switch random.IntN(10) {
 	case 0, 1, 2:
-		m.vips[vip] = subset()
+		m.vips[vip], m.dsr[vip] = subset(), random.IntN(2) == 0
 		r.configure(func(data map[string]string) {
 			data[vip] = ""
 			for _, n := range m.vips[vip] {
-				data[vip] += fmt.Sprint("s", n, ",")
+				data[vip] += fmt.Sprint("s", n, map[bool]string{true: ":DSR"}[m.dsr[vip]], ",")
 			}
 		})
 	case 3:
@@ -116,6 +129,9 @@ func (r *rig) recordedInKernel() bool {
 	recorded := map[string]bool{}
 	for m := range r.members {
 		recorded[m.Key.String()] = recorded[m.Key.String()] || m.Set == firewall.Owned
+		if m.Set == firewall.Inside {
+			recorded[fmt.Sprint("mark-", m.Key.Mark)], recorded[fmt.Sprint("mark-", m.Key.Mark-1)] = true, true
+		}
 	}
 	return !slices.ContainsFunc(r.kernel.Dump(), func(line string) bool { return line != foreign && !recorded[strings.Fields(line)[0]] })
 }
@@ -136,7 +152,7 @@ func TestKernelEqualsThePlanAfterAnyRunOfChangesAndFailures(t *testing.T) {
 	for seed := range *seeds {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				r, m := newRig(t), model{map[string][]int{}, map[int][]int{}}
+				r, m := newRig(t), model{map[string][]int{}, map[string]bool{}, map[int][]int{}}
 				random, faults := rand.New(rand.NewPCG(seed, 0)), rand.New(rand.NewPCG(seed, 1))
 				r.outside(func(table *ipvs.Table) error {
 					_, err := table.Sync(ipvs.Service{Key: ipvs.Key{Protocol: ipvs.TCP, Address: netip.MustParseAddrPort("192.0.2.10:22")}, Scheduler: "wlc"})
@@ -163,11 +179,22 @@ func (m model) verify(r *rig) {
 	r.Helper()
 	table, members := m.want()
 	var have []string
+	dump := r.kernel.Dump()
+	for vip, relayed := range r.relayed {
+		if relayed {
+			have = append(have, "route to "+vip)
+		}
+	}
 	for member := range r.members {
+		mark := fmt.Sprint("mark-", member.Key.Mark, " ")
+		member.Key.Mark = 0
+		for i, line := range dump {
+			dump[i] = strings.Replace(line, mark, fmt.Sprint(member.Set, "-of-", member.Key, " "), 1)
+		}
 		have = append(have, fmt.Sprintf("{%s %s}", member.Set, member.Key))
 	}
 	sorted := func(list []string) []string { return slices.Sorted(slices.Values(list)) }
-	diff := cmp.Diff(sorted(append(table, foreign)), r.kernel.Dump()) + cmp.Diff(sorted(members), sorted(have)) + cmp.Diff(slices.Sorted(maps.Keys(m.vips)), r.held())
+	diff := cmp.Diff(sorted(append(table, foreign)), sorted(dump)) + cmp.Diff(sorted(members), sorted(have)) + cmp.Diff(slices.Sorted(maps.Keys(m.vips)), r.held())
 	if diff != "" {
 		r.Fatalf("-want +have:\n%s", diff)
 	}

@@ -67,6 +67,7 @@ func (c *Controller) reconcile(ctx context.Context, keys []key) (failed []key) {
 	}
 	if p.announce {
 		c.announce()
+		c.health.AnswerAs(c.ownAddresses())
 	}
 	if p.announce || p.kinds[kindElector] || p.kinds[kindVIP] {
 		c.removeLeftovers(p)
@@ -124,7 +125,7 @@ func (c *Controller) readInputs(ctx context.Context, p *pass) {
 	}
 	if all := p.announce || p.kinds[kindHealth]; all || p.kinds[kindElector] {
 		for addr := range c.entries {
-			if all || !c.vips[addr].tried {
+			if v := c.vips[addr]; all || !v.tried || v.plan.Relays() && v.plan.Link != c.elector.Cleared(addr) {
 				p.dirty[addr] = true
 			}
 		}
@@ -137,7 +138,7 @@ func (c *Controller) prunes() bool { return !c.view.stale && c.sources.allRead }
 
 // replan plans the dirty VIPs, and returns those that the kernel lacks.
 func (c *Controller) replan(ctx context.Context, p *pass) (pending []plan.VIP) {
-	in := plan.Inputs{Nodes: c.nodes, Listed: c.otherNeighbours, Self: c.Node, Health: c.health}
+	in := plan.Inputs{Nodes: c.nodes, Listed: c.otherNeighbours, Own: c.ownAddresses(), Self: c.Node, Health: c.health, LinkOf: c.elector.Cleared}
 	if c.view.Cluster != nil {
 		in.Cluster = c.view
 	}
@@ -157,7 +158,7 @@ func (c *Controller) replan(ctx context.Context, p *pass) (pending []plan.VIP) {
 			c.health.Watch(ctx, next)
 			c.Problems.Set("plan "+addr.String(), next.Problems...)
 		}
-		if !v.applied && (c.Plane.Owns(addr) || c.elector.Cleared(addr)) {
+		if !v.applied && (c.Plane.Owns(addr) || c.elector.Cleared(addr) != "") {
 			pending = append(pending, v.plan)
 		}
 	}
@@ -175,7 +176,9 @@ func (c *Controller) apply(p *pass, plans []plan.VIP) (inIPVS, inSets []netip.Ad
 		v := c.vips[addr]
 		p.announce = p.announce || !v.tried
 		v.tried, v.applied = true, outcome.Err == nil
-		c.finish(p, addr, outcome.Err)
+		if c.finish(p, addr, outcome.Err); v.applied {
+			c.health.Offer(v.plan)
+		}
 		if outcome.Ready && !v.ready {
 			c.Logger.Info("ready to forward", "vip", addr, "ports", len(v.plan.Ports))
 			v.ready, p.announce = true, true
@@ -199,18 +202,25 @@ func (c *Controller) finish(p *pass, addr netip.Addr, err error) {
 	}
 }
 
+func (c *Controller) ownAddresses() []netip.Addr {
+	if !c.Clustered {
+		return c.ownListed
+	}
+	self, _ := c.nodes.Get(c.Node)
+	return self.Addresses
+}
+
 // announce tells the elector what the node is meant, and ready, to hold.
 func (c *Controller) announce() {
 	self, exists := c.nodes.Get(c.Node)
 	in := election.Input{
-		Identity: c.Identity(c.view.id), NodeAddresses: self.Addresses, Cordoned: self.Cordoned,
+		Identity: c.Identity(c.view.id), NodeAddresses: c.ownAddresses(), Cordoned: self.Cordoned,
 		Neighbours: c.nodes.Neighbours(c.Node, c.otherNeighbours),
 		Forwards:   map[netip.Addr]bool{}, Standings: map[uint8]plan.Standing{},
 		Incomplete: c.sources.troubled() || len(c.entries) < len(c.sources.merged.VIPs),
 	}
 	switch {
 	case !c.Clustered:
-		in.NodeAddresses = c.ownListed
 	case !exists:
 		in.Excluded = fmt.Sprintf("holding nothing: there is no Node %q; correct --node-name", c.Node)
 	case !self.Selected:

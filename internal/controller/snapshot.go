@@ -19,6 +19,8 @@ type Snapshot struct {
 	Owners map[netip.Addr][]savedOwner `json:"owners,omitempty"`
 	// Answered are the nodes known to answer probes.
 	Answered []netip.Addr `json:"answered,omitempty"`
+	// OpenPaths are those known to carry DSR.
+	OpenPaths []plan.Path `json:"openPaths,omitempty"`
 }
 
 type savedOwner struct {
@@ -68,7 +70,8 @@ func (c *Controller) save() {
 	if c.view == nil {
 		return
 	}
-	s := Snapshot{Sources: map[string]config.Config{}, Owners: map[netip.Addr][]savedOwner{}, Answered: c.health.Report().Answered}
+	report := c.health.Report()
+	s := Snapshot{Sources: map[string]config.Config{}, Owners: map[netip.Addr][]savedOwner{}, Answered: report.Answered, OpenPaths: report.Open}
 	for _, src := range c.sources.all() {
 		if src.whole {
 			s.Sources[src.name] = src.good

@@ -31,10 +31,18 @@ func (a application) vip(vip plan.VIP) error {
 		}
 	}
 
+	added, err := a.near.want(vip)
+	if a.outcome.SetChanges += added; err == nil && vip.Relays() {
+		err = a.relay(vip)
+	}
+	if err != nil {
+		return err
+	}
+
 	stale := maps.Clone(a.ledger.ports[vip.Address])
 	for m := range a.members[vip.Address] {
-		if m.Key.Protocol != "" && stale != nil && !stale[m.Key] {
-			stale[m.Key] = false // in a set, but with no IPVS service of ours
+		if key := portOf(m.Key); key.Protocol != "" && stale != nil && !stale[key] {
+			stale[key] = false // in a set, but with no IPVS service of ours
 		}
 	}
 	var errs []error
@@ -52,10 +60,16 @@ func (a application) vip(vip plan.VIP) error {
 	for key, ours := range stale {
 		errs = append(errs, a.removePort(key, ours))
 	}
+	if !vip.Relays() && errors.Join(errs...) == nil {
+		errs = append(errs, a.stopRelaying(vip.Address))
+	}
 	return errors.Join(append(errs, a.set(closed, vip.Closed))...)
 }
 
 func (a application) port(port plan.Port) error {
+	if a.leavesTiers(port) {
+		return nil // That has failed, and says why.
+	}
 	in := func(set firewall.Set) firewall.Member { return firewall.Member{Set: set, Key: port.Key} }
 	if err := cmp.Or(a.set(in(firewall.Owned), true), a.guard(port)); err != nil {
 		return err
@@ -65,12 +79,11 @@ func (a application) port(port plan.Port) error {
 			return err
 		}
 	}
-	sync := a.Table.Sync
-	if !a.prune {
-		sync = a.Table.Extend
+	var err error
+	if port.Tiers != nil {
+		err = a.tiers(port)
 	}
-	changes, err := sync(port.Service)
-	a.outcome.IPVSChanges += changes
+	err = errors.Join(err, a.sync(port.Service))
 	// A service with a refused setting goes on as it was, and follows its pods.
 	if err != nil && !a.has(in(firewall.Open)) {
 		return err
@@ -82,6 +95,16 @@ func (a application) port(port plan.Port) error {
 		err = a.set(in(firewall.Direct), port.Direct)
 	}
 	return errors.Join(err, a.set(in(firewall.Open), true))
+}
+
+func (a application) sync(service ipvs.Service) error {
+	sync := a.Table.Sync
+	if !a.prune {
+		sync = a.Table.Extend
+	}
+	changes, err := sync(service)
+	a.outcome.IPVSChanges += changes
+	return err
 }
 
 // guard sets a port's source ranges, never shutting out a client that both the
@@ -110,6 +133,9 @@ func (a application) removePort(key ipvs.Key, ours bool) error {
 		if err := a.set(firewall.Member{Set: set, Key: key}, false); err != nil {
 			return err
 		}
+	}
+	if err := a.removeTiers(key); err != nil {
+		return err
 	}
 	if ours {
 		if err := a.Table.Delete(key); err != nil {

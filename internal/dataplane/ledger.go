@@ -13,11 +13,14 @@ import (
 type Record struct {
 	Addresses []netip.Addr `json:"addresses"`
 	Services  []ipvs.Key   `json:"services"`
+	// Tiers are the second tiers. Each comes with a service of the next mark.
+	Tiers []ipvs.Key `json:"tiers,omitempty"`
 }
 
 // ledger is what lbctl owns.
 type ledger struct {
 	ports map[netip.Addr]map[ipvs.Key]bool // an entry for each owned address
+	marks map[ipvs.Key]uint32              // of each port's second tier
 	dirty bool                             // it differs from the disk's copy
 }
 
@@ -40,6 +43,11 @@ func (l *ledger) addPort(key ipvs.Key) {
 	}
 }
 
+func (l *ledger) addTiers(second ipvs.Key) {
+	l.addPort(portOf(second))
+	l.marks[portOf(second)], l.dirty = second.Mark, true
+}
+
 func (l *ledger) removeAddress(addr netip.Addr) {
 	delete(l.ports, addr)
 	l.dirty = true
@@ -47,6 +55,7 @@ func (l *ledger) removeAddress(addr netip.Addr) {
 
 func (l *ledger) removePort(key ipvs.Key) {
 	delete(l.ports[key.Address.Addr()], key)
+	delete(l.marks, key)
 	l.dirty = true
 }
 
@@ -56,6 +65,9 @@ func (l *ledger) restore(r Record) {
 	}
 	for _, key := range r.Services {
 		l.addPort(key)
+	}
+	for _, key := range r.Tiers {
+		l.addTiers(key)
 	}
 }
 
@@ -67,5 +79,10 @@ func (l *ledger) record() Record {
 	slices.SortFunc(r.Services, func(a, b ipvs.Key) int {
 		return cmp.Or(a.Address.Compare(b.Address), cmp.Compare(a.Protocol, b.Protocol))
 	})
+	for _, key := range r.Services {
+		if key.Mark = l.marks[key]; key.Mark != 0 {
+			r.Tiers = append(r.Tiers, key)
+		}
+	}
 	return r
 }

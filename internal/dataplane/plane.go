@@ -4,9 +4,7 @@ package dataplane
 
 import (
 	"errors"
-	"fmt"
 	"net/netip"
-	"slices"
 
 	"github.com/lbctl/lbctl/internal/firewall"
 	"github.com/lbctl/lbctl/internal/plan"
@@ -27,6 +25,11 @@ type Options struct {
 	Sets  Sets
 	// Prepare readies the node to forward a family. It is called often.
 	Prepare func(firewall.Family) error
+	// Relay has the node take in, or stop taking in, the packets that other nodes
+	// pass on for a VIP. It too is called often.
+	Relay func(vip netip.Addr, on bool) error
+	// FirstMark starts the firewall.TierMarks marks of direct routing.
+	FirstMark uint32
 	// Record is the disk's copy of what lbctl owns.
 	Record state.File[Record]
 	// OnRecord is told how each use of Record went. The kernel has a copy too,
@@ -40,11 +43,12 @@ type Plane struct {
 	ledger ledger
 	// members is what the ipsets hold, by VIP.
 	members map[netip.Addr]map[firewall.Member]bool
+	near    nearSet
 }
 
 // New returns a Plane that owns what either record says that lbctl made.
 func New(o Options) (*Plane, error) {
-	p := &Plane{Options: o, ledger: ledger{ports: map[netip.Addr]map[ipvs.Key]bool{}}}
+	p := &Plane{Options: o, ledger: ledger{ports: map[netip.Addr]map[ipvs.Key]bool{}, marks: map[ipvs.Key]uint32{}}, near: newNearSet(o.Sets)}
 	record, err := o.Record.Load()
 	o.OnRecord(err)
 	p.ledger.restore(record)
@@ -55,8 +59,11 @@ func New(o Options) (*Plane, error) {
 	for addr, members := range p.members {
 		p.ledger.addAddress(addr)
 		for m := range members {
-			if m.Set == firewall.Owned {
+			switch m.Set {
+			case firewall.Owned:
 				p.ledger.addPort(m.Key)
+			case firewall.Inside:
+				p.ledger.addTiers(marked(m.Key, m.Key.Mark-1))
 			}
 		}
 	}
@@ -70,8 +77,13 @@ func (p *Plane) Refresh() error {
 		return err
 	}
 	p.members = map[netip.Addr]map[firewall.Member]bool{}
+	clear(p.near.present)
 	for _, m := range members {
-		p.note(m)
+		if m.Set == firewall.Near {
+			p.near.found(m.Addr())
+		} else {
+			p.note(m)
+		}
 	}
 	return nil
 }
@@ -108,32 +120,19 @@ type Outcome struct {
 // Unless prune is set it removes no port and no backend.
 func (p *Plane) Apply(vips []plan.VIP, prune bool) []Outcome {
 	outcomes := make([]Outcome, len(vips))
-	// IPVS entries carry no tag, so write down what is ours before making it.
-	var foreign []ipvs.Key
-	listed := false
+	p.leaveTiers(vips, outcomes)
+	c := &claimer{Plane: p}
 	for i, vip := range vips {
-		p.ledger.addAddress(vip.Address)
-		for _, port := range vip.Ports {
-			if p.ledger.ownsPort(port.Key) {
-				continue
-			}
-			var err error
-			if !listed {
-				foreign, err = p.Table.Keys()
-				listed = err == nil
-			}
-			if slices.Contains(foreign, port.Key) {
-				err = fmt.Errorf("IPVS service %s exists, and lbctl did not make it; remove it with ipvsadm -D, or use another port", port.Key)
-			}
-			if outcomes[i].Err = errors.Join(outcomes[i].Err, err); err == nil {
-				p.ledger.addPort(port.Key)
-			}
-		}
+		outcomes[i].Err = errors.Join(outcomes[i].Err, c.claim(vip))
 	}
 	p.save()
+
 	for i, vip := range vips {
 		a := application{p, &outcomes[i], prune}
 		outcomes[i].Err = errors.Join(outcomes[i].Err, a.vip(vip))
+	}
+	if prune {
+		p.near.sweep()
 	}
 	p.save()
 	return outcomes
@@ -156,6 +155,7 @@ func (p *Plane) Remove(addresses []netip.Addr) map[netip.Addr]error {
 		p.ledger.removeAddress(addr)
 		delete(p.members, addr)
 	}
+	p.near.sweep()
 	p.save()
 	return failed
 }

@@ -87,12 +87,12 @@ func (e *Elector) withDefaultLink(vips []plan.Candidate) []plan.Candidate {
 
 // standFor keeps the cleared VIPs that the node can forward for.
 func (a *applied) standFor(cleared []keepalived.Instance, in *Input, probed bool, problems []problem.Problem) {
-	a.cleared = map[netip.Addr]bool{}
+	a.cleared = map[netip.Addr]string{}
 	standing, pending := 0, !probed
 	broken := slices.ContainsFunc(problems, func(p problem.Problem) bool { return p.Code == problem.ProbeFailed })
 	for _, instance := range cleared {
 		instance.Addresses = slices.DeleteFunc(slices.Clone(instance.Addresses), func(addr netip.Addr) bool {
-			a.cleared[addr] = true
+			a.cleared[addr] = instance.ID.Interface
 			forwards, tried := in.Forwards[addr]
 			pending, broken = pending || !tried, broken || tried && !forwards
 			return !forwards

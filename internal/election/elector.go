@@ -97,7 +97,7 @@ type applied struct {
 	// peers are those that keepalived's config was made for.
 	peers     []plan.Peer
 	instances []keepalived.Instance
-	cleared   map[netip.Addr]bool
+	cleared   map[netip.Addr]string // each one's link
 	// incomplete means that the node knows of VIPs that it cannot hold.
 	incomplete bool
 	// unready is nil once keepalived has all the VIPs that it can have.
@@ -159,9 +159,9 @@ func (e *Elector) Set(in Input) {
 	e.wake.raise()
 }
 
-// Cleared reports whether the LAN has no other owner of addr. Until then, rules
-// for it would cut this node and its pods off from whoever has the address.
-func (e *Elector) Cleared(addr netip.Addr) bool {
+// Cleared names the link of a VIP once the LAN has no other owner of it. Until then,
+// rules for it would cut this node and its pods off from whoever has the address.
+func (e *Elector) Cleared(addr netip.Addr) (link string) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	return e.applied.cleared[addr]

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"unsafe"
 
@@ -98,9 +99,13 @@ func (b Backend) inUse(family Family) bool {
 		generation, ok := nftGeneration()
 		return ok && generation > 1
 	}
+	return len(legacyTables(family)) > 0
+}
+
+func legacyTables(family Family) []string {
 	path := map[Family]string{IPv4: "/proc/net/ip_tables_names", IPv6: "/proc/net/ip6_tables_names"}[family]
-	tables, _ := os.ReadFile(path) // missing until the module is loaded
-	return len(tables) > 0
+	names, _ := os.ReadFile(path) // missing until the module is loaded
+	return strings.Fields(string(names))
 }
 
 // fingerprint returns a value that changes when the host's rules do, for a few
@@ -132,7 +137,7 @@ func nftGeneration() (generation uint32, ok bool) {
 	return generation, ok
 }
 
-// legacySummary returns the sizes and chain offsets of our three tables. It
+// legacySummary returns the sizes and chain offsets of our tables. It
 // misses a rule swapped for one of the same size, which recheckAfter covers.
 func legacySummary(family Family) string {
 	const getInfo = 64 // IPT_SO_GET_INFO and IP6T_SO_GET_INFO
@@ -146,7 +151,10 @@ func legacySummary(family Family) string {
 	}
 	defer func() { _ = unix.Close(fd) }()
 	var summary string
-	for _, table := range []string{"mangle", "nat", "filter"} {
+	for _, table := range []string{"raw", "mangle", "nat", "filter"} {
+		if !slices.Contains(legacyTables(family), table) { // asking would load it
+			continue
+		}
 		var info [84]byte // struct ipt_getinfo, which starts with the table's name
 		copy(info[:], table)
 		size := uint32(len(info))

@@ -3,6 +3,7 @@ package firewall
 import (
 	"flag"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -14,7 +15,11 @@ var update = flag.Bool("update", false, "rewrite the golden file")
 func TestRulesGolden(t *testing.T) {
 	const path = "testdata/rules.txt"
 	got := ""
-	for _, c := range append(layout(Sets{"lbctl"}, IPv4, Marks{0x3000, 0x6c}), layout(Sets{"lbctl-abcdefghijkl"}, IPv6, Marks{0x21, 0x6d})...) {
+	plain, long := Sets{"lbctl"}, Sets{"lbctl-abcdefghijkl"}
+	for _, c := range slices.Concat(
+		layout(plain, Layer{IPv4, false}, Marks{0x3000, 0x6c, 0x6c0000}), layout(plain, Layer{IPv4, true}, Marks{0x3000, 0x6c, 0x6c0000}),
+		layout(long, Layer{IPv6, false}, Marks{0x21, 0x6d, 0x4000}), layout(long, Layer{IPv6, true}, Marks{0x21, 0x6d, 0x4000}),
+	) {
 		if len(c.name) > 28 {
 			t.Errorf("iptables refuses a name as long as %s", c.name)
 		}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os/exec"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -12,7 +13,7 @@ import (
 )
 
 // recheckAfter bounds how long an unchanged fingerprint is trusted.
-const recheckAfter = time.Minute
+const recheckAfter = 5 * time.Minute
 
 // Rules keeps the chains of one installation. It is safe for concurrent use.
 type Rules struct {
@@ -21,77 +22,110 @@ type Rules struct {
 	marks   Marks
 
 	mu        sync.Mutex
-	installed map[Family]*installed
+	installed map[Layer]*installed
 }
 
-// installed is a family whose chains this process has written.
+// installed is a layer whose chains this process has written.
 type installed struct {
+	Layer
 	tool        *iptables.IPTables
 	chains      []chain
-	fingerprint string // of the host's rules at the last check
+	fingerprint string // of the host's rules when the chains were last whole
 	checked     time.Time
 }
 
+// layers is in the order of installation.
+var layers = []Layer{{IPv4, false}, {IPv6, false}, {IPv4, true}, {IPv6, true}}
+
 // NewRules returns Rules with no chain installed yet.
 func NewRules(sets Sets, backend Backend, marks Marks) *Rules {
-	return &Rules{sets: sets, backend: backend, marks: marks, installed: map[Family]*installed{}}
+	return &Rules{sets: sets, backend: backend, marks: marks, installed: map[Layer]*installed{}}
 }
 
-// Install writes a family's chains, unless this process already has. Whatever
+// Install writes a layer's chains, unless this process already has. Whatever
 // an earlier version left in them is replaced in one step.
-func (r *Rules) Install(family Family) error {
+func (r *Rules) Install(layer Layer) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.installed[family] != nil {
+	if r.installed[layer] != nil {
 		return nil
 	}
-	tool, err := r.backend.open(family)
+	tool, err := r.backend.open(layer.Family)
 	if err != nil {
 		return err
 	}
-	in := &installed{tool: tool, chains: layout(r.sets, family, r.marks)}
-	if _, err := r.write(family, in, true); err != nil {
-		return err
+	in := &installed{Layer: layer, tool: tool, chains: layout(r.sets, layer, r.marks), checked: time.Now()}
+	whole := []*installed{in} // Our own change is no reason to check these.
+	for _, other := range r.installed {
+		if other.fingerprint == r.backend.fingerprint(other.Family) {
+			whole = append(whole, other)
+		}
 	}
-	r.installed[family] = in
+	var text strings.Builder
+	for _, c := range in.chains {
+		text.WriteString(c.createText())
+	}
+	if r.restore(layer.Family, text.String()) != nil { // Some are there, so it takes a look.
+		if _, err := r.write(in, true); err != nil {
+			return err
+		}
+	}
+	r.installed[layer] = in
+	for _, in := range whole {
+		in.fingerprint = r.backend.fingerprint(in.Family)
+	}
 	return nil
+}
+
+// Uninstall removes a layer's chains, whoever wrote them.
+func (r *Rules) Uninstall(layer Layer) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.installed, layer)
+	return removeLayer(r.sets, r.backend, layer)
 }
 
 // Repair restores the installed chains that someone changed, and returns their
 // names. It runs no program while the host's rules are as it last saw them.
-// Only one Repair may run at a time.
 func (r *Rules) Repair() (repaired []string, err error) {
-	for _, family := range []Family{IPv4, IPv6} {
-		r.mu.Lock()
-		in := r.installed[family]
-		r.mu.Unlock()
-		if in == nil {
-			continue
-		}
-		// Taken first, so that a change during the check shows next time.
-		fingerprint := r.backend.fingerprint(family)
-		if fingerprint != "" && fingerprint == in.fingerprint && time.Since(in.checked) < recheckAfter {
-			continue
-		}
-		written, writeErr := r.write(family, in, false)
-		if repaired, err = append(repaired, written...), errors.Join(err, writeErr); writeErr == nil {
-			in.fingerprint, in.checked = fingerprint, time.Now()
-		}
+	for _, layer := range layers {
+		written, layerErr := r.repair(layer)
+		repaired, err = append(repaired, written...), errors.Join(err, layerErr)
 	}
 	return repaired, err
 }
 
+func (r *Rules) repair(layer Layer) (written []string, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	in := r.installed[layer]
+	if in == nil {
+		return nil, nil
+	}
+	// Taken first, so that a change during the check shows next time.
+	fingerprint := r.backend.fingerprint(layer.Family)
+	if fingerprint != "" && fingerprint == in.fingerprint && time.Since(in.checked) < recheckAfter {
+		return nil, nil
+	}
+	if written, err = r.write(in, false); err == nil {
+		in.fingerprint, in.checked = fingerprint, time.Now()
+	}
+	return written, err
+}
+
 // write rewrites all chains, or only the damaged ones.
-func (r *Rules) write(family Family, in *installed, all bool) (written []string, err error) {
+func (r *Rules) write(in *installed, all bool) (written []string, err error) {
 	var text strings.Builder
+	hooks := map[string][]string{}
 	for _, c := range in.chains {
 		var edits []string
 		for _, hook := range c.hooks {
-			listed, err := in.tool.List(c.table, hook)
-			if err != nil {
-				return nil, oneLine(err)
+			if hooks[c.table+hook] == nil {
+				if hooks[c.table+hook], err = in.tool.List(c.table, hook); err != nil {
+					return nil, oneLine(err)
+				}
 			}
-			edits = append(edits, c.jumpEdits(hook, listed)...)
+			edits = append(edits, c.jumpEdits(hook, hooks[c.table+hook])...)
 		}
 		if !all && len(edits) == 0 {
 			if listed, err := in.tool.List(c.table, c.name); err == nil && c.matches(listed) {
@@ -99,34 +133,46 @@ func (r *Rules) write(family Family, in *installed, all bool) (written []string,
 			}
 		}
 		text.WriteString(c.restoreText(edits))
-		written = append(written, fmt.Sprintf("IPv%d %s", family, c.name))
+		written = append(written, fmt.Sprintf("IPv%d %s", in.Family, c.name))
 	}
 	if len(written) == 0 {
 		return nil, nil
 	}
-	// go-iptables has no restore, and rule by rule a chain would be open meanwhile.
-	restore := exec.Command(r.backend.program(family)+"-restore", "--noflush", "--wait", "5")
-	restore.Stdin = strings.NewReader(text.String())
-	if out, err := restore.CombinedOutput(); err != nil {
-		return nil, oneLine(fmt.Errorf("%s: %w: %s (lbctl needs the modules xt_set, xt_mark, xt_addrtype, xt_connmark, xt_conntrack, xt_comment and xt_MASQUERADE)", restore.Args[0], err, out))
+	return written, r.restore(in.Family, text.String())
+}
+
+// restore runs iptables-restore. go-iptables lacks it, and rule by rule a chain
+// would be open meanwhile.
+func (r *Rules) restore(family Family, text string) error {
+	cmd := exec.Command(r.backend.program(family)+"-restore", "--noflush", "--wait", "5")
+	cmd.Stdin = strings.NewReader(text)
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return oneLine(fmt.Errorf("%s: %w: %s (lbctl needs the modules xt_set, xt_mark, xt_addrtype, xt_connmark, xt_conntrack, xt_comment and xt_MASQUERADE, and for direct routing xt_hl and xt_HL)", cmd.Args[0], err, out))
 	}
-	return written, nil
+	return nil
 }
 
 // RemoveChains removes the chains that use sets from one back end.
 func RemoveChains(sets Sets, backend Backend) error {
-	for _, family := range []Family{IPv4, IPv6} {
-		if !backend.inUse(family) {
-			continue
-		}
-		tool, err := backend.open(family)
-		if err != nil {
+	for _, layer := range slices.Backward(layers) {
+		if err := removeLayer(sets, backend, layer); err != nil {
 			return err
 		}
-		for _, c := range layout(sets, family, Marks{}) {
-			if err := removeChain(tool, c); err != nil {
-				return oneLine(err)
-			}
+	}
+	return nil
+}
+
+func removeLayer(sets Sets, backend Backend, layer Layer) error {
+	if !backend.inUse(layer.Family) {
+		return nil
+	}
+	tool, err := backend.open(layer.Family)
+	if err != nil {
+		return err
+	}
+	for _, c := range layout(sets, layer, Marks{}) {
+		if err := removeChain(tool, c); err != nil {
+			return oneLine(err)
 		}
 	}
 	return nil

@@ -9,6 +9,7 @@ import (
 	"net/netip"
 
 	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
 	"github.com/lbctl/lbctl/pkg/ipvs"
@@ -28,19 +29,30 @@ const (
 	Direct  Set = "direct"  // ports whose backends see the client
 	Guarded Set = "guarded" // ports that take only their Allowed sources
 	Allowed Set = "allowed" // a port and one range of sources
+	Near    Set = "near"    // addresses of backends on this node that may see the client
+
+	// The rest are for direct routing. Inside records the marks of lbctl's services.
+	Relayed Set = "relayed" // addresses with such a port
+	Uplink  Set = "uplink"  // such an address and its link
+	Inside  Set = "inside"  // such a port and the mark of its service for clients on this node
+	Second  Set = "second"  // such a port and the mark of its second tier
 )
 
 var setTypes = map[Set]string{
-	VIPs: "hash:ip", Closed: "hash:ip", Allowed: "hash:ip,port,net",
+	VIPs: "hash:ip", Closed: "hash:ip", Near: "hash:ip", Relayed: "hash:ip",
+	Allowed: "hash:ip,port,net", Uplink: "hash:net,iface", Inside: "hash:ip,port", Second: "hash:ip,port",
 	Owned: "hash:ip,port", Open: "hash:ip,port", Refused: "hash:ip,port", Direct: "hash:ip,port", Guarded: "hash:ip,port",
 }
 
 // Member is an entry in a Set. In a set of addresses, Key has no protocol or port.
+// Only in Inside and Second does it have a mark.
 type Member struct {
 	Set Set
 	Key ipvs.Key
 	// Source is set in Allowed only.
 	Source netip.Prefix
+	// Link is set in Uplink only.
+	Link string
 }
 
 // AddressIn returns the member of a set of addresses.
@@ -48,7 +60,7 @@ func AddressIn(set Set, addr netip.Addr) Member {
 	return Member{Set: set, Key: ipvs.Key{Address: netip.AddrPortFrom(addr, 0)}}
 }
 
-// Addr returns the VIP that the member concerns.
+// Addr returns the VIP that the member concerns, or in Near the backend.
 func (m Member) Addr() netip.Addr { return m.Key.Address.Addr() }
 
 // Family is an address family, by its version number.
@@ -89,48 +101,28 @@ func (s Sets) each(do func(name string, set Set, family Family) error) error {
 // Load returns all members, first making any set that is missing.
 func (s Sets) Load() (members []Member, err error) {
 	err = s.each(func(name string, set Set, family Family) error {
-		list, err := netlink.IpsetList(name)
-		if errors.Is(err, unix.ENOENT) {
-			options := netlink.IpsetCreateOptions{Replace: true, Family: unix.AF_INET}
-			if family == IPv6 {
-				options.Family = unix.AF_INET6
-			}
-			return netlink.IpsetCreate(name, setTypes[set], options)
-		} else if err != nil {
+		found, err := listSet(name, set)
+		if members = append(members, found...); !errors.Is(err, unix.ENOENT) {
 			return err
 		}
-		for _, e := range list.Entries {
-			addr, _ := netip.AddrFromSlice(e.IP)
-			member := AddressIn(set, addr)
-			if e.Port != nil && e.Protocol != nil {
-				member.Key = ipvs.Key{Protocol: ipvs.ProtocolOf(*e.Protocol), Address: netip.AddrPortFrom(addr, *e.Port)}
-			}
-			if source, ok := netip.AddrFromSlice(e.IP2); ok {
-				member.Source = netip.PrefixFrom(source, int(e.CIDR2))
-			}
-			members = append(members, member)
+		options := netlink.IpsetCreateOptions{Replace: true, Family: unix.AF_INET, Skbinfo: set == Inside || set == Second}
+		if family == IPv6 {
+			options.Family = unix.AF_INET6
 		}
-		return nil
+		return netlink.IpsetCreate(name, setTypes[set], options)
 	})
 	return members, err
 }
 
 // Add adds a member. It is safe to repeat.
-func (s Sets) Add(m Member) error { return s.change("add to", netlink.IpsetAdd, m) }
+func (s Sets) Add(m Member) error { return s.change("add to", nl.IPSET_CMD_ADD, m) }
 
 // Remove removes a member. It is safe to repeat.
-func (s Sets) Remove(m Member) error { return s.change("remove from", netlink.IpsetDel, m) }
+func (s Sets) Remove(m Member) error { return s.change("remove from", nl.IPSET_CMD_DEL, m) }
 
-func (s Sets) change(verb string, call func(string, *netlink.IPSetEntry) error, m Member) error {
-	entry := &netlink.IPSetEntry{IP: m.Addr().AsSlice(), Replace: true}
-	if m.Key.Protocol != "" {
-		entry.Protocol, entry.Port = new(m.Key.Protocol.Number()), new(m.Key.Address.Port())
-	}
-	if m.Source.IsValid() {
-		entry.IP2, entry.CIDR2 = m.Source.Addr().AsSlice(), uint8(m.Source.Bits())
-	}
+func (s Sets) change(verb string, command int, m Member) error {
 	name := s.name(m.Set, FamilyOf(m.Addr()))
-	if err := call(name, entry); err != nil {
+	if _, err := askSet(command, name, m.encode()); err != nil {
 		return fmt.Errorf("%s ipset %s: %w", verb, name, err)
 	}
 	return nil

@@ -1,4 +1,4 @@
-// Package health probes nodes and checks backends. It only reports; the plan
+// Package health probes nodes and the paths to them, and checks backends. It only reports; the plan
 // decides what follows.
 package health
 
@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/lbctl/lbctl/internal/plan"
+	"github.com/lbctl/lbctl/pkg/ipvs"
 )
 
 // Monitor watches what the VIPs' plans ask for, each target once however many
@@ -20,12 +21,19 @@ type Monitor struct {
 	byVIP  map[netip.Addr]plan.VIP
 	nodes  roster
 	checks map[plan.Check]*checker
+	paths  paths
+	// What this node tells others who probe their paths to it. own is nil until it knows.
+	own     []netip.Addr
+	offered map[netip.Addr][]ipvs.Key
 }
 
 // NewMonitor returns a Monitor that calls onChange, which must not block, when
-// a verdict changes. answered are the nodes known to answer probes.
-func NewMonitor(answered []netip.Addr, onChange func()) *Monitor {
-	return &Monitor{onChange: onChange, byVIP: map[netip.Addr]plan.VIP{}, nodes: newRoster(answered), checks: map[plan.Check]*checker{}}
+// a verdict changes. answered and open come from an earlier Report.
+func NewMonitor(answered []netip.Addr, open []plan.Path, onChange func()) *Monitor {
+	return &Monitor{
+		onChange: onChange, byVIP: map[netip.Addr]plan.VIP{}, nodes: newRoster(answered), checks: map[plan.Check]*checker{},
+		paths: newPaths(open), offered: map[netip.Addr][]ipvs.Key{},
+	}
 }
 
 // Watch replaces a VIP's targets. Checks run until then, or until ctx ends.
@@ -40,6 +48,7 @@ func (m *Monitor) Watch(ctx context.Context, vip plan.VIP) {
 	for _, addr := range old.Probes {
 		m.nodes.remove(addr)
 	}
+	m.paths.replace(old.Paths, vip.Paths)
 	for _, check := range vip.Checks {
 		if m.checks[check] == nil {
 			m.checks[check] = startChecker(ctx, check, m.onChange)
@@ -62,8 +71,46 @@ func (m *Monitor) Watch(ctx context.Context, vip plan.VIP) {
 func (m *Monitor) NodeDead(addr netip.Addr) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	n := m.nodes.byAddress[addr]
-	return n != nil && n.dead
+	return m.nodes.dead(addr)
+}
+
+// Carries returns what is known of a path.
+func (m *Monitor) Carries(path plan.Path) plan.Verdict {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.paths.verdict(path)
+}
+
+// IPv4Path returns a watched path of that family, the same one each time.
+func (m *Monitor) IPv4Path() (first plan.PathProbe, found bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, p := range m.paths.watched {
+		if p.Via.Is4() && (!found || p.Via.Less(first.Via)) {
+			first, found = p.PathProbe, true
+		}
+	}
+	return first, found
+}
+
+// Offer says that the kernel has a VIP's plan, and so the second tiers in it.
+func (m *Monitor) Offer(vip plan.VIP) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	delete(m.offered, vip.Address)
+	for _, port := range vip.Ports {
+		if port.Tiers != nil {
+			m.offered[vip.Address] = append(m.offered[vip.Address], port.Key)
+		}
+	}
+}
+
+// AnswerAs starts the answers to path probes. Call it after the first Offers: until
+// then the tiers of the last agent are at work, and a "no" would be wrong.
+func (m *Monitor) AnswerAs(own []netip.Addr) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.own = own
 }
 
 // Failing reports whether a backend fails its check.
@@ -79,6 +126,7 @@ type Report struct {
 	// Answered are the nodes that have ever answered; Dead are among them.
 	Answered, Dead []netip.Addr
 	Failing        map[netip.AddrPort]error
+	Open           []plan.Path
 }
 
 // Report returns the current verdicts.
@@ -95,6 +143,11 @@ func (m *Monitor) Report() Report {
 		}
 	}
 	slices.SortFunc(r.Answered, netip.Addr.Compare)
+	for path, p := range m.paths.watched {
+		if p.verdict == plan.Open {
+			r.Open = append(r.Open, path)
+		}
+	}
 	for check, c := range m.checks {
 		if err := c.failure.Load(); err != nil {
 			r.Failing[check.Backend] = *err

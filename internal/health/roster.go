@@ -58,6 +58,10 @@ func (r *roster) remove(addr netip.Addr) {
 	}
 }
 
+func (r *roster) dead(addr netip.Addr) bool {
+	return r.byAddress[addr] != nil && r.byAddress[addr].dead
+}
+
 // judge takes the answers since the last tick, and reports whether a verdict
 // changed. A late answer is as good as a prompt one.
 func (r *roster) judge(answers map[netip.Addr]bool) (changed bool) {

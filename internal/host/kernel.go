@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
 
@@ -36,19 +38,25 @@ func LoadModule(name string) error {
 
 const sysctlRoot = "/proc/sys"
 
+// Needs are the optional parts of forwarding.
+type Needs struct{ IPv4, IPv6, DirectRouting bool }
+
 // EnsureSysctls turns on the settings that forwarding needs, and returns the
-// names of those that were off. It touches a family's forwarding only if asked.
-func EnsureSysctls(forward4, forward6 bool) (changed []string, err error) {
+// names of those that were off.
+func EnsureSysctls(needs Needs) (changed []string, err error) {
 	names := []string{
 		"net/ipv4/vs/conntrack", // lets iptables masquerade what IPVS forwards
 		// Without these two, clients stick to removed and drained backends.
 		"net/ipv4/vs/expire_nodest_conn",
 		"net/ipv4/vs/expire_quiescent_template",
 	}
-	if forward4 {
+	if needs.DirectRouting { // These let a new holder place packets and errors of connections that it has not seen.
+		names = append(names, "net/ipv4/vs/sloppy_tcp", "net/ipv4/vs/sloppy_sctp", "net/ipv4/vs/schedule_icmp")
+	}
+	if needs.IPv4 {
 		names = append(names, "net/ipv4/ip_forward")
 	}
-	if name := "net/ipv6/conf/all/forwarding"; forward6 {
+	if name := "net/ipv6/conf/all/forwarding"; needs.IPv6 {
 		if readSysctl(name) == "0" {
 			err = keepRouterAdverts()
 		}
@@ -61,6 +69,24 @@ func EnsureSysctls(forward4, forward6 bool) (changed []string, err error) {
 		}
 	}
 	return changed, err
+}
+
+// StrictTunnel names the link towards a pod if that is not the one towards its node,
+// and drops packets whose source it has no route back to.
+func StrictTunnel(pod, node netip.Addr) (name string) {
+	toPod, _ := netlink.RouteGet(pod.AsSlice())
+	toNode, _ := netlink.RouteGet(node.AsSlice())
+	if len(toPod) == 0 || len(toNode) == 0 || toPod[0].LinkIndex == toNode[0].LinkIndex {
+		return ""
+	}
+	link, err := netlink.LinkByIndex(toPod[0].LinkIndex)
+	if err != nil {
+		return ""
+	}
+	if name = link.Attrs().Name; max(readSysctl("net/ipv4/conf/all/rp_filter"), readSysctl("net/ipv4/conf/"+name+"/rp_filter")) != "1" {
+		return ""
+	}
+	return name
 }
 
 // keepRouterAdverts lets links go on accepting router advertisements once the

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -11,61 +12,100 @@ import (
 
 const rulePriority = 108
 
-// LocalRoute sends the node's own packets that bear Mark through loopback, by a
-// routing rule and a table of one route.
-//
-// IPVS balances a node's own connections even where the VIP is elsewhere. If it
-// picks a backend on that very node, it keeps the packet's route, and that
-// leads out to the LAN. So such packets must be routed locally beforehand.
-type LocalRoute struct {
-	Mark  uint32
-	Table int
+// LocalTable is a routing table whose routes deliver packets to this node, and the
+// rule that sends it those with a mark. Unlike an address, it answers no ARP.
+type LocalTable struct {
+	Table      int
+	Mark, Mask uint32
+	// OwnOnly limits it to packets that this node sends.
+	OwnOnly bool
 }
 
-func (l LocalRoute) route(ipv4 bool) (*netlink.Route, int) {
-	family, bits := unix.AF_INET, 32
-	if !ipv4 {
-		family, bits = unix.AF_INET6, 128
+// Everything returns the prefix of all addresses of a family.
+func Everything(ipv4 bool) netip.Prefix {
+	if ipv4 {
+		return netip.PrefixFrom(netip.IPv4Unspecified(), 0)
 	}
-	const loopback = 1 // its index in every network namespace
-	all := &net.IPNet{IP: make(net.IP, bits/8), Mask: net.CIDRMask(0, bits)}
-	return &netlink.Route{Table: l.Table, Type: unix.RTN_LOCAL, Scope: unix.RT_SCOPE_HOST, LinkIndex: loopback, Dst: all}, family
+	return netip.PrefixFrom(netip.IPv6Unspecified(), 0)
 }
 
-// Ensure adds the rule and the route of one family, and names those it added.
-func (l LocalRoute) Ensure(ipv4 bool) (added []string, err error) {
-	route, family := l.route(ipv4)
+func (l LocalTable) route(to netip.Prefix) *netlink.Route {
+	const loopback = 1 // its index in every network namespace
+	dst := &net.IPNet{IP: to.Addr().AsSlice(), Mask: net.CIDRMask(to.Bits(), to.Addr().BitLen())}
+	return &netlink.Route{Table: l.Table, Type: unix.RTN_LOCAL, Scope: unix.RT_SCOPE_HOST, LinkIndex: loopback, Dst: dst}
+}
+
+// rule matches ours whatever their mark.
+func (l LocalTable) rule(ipv4 bool) *netlink.Rule {
 	rule := netlink.NewRule()
-	rule.Family, rule.Priority, rule.Table, rule.Mark, rule.IifName = family, rulePriority, l.Table, l.Mark, "lo"
-	for what, addErr := range map[string]error{"the route in": netlink.RouteAdd(route), "the rule for": netlink.RuleAdd(rule)} {
+	rule.Family, rule.Priority, rule.Table = map[bool]int{true: unix.AF_INET, false: unix.AF_INET6}[ipv4], rulePriority, l.Table
+	return rule
+}
+
+// Ensure adds routes of one family, and its rule. It names those that were missing.
+func (l LocalTable) Ensure(routes ...netip.Prefix) (added []string, err error) {
+	note := func(what string, addErr error) {
 		if what = fmt.Sprint(what, " routing table ", l.Table); addErr == nil {
 			added = append(added, what)
 		} else if !errors.Is(addErr, unix.EEXIST) {
 			err = errors.Join(err, fmt.Errorf("add %s: %w", what, addErr))
 		}
 	}
+	for _, to := range routes {
+		note(to.String()+" in", netlink.RouteAdd(l.route(to)))
+	}
+	if len(routes) > 0 {
+		rule := l.rule(routes[0].Addr().Is4())
+		if rule.Mark, rule.Mask = l.Mark, &l.Mask; l.OwnOnly {
+			rule.IifName = "lo"
+		}
+		note("the rule for", netlink.RuleAdd(rule))
+	}
 	return added, err
 }
 
-// Remove removes the route and every rule that leads to it, whatever its mark.
-func (l LocalRoute) Remove() error {
-	absent := func(err error) bool {
-		return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ESRCH) || errors.Is(err, unix.EAFNOSUPPORT) || errors.Is(err, unix.EOPNOTSUPP)
-	}
-	for _, ipv4 := range []bool{true, false} {
-		route, family := l.route(ipv4)
-		rule := netlink.NewRule()
-		rule.Family, rule.Priority, rule.Table = family, rulePriority, l.Table
-		var err error
-		for err == nil {
-			err = netlink.RuleDel(rule)
-		}
-		if absent(err) {
-			err = netlink.RouteDel(route)
-		}
-		if err != nil && !absent(err) {
-			return fmt.Errorf("remove routing table %d: %w", l.Table, err)
+// Routes lists the table's routes.
+func (l LocalTable) Routes() (routes []netip.Prefix, err error) {
+	found, err := dump(func() ([]netlink.Route, error) {
+		return netlink.RouteListFiltered(netlink.FAMILY_ALL, &netlink.Route{Table: l.Table}, netlink.RT_FILTER_TABLE)
+	})
+	for _, r := range found {
+		if r.Dst != nil {
+			routes = append(routes, prefixOf(netlink.Addr{IPNet: r.Dst}))
 		}
 	}
-	return nil
+	return routes, l.failure("list", err)
+}
+
+// RemoveRoute removes one route, if it is there.
+func (l LocalTable) RemoveRoute(to netip.Prefix) error {
+	return l.failure("remove a route from", netlink.RouteDel(l.route(to)))
+}
+
+// RemoveRules removes every rule of a family that leads to the table.
+func (l LocalTable) RemoveRules(ipv4 bool) (err error) {
+	for err == nil {
+		err = netlink.RuleDel(l.rule(ipv4))
+	}
+	return l.failure("remove the rule for", err)
+}
+
+// Remove removes the rules and the routes.
+func (l LocalTable) Remove() error {
+	routes, err := l.Routes()
+	err = errors.Join(err, l.RemoveRules(true), l.RemoveRules(false))
+	for _, to := range routes {
+		err = errors.Join(err, l.RemoveRoute(to))
+	}
+	return err
+}
+
+// failure explains err, unless it only says that there is no such thing.
+func (l LocalTable) failure(verb string, err error) error {
+	for _, absent := range []error{nil, unix.ENOENT, unix.ESRCH, unix.EAFNOSUPPORT, unix.EOPNOTSUPP} {
+		if errors.Is(err, absent) {
+			return nil
+		}
+	}
+	return fmt.Errorf("%s routing table %d: %w", verb, l.Table, err)
 }

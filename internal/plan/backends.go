@@ -36,13 +36,15 @@ type backend struct {
 	node informers.Node
 }
 
+func (b backend) own(in Inputs) bool { return b.node.Name == in.Self }
+
 // keepLocal narrows a port to this node's pods. A node with none keeps them all:
 // it will not hold the VIP, but its own processes still connect through it.
 func (c *claim) keepLocal(in Inputs) Standing {
 	local, best := map[netip.AddrPort]backend{}, unusable
 	for addr, b := range c.backends {
-		if b.node.Name == in.Self {
-			best = min(best, b.tier.given(c.check.Type != "" && in.Health.Failing(Check{addr, c.check})))
+		if b.own(in) {
+			best = min(best, b.tier.given(c.request.Check.Type != "" && in.Health.Failing(Check{addr, c.request.Check})))
 		} else {
 			b = backend{tier: unusable} // listed still, so that its connections can finish
 		}
@@ -61,7 +63,9 @@ func fixedBackends(port config.Port, in Inputs) map[netip.AddrPort]backend {
 	backends := map[netip.AddrPort]backend{}
 	for _, addr := range port.Backends {
 		node, known := in.Nodes.byAddress[addr.Addr()]
-		if !known && slices.Contains(in.Listed, addr.Addr()) {
+		if slices.Contains(in.Own, addr.Addr()) {
+			node.Name = in.Self
+		} else if !known && slices.Contains(in.Listed, addr.Addr()) {
 			node = informers.Node{Name: addr.Addr().String(), Addresses: []netip.Addr{addr.Addr()}}
 		}
 		backends[addr] = backend{ready, node}

@@ -24,6 +24,7 @@ type Cluster interface {
 type Health interface {
 	NodeDead(netip.Addr) bool
 	Failing(Check) bool
+	Carries(Path) Verdict
 }
 
 // Check is the check of one backend.
@@ -39,9 +40,13 @@ type Inputs struct {
 	Nodes   Nodes
 	// Listed are the neighbours that the config names. They count as nodes.
 	Listed []netip.Addr
+	// Own are this node's addresses: those of its Node, or else those that the config lists.
+	Own []netip.Addr
 	// Self is this node's name.
 	Self   string
 	Health Health
+	// LinkOf names the link that a VIP sits on, or none if that is not known yet.
+	LinkOf func(netip.Addr) string
 }
 
 // VIP is the wanted forwarding state of one address.
@@ -50,11 +55,14 @@ type VIP struct {
 	// Closed means that nothing but Ports is reachable on the address.
 	Closed bool
 	Ports  []Port
+	// Link is the one that it sits on, if it has a port with Tiers and that is known.
+	Link string
 	// Standing is how well placed this node is to hold the VIP.
 	Standing Standing
-	// Probes and Checks are what Health must watch for this VIP.
+	// Probes, Checks and Paths are what Health must watch for this VIP.
 	Probes   []netip.Addr
 	Checks   []Check
+	Paths    []PathProbe
 	Problems []problem.Problem
 }
 
@@ -75,6 +83,10 @@ type Port struct {
 	Owner informers.Name
 	// Direct means that all backends are on this node, and see the client.
 	Direct bool
+	// Tiers is set if packets go to other nodes by direct routing.
+	Tiers *Tiers
+	// Near are the backends on this node that may see the client's address.
+	Near []netip.Addr
 	// Restricted means that only Sources may connect, even if that is no one.
 	Restricted bool
 	Sources    []netip.Prefix
@@ -101,7 +113,7 @@ func (v VIP) Owners() Owners {
 type claim struct {
 	port     Port
 	backends map[netip.AddrPort]backend
-	check    config.Check
+	request  config.Request
 }
 
 func (c claim) claimant() string {
@@ -139,7 +151,11 @@ func Forward(entry config.VIP, in Inputs, last Owners) VIP {
 		if entry.VRID != 0 {
 			vip.Standing = min(vip.Standing, winner.keepLocal(in))
 		}
-		vip.serve(winner, in)
+		port := vip.weigh(winner, in)
+		if method := winner.request.Method; entry.VRID == 0 && (method == config.DSR || method == config.DR) {
+			vip.addTiers(&port, winner, in)
+		}
+		vip.Ports = append(vip.Ports, port)
 	}
 	slices.SortFunc(vip.Probes, netip.Addr.Compare)
 	vip.Probes = slices.Compact(vip.Probes)
@@ -147,13 +163,15 @@ func Forward(entry config.VIP, in Inputs, last Owners) VIP {
 }
 
 func (v *VIP) report(code problem.Code, subject fmt.Stringer, format string, args ...any) {
-	v.Problems = append(v.Problems, problem.New(code, subject, format, args...))
+	if p := problem.New(code, subject, format, args...); !slices.Contains(v.Problems, p) {
+		v.Problems = append(v.Problems, p)
+	}
 }
 
 func (v *VIP) claims(entry config.VIP, in Inputs) (claims []claim) {
-	request := config.Request{Scheduler: entry.Scheduler, Check: entry.Check, Restricted: len(entry.SourceRanges) > 0, SourceRanges: entry.SourceRanges}
+	request := config.Request{Method: entry.Method, Scheduler: entry.Scheduler, Check: entry.Check, Restricted: len(entry.SourceRanges) > 0, SourceRanges: entry.SourceRanges}
 	for _, fixed := range entry.Ports {
-		claims = append(claims, claim{v.port(fixed.Protocol, fixed.Port, request), fixedBackends(fixed, in), request.Check})
+		claims = append(claims, claim{v.port(fixed.Protocol, fixed.Port, request), fixedBackends(fixed, in), request})
 	}
 	for _, name := range entry.Services {
 		if in.Cluster == nil {
@@ -177,7 +195,7 @@ func (v *VIP) claims(entry config.VIP, in Inputs) (claims []claim) {
 		for _, sp := range service.Ports {
 			p := v.port(ipvs.Protocol(sp.Protocol), sp.Number, request)
 			p.Owner, p.Persistence = name, service.Affinity
-			claims = append(claims, claim{p, podBackends(endpoints, sp, v.Address, in.Nodes), request.Check})
+			claims = append(claims, claim{p, podBackends(endpoints, sp, v.Address, in.Nodes), request})
 		}
 	}
 	return claims
@@ -198,20 +216,20 @@ func (v *VIP) port(protocol ipvs.Protocol, number uint16, request config.Request
 	return p
 }
 
-// serve weighs a port's backends and adds it to the plan.
-func (v *VIP) serve(c claim, in Inputs) {
+// weigh returns the port with its backends, all reached by NAT.
+func (v *VIP) weigh(c claim, in Inputs) Port {
 	addresses := slices.SortedFunc(maps.Keys(c.backends), netip.AddrPort.Compare)
 	tiers := make([]tier, len(addresses))
 	best := unusable
 	for i, addr := range addresses {
 		b, looksDead := c.backends[addr], false
-		if b.node.Name != in.Self && len(b.node.Addresses) > 0 {
+		if !b.own(in) && len(b.node.Addresses) > 0 {
 			v.Probes = append(v.Probes, b.node.Addresses[0])
 			looksDead = in.Health.NodeDead(b.node.Addresses[0])
 		}
-		if c.check.Type != "" && c.port.Key.Protocol == ipvs.TCP && b.tier != unusable {
-			v.Checks = append(v.Checks, Check{addr, c.check})
-			looksDead = looksDead || in.Health.Failing(Check{addr, c.check})
+		if c.request.Check.Type != "" && c.port.Key.Protocol == ipvs.TCP && b.tier != unusable {
+			v.Checks = append(v.Checks, Check{addr, c.request.Check})
+			looksDead = looksDead || in.Health.Failing(Check{addr, c.request.Check})
 		}
 		tiers[i] = b.tier.given(looksDead)
 		best = min(best, tiers[i])
@@ -222,10 +240,13 @@ func (v *VIP) serve(c claim, in Inputs) {
 			d.Weight = 1
 		}
 		c.port.Destinations = append(c.port.Destinations, d)
+		if c.port.Direct && c.backends[addr].own(in) {
+			c.port.Near = append(c.port.Near, addr.Addr())
+		}
 	}
 	if best == unusable {
 		family := map[bool]string{true: "IPv4", false: "IPv6"}[v.Address.Is4()]
 		v.report(problem.NoBackends, c.port.Key, "connections are refused: no ready %s backend in %s; check the pods' readiness, the selector and ipFamilies", family, c.claimant())
 	}
-	v.Ports = append(v.Ports, c.port)
+	return c.port
 }

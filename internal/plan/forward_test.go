@@ -10,6 +10,7 @@ import (
 	"github.com/lbctl/lbctl/internal/config"
 	"github.com/lbctl/lbctl/internal/host"
 	"github.com/lbctl/lbctl/pkg/informers"
+	"github.com/lbctl/lbctl/pkg/ipvs"
 )
 
 var addr = netip.MustParseAddr
@@ -18,7 +19,8 @@ var addr = netip.MustParseAddr
 type world struct {
 	ports     []informers.Port
 	endpoints []informers.Endpoint
-	silent    []string // the addresses of dead nodes and failing backends
+	paths     map[string]Verdict // by the node's address
+	silent    []string           // the addresses of dead nodes and failing backends
 }
 
 func (w world) Service(informers.Name) (informers.Service, bool) {
@@ -29,6 +31,7 @@ func (w world) Slices(informers.Name) []informers.Slice {
 	return []informers.Slice{{Ports: w.ports, Endpoints: w.endpoints}}
 }
 func (w world) NodeDead(a netip.Addr) bool { return slices.Contains(w.silent, a.String()) }
+func (w world) Carries(p Path) Verdict     { return w.paths[p.Node.String()] }
 func (w world) Failing(c Check) bool       { return w.NodeDead(c.Backend.Addr()) }
 
 var twoNodes = IndexNodes([]informers.Node{
@@ -41,7 +44,7 @@ func (w world) plan(last Owners, services ...string) VIP {
 	for _, name := range services {
 		entry.Services = append(entry.Services, informers.Name{Name: name})
 	}
-	return Forward(entry, Inputs{Cluster: w, Nodes: twoNodes, Health: w}, last)
+	return Forward(entry, Inputs{Cluster: w, Nodes: twoNodes, Self: "c", Health: w}, last)
 }
 
 // pod parses "N NODE CONDITIONS", with r, s and t for ready, serving and terminating.
@@ -49,6 +52,14 @@ func pod(text string) informers.Endpoint {
 	f := strings.Fields(text)
 	has := func(c string) bool { return strings.Contains(f[2], c) }
 	return informers.Endpoint{Address: addr("10.0.0." + f[0]), Node: f[1], Ready: has("r"), Serving: has("s"), Terminating: has("t")}
+}
+
+// listed gives each destination with its weight, and "d" if it is routed to directly.
+func listed(s ipvs.Service) (list []string) {
+	for _, d := range s.Destinations {
+		list = append(list, fmt.Sprintf("%s=%d%s", d.Address, d.Weight, map[bool]string{true: "d"}[d.Direct]))
+	}
+	return list
 }
 
 func TestWeights(t *testing.T) {
@@ -91,8 +102,8 @@ func TestPortClaimedTwiceStaysWithItsOwner(t *testing.T) {
 func TestListedNeighboursAreProbedLikeNodes(t *testing.T) {
 	backends := []netip.AddrPort{netip.MustParseAddrPort("192.0.2.8:80"), netip.MustParseAddrPort("192.0.2.9:80")}
 	entry := config.VIP{Address: addr("192.0.2.10"), Ports: []config.Port{{Port: 80, Protocol: "TCP", Backends: backends}}}
-	vip := Forward(entry, Inputs{Listed: []netip.Addr{addr("192.0.2.8")}, Health: world{silent: []string{"192.0.2.8"}}}, nil)
-	if got := fmt.Sprint(vip.Probes, vip.Ports[0].Destinations); got != "[192.0.2.8] [{192.0.2.8:80 0} {192.0.2.9:80 1}]" {
+	vip := Forward(entry, Inputs{Self: "c", Listed: []netip.Addr{addr("192.0.2.8")}, Health: world{silent: []string{"192.0.2.8"}}}, nil)
+	if got := fmt.Sprint(vip.Probes, listed(vip.Ports[0].Service)); got != "[192.0.2.8] [192.0.2.8:80=0 192.0.2.9:80=1]" {
 		t.Errorf("got %s", got)
 	}
 }
@@ -109,9 +120,9 @@ func TestAVIPIsNeverANodesAddress(t *testing.T) {
 
 func TestLocalPolicy(t *testing.T) {
 	for pods, want := range map[string]string{
-		"1 a rs, 2 b rs": "0 true [{10.0.0.1:80 1} {10.0.0.2:80 0}]",
-		"1 a st, 2 b rs": "1 true [{10.0.0.1:80 1} {10.0.0.2:80 0}]",
-		"1 a -, 2 b rs":  "2 false [{10.0.0.1:80 0} {10.0.0.2:80 1}]",
+		"1 a rs, 2 b rs": "0 true [10.0.0.1:80=1 10.0.0.2:80=0]",
+		"1 a st, 2 b rs": "1 true [10.0.0.1:80=1 10.0.0.2:80=0]",
+		"1 a -, 2 b rs":  "2 false [10.0.0.1:80=0 10.0.0.2:80=1]",
 	} {
 		w := world{ports: []informers.Port{{Protocol: "TCP", Number: 80}}}
 		for text := range strings.SplitSeq(pods, ",") {
@@ -119,7 +130,7 @@ func TestLocalPolicy(t *testing.T) {
 		}
 		entry := config.VIP{Address: addr("192.0.2.10"), Services: []informers.Name{{Name: "web"}}, VRID: 100}
 		vip := Forward(entry, Inputs{Cluster: w, Nodes: twoNodes, Self: "a", Health: w}, nil)
-		if got := fmt.Sprint(vip.Standing, vip.Ports[0].Direct, vip.Ports[0].Destinations); got != want {
+		if got := fmt.Sprint(vip.Standing, vip.Ports[0].Direct, listed(vip.Ports[0].Service)); got != want {
 			t.Errorf("%s: got %s, want %s", pods, got, want)
 		}
 	}

@@ -24,6 +24,8 @@ const (
 	NoBackends        Code = "NoBackends"
 	NodeDead          Code = "NodeDead"
 	CheckFailing      Code = "CheckFailing"
+	ReachedByNAT      Code = "ReachedByNAT"
+	StrictRPFilter    Code = "StrictRPFilter"
 	ApplyFailed       Code = "ApplyFailed"
 	LinkMissing       Code = "LinkMissing"
 	AddressInUse      Code = "AddressInUse"

@@ -50,12 +50,13 @@ const (
 	flagPersistent = 0x1
 	flagHashed     = 0x2 // the kernel's own bookkeeping
 	flagFallback   = 0x8 // sh and mh: pass over a destination of weight 0
+	flagHashPort   = 0x10
 )
 
 func (k Key) encode() *moby.Service {
 	addr := k.Address.Addr()
 	s := &moby.Service{
-		Protocol: uint16(k.Protocol.Number()), Address: addr.AsSlice(), Port: k.Address.Port(),
+		Protocol: uint16(k.Protocol.Number()), Address: addr.AsSlice(), Port: k.Address.Port(), FWMark: k.Mark,
 		AddressFamily: unix.AF_INET, Netmask: 0xffffffff,
 	}
 	if addr.Is6() {
@@ -73,15 +74,19 @@ func (s Service) encode() *moby.Service {
 	}
 	if s.Scheduler == "sh" || s.Scheduler == "mh" {
 		out.Flags |= flagFallback
+		if s.HashPort {
+			out.Flags |= flagHashPort
+		}
 	}
 	return out
 }
 
 func (d Destination) encode() *moby.Destination {
-	return &moby.Destination{
-		Address: d.Address.Addr().AsSlice(), Port: d.Address.Port(),
-		Weight: d.Weight, ConnectionFlags: moby.ConnectionFlagMasq,
+	out := &moby.Destination{Address: d.Address.Addr().AsSlice(), Port: d.Address.Port(), Weight: d.Weight, ConnectionFlags: moby.ConnectionFlagMasq}
+	if d.Direct {
+		out.ConnectionFlags = moby.ConnectionFlagDirectRoute
 	}
+	return out
 }
 
 func sameService(have, want *moby.Service) bool {

@@ -37,25 +37,42 @@ func ProtocolOf(number uint8) Protocol {
 type Key struct {
 	Protocol Protocol       `json:"protocol"`
 	Address  netip.AddrPort `json:"address"`
+	// Mark, if set, makes it a service of the packets that bear this firewall
+	// mark. The kernel then knows only the family of Address.
+	Mark uint32 `json:"mark,omitempty"`
 }
 
-func (k Key) String() string { return fmt.Sprintf("%s/%s", k.Address, k.Protocol) }
+func (k Key) String() string {
+	if k.Mark != 0 {
+		return fmt.Sprintf("%s/%s (mark %d)", k.Address, k.Protocol, k.Mark)
+	}
+	return fmt.Sprintf("%s/%s", k.Address, k.Protocol)
+}
 
 // Service is the wanted state of a virtual service.
 type Service struct {
 	Key       Key
 	Scheduler string
+	// HashPort has the schedulers sh and mh hash the client's port with its address.
+	HashPort bool
 	// Persistence is how long a client stays with its destination, in whole
 	// seconds. Zero means that every connection is scheduled afresh.
 	Persistence  time.Duration
 	Destinations []Destination
 }
 
-// Destination is a real server, reached by masquerading.
+// Destination is a real server.
 type Destination struct {
 	Address netip.AddrPort
 	// Weight is its share of new connections. A destination of weight 0 is in
 	// the kernel only while it has connections, and a UDP one not at all: a
 	// busy UDP flow never ends, so it would never drain.
 	Weight int
+	// Direct means direct routing: the packet goes to the next hop towards
+	// Address unchanged. Otherwise its destination is rewritten.
+	Direct bool
+	// Reserved keeps a destination of weight 0 in the kernel, with its place in the
+	// mh scheduler's table, so that all machines with this list hash alike. It
+	// does not apply to UDP.
+	Reserved bool
 }

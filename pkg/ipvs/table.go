@@ -34,8 +34,8 @@ func NewTable(kernel Kernel, drainTimeout time.Duration) *Table {
 	return &Table{kernel: kernel, drainTimeout: drainTimeout, unlisted: map[Key]map[netip.AddrPort]time.Time{}}
 }
 
-// Keys lists the kernel's services, whoever made them, but for those that
-// match on a firewall mark.
+// Keys lists the kernel's services, whoever made them. One that matches on a
+// firewall mark has only its Mark.
 func (t *Table) Keys() ([]Key, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -45,8 +45,10 @@ func (t *Table) Keys() ([]Key, error) {
 	}
 	var keys []Key
 	for _, s := range services {
-		if s.FWMark == 0 {
-			keys = append(keys, Key{ProtocolOf(uint8(s.Protocol)), addrPort(s.Address, s.Port)})
+		if s.FWMark != 0 {
+			keys = append(keys, Key{Mark: s.FWMark})
+		} else {
+			keys = append(keys, Key{Protocol: ProtocolOf(uint8(s.Protocol)), Address: addrPort(s.Address, s.Port)})
 		}
 	}
 	return keys, nil
@@ -140,10 +142,12 @@ func (s *serviceSync) syncDestinations() error {
 	var errs []error
 	for _, d := range s.want.Destinations {
 		listed[d.Address] = true
-		if d.Weight == 0 {
+		if d.Weight == 0 && (!d.Reserved || s.want.Key.Protocol == UDP) {
 			continue
 		}
 		switch current, want := have[d.Address], d.encode(); {
+		case current == nil && d.Weight == 0:
+			errs = append(errs, s.reserve(want))
 		case current == nil:
 			errs = append(errs, s.count(s.kernel.NewDestination(s.service, want)))
 		case !sameDestination(current, want):
@@ -159,6 +163,17 @@ func (s *serviceSync) syncDestinations() error {
 	return errors.Join(append(errs, s.retire(have, listed))...)
 }
 
+// reserve adds a destination of weight 0. mh gives a place only to one that has
+// had some weight.
+func (s *serviceSync) reserve(d *moby.Destination) error {
+	weighted := *d
+	weighted.Weight = 1
+	if err := s.count(s.kernel.NewDestination(s.service, &weighted)); err != nil {
+		return err
+	}
+	return s.count(s.kernel.UpdateDestination(s.service, d))
+}
+
 // retire stops new connections to the idle destinations, and removes those
 // that have drained.
 func (s *serviceSync) retire(idle map[netip.AddrPort]*moby.Destination, listed map[netip.AddrPort]bool) error {
@@ -170,7 +185,8 @@ func (s *serviceSync) retire(idle map[netip.AddrPort]*moby.Destination, listed m
 			errs = append(errs, s.count(s.kernel.DelDestination(s.service, d)))
 			delete(idle, addr)
 		case d.Weight != 0:
-			errs = append(errs, s.count(s.kernel.UpdateDestination(s.service, Destination{Address: addr}.encode())))
+			d.Weight = 0
+			errs = append(errs, s.count(s.kernel.UpdateDestination(s.service, d)))
 			stopped = true
 		}
 	}

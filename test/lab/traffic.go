@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"net"
 	"slices"
 	"strings"
 	"sync"
@@ -58,7 +57,7 @@ func (h *Host) Answers(target string, want ...string) {
 	h.lab.T.Helper()
 	want = slices.Sorted(slices.Values(want))
 	h.lab.Eventually(fmt.Sprintf("%s gets %v from %s", h.Name, want, target), func() error {
-		tally, err := h.Tally(target, 3*len(want)+3)
+		tally, err := h.Tally(target, max(3*len(want)+3, len(want)*len(want)))
 		if err == nil && !slices.Equal(slices.Sorted(maps.Keys(tally)), want) {
 			err = fmt.Errorf("got %v", tally)
 		}
@@ -80,6 +79,14 @@ func Greetings(port int, pods ...*Pod) (greetings []string) {
 	return greetings
 }
 
+// Sees returns what the pods answer on /who to a client that they see at addr.
+func Sees(addr string, pods ...*Pod) (answers []string) {
+	for _, p := range pods {
+		answers = append(answers, p.Name+" "+addr)
+	}
+	return answers
+}
+
 // Fails waits until a request fails with an error that contains the text, such
 // as "refused" or "timeout".
 func (h *Host) Fails(target, text string) {
@@ -90,36 +97,6 @@ func (h *Host) Fails(target, text string) {
 		}
 		return nil
 	})
-}
-
-// Connections are open connections from the client.
-type Connections struct {
-	lab   *Lab
-	conns []net.Conn
-}
-
-// Connect opens n connections and uses each once.
-func (l *Lab) Connect(address string, n int) Connections {
-	l.T.Helper()
-	c := Connections{lab: l}
-	for range n {
-		conn, err := net.DialTimeout("tcp", address, patience)
-		l.must(err)
-		l.T.Cleanup(func() { _ = conn.Close() })
-		c.conns = append(c.conns, conn)
-	}
-	c.Use()
-	return c
-}
-
-// Use makes a request on every connection; all must succeed.
-func (c Connections) Use() {
-	c.lab.T.Helper()
-	for i, conn := range c.conns {
-		if _, err := wire.Get(conn, "/", patience); err != nil {
-			c.lab.T.Fatalf("open connection %d broke: %v", i+1, err)
-		}
-	}
 }
 
 // Attempt is one connection of a Traffic.

@@ -99,7 +99,7 @@ func TestProtocolsPortsAndServices(t *testing.T) {
 		pod.Terminating, l.Pods[1-i].Terminating = false, true
 		dns.SetEndpoints(l.Pods...)
 		l.Eventually("the flow is on "+pod.Name, func() error {
-			answer, err := wire.Exchange(flow, time.Second)
+			answer, err := wire.Exchange(flow, "", time.Second)
 			if err == nil && answer != wire.Greeting(pod.Name, wire.UDPPort) {
 				err = errors.New("it is on " + answer)
 			}
@@ -201,27 +201,10 @@ func TestPingAndPathMTU(t *testing.T) {
 	l.Configure(full("address: 192.0.2.10, services: [web]", "address: '2001:db8::10', services: [web]"))
 	l.StartAgents()
 
-	// Only the router knows that its route to the far client is narrow.
-	router, far := l.AddHost("router", 202), l.AddHost("far", 203)
-	far.Sh("ip link delete eth0; ip link delete eth1")
-	l.Switch("ip link add far netns router type veth peer name eth0 netns far")
-	router.Sh(`echo 1 >/proc/sys/net/ipv4/ip_forward; echo 1 >/proc/sys/net/ipv6/conf/all/forwarding
-		ip link set far up; ip address add 203.0.113.1/24 dev far; ip address add 2001:db8:f::1/64 dev far
-		ip route add 203.0.113.2 dev far mtu lock 1300; ip route add 2001:db8:f::2 dev far mtu lock 1300`)
-	far.Sh(`ip link set eth0 up; ip address add 203.0.113.2/24 dev eth0; ip address add 2001:db8:f::2/64 dev eth0
-		ip route add default via 203.0.113.1; ip route add default via 2001:db8:f::1`)
-	for _, n := range l.Nodes {
-		n.Sh("ip route add 203.0.113.0/24 via 192.0.2.202; ip route add 2001:db8:f::/64 via 2001:db8::202")
-	}
-
+	far := l.AddFarClient()
 	for addr, target := range map[string]string{vip: web, vip6: web6} {
 		far.Await("ping -c1 -W1 %s", addr)
 		far.Reaches(target, l.Pods...)
-		for range l.Pods {
-			body, err := far.Fetch(target+"/bytes/1000000", time.Minute)
-			equal(t, "error from "+target, err, nil)
-			equal(t, "bytes", len(body), 1000000)
-		}
+		far.Transfers(target, 1_000_000, l.Pods...)
 	}
-	router.Sh("nstat -asz IcmpOutDestUnreachs Icmp6OutPktTooBigs | awk 'NR > 1 && $2 == 0 { exit 1 }'")
 }

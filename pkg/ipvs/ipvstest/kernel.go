@@ -35,11 +35,15 @@ func hostPort(ip net.IP, port uint16) string {
 }
 
 func name(s *moby.Service) string {
+	if s.FWMark != 0 {
+		return fmt.Sprint("mark-", s.FWMark)
+	}
 	return fmt.Sprintf("%s/%s", hostPort(s.Address, s.Port), ipvs.ProtocolOf(uint8(s.Protocol)))
 }
 
 // Dump returns one sorted line for each service, such as
-// "192.0.2.10:80/TCP rr 0s 10.0.0.1:8080=1".
+// "192.0.2.10:80/TCP rr 0s 10.0.0.1:8080=1". A "d" follows the weight of a
+// destination with direct routing.
 func (k *Kernel) Dump() []string {
 	var lines []string
 	for _, key := range slices.Sorted(maps.Keys(k.services)) {
@@ -47,6 +51,9 @@ func (k *Kernel) Dump() []string {
 		line := fmt.Sprintf("%s %s %ds", key, s.SchedName, s.Timeout)
 		for _, addr := range slices.Sorted(maps.Keys(s.destinations)) {
 			line += fmt.Sprintf(" %s=%d", addr, s.destinations[addr].Weight)
+			if s.destinations[addr].ConnectionFlags == moby.ConnectionFlagDirectRoute {
+				line += "d"
+			}
 		}
 		lines = append(lines, line)
 	}

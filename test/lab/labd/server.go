@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bufio"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -10,7 +9,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -91,11 +89,16 @@ func (s *server) listenUDP() error {
 	s.track(conn)
 	go func() {
 		for {
-			_, from, err := conn.ReadFrom(make([]byte, 16))
+			path := make([]byte, 16)
+			n, from, err := conn.ReadFrom(path)
 			if err != nil {
 				return
 			}
-			_, _ = conn.WriteTo([]byte(wire.Greeting(s.name, wire.UDPPort)), from)
+			answer := wire.Greeting(s.name, wire.UDPPort)
+			if string(path[:n]) == "/who" {
+				answer = s.who(from)
+			}
+			_, _ = conn.WriteTo([]byte(answer), from)
 		}
 	}()
 	return nil
@@ -130,37 +133,6 @@ func (s *server) accept(listener net.Listener, port int) {
 			go s.answer(conn, port)
 		}
 	}()
-}
-
-// answer serves /ready, /client (the address that it sees), /bytes/N, /drip/N (a byte every 100 ms), and the
-// greeting for any other path.
-func (s *server) answer(conn net.Conn, port int) {
-	s.track(conn)
-	defer s.release(conn)
-	path := ""
-	for lines := bufio.NewScanner(conn); lines.Scan(); {
-		if words := strings.Fields(lines.Text()); len(words) > 0 {
-			if words[0] == "GET" && len(words) > 1 {
-				path = words[1]
-			}
-			continue
-		}
-		status, body, drip := "200 OK", wire.Greeting(s.name, port)+"\n", 0
-		if n := 0; path == "/ready" && s.unready.Load() {
-			status = "503 Unready"
-		} else if path == "/client" {
-			body, _, _ = net.SplitHostPort(conn.RemoteAddr().String())
-		} else if _, err := fmt.Sscanf(path, "/bytes/%d", &n); err == nil {
-			body = strings.Repeat("x", n)
-		} else if _, err := fmt.Sscanf(path, "/drip/%d", &drip); err != nil {
-			drip = 0
-		}
-		_, err := fmt.Fprintf(conn, "HTTP/1.1 %s\r\nContent-Length: %d\r\n\r\n%s", status, len(body)+drip, body)
-		for ; drip > 0 && err == nil; drip-- {
-			time.Sleep(100 * time.Millisecond)
-			_, err = io.WriteString(conn, "x")
-		}
-	}
 }
 
 func (s *server) track(c io.Closer) {

@@ -77,13 +77,13 @@ func (r Request) Fetch() (string, error) {
 	if r.Network != "udp" {
 		return Get(conn, r.Path, r.Timeout)
 	}
-	return Exchange(conn, r.Timeout)
+	return Exchange(conn, r.Path, r.Timeout)
 }
 
 // Exchange sends a datagram and returns the answer.
-func Exchange(conn net.Conn, timeout time.Duration) (string, error) {
+func Exchange(conn net.Conn, path string, timeout time.Duration) (string, error) {
 	_ = conn.SetDeadline(time.Now().Add(timeout))
-	if _, err := conn.Write([]byte("?")); err != nil {
+	if _, err := conn.Write([]byte("/" + path)); err != nil {
 		return "", err
 	}
 	answer := make([]byte, 256)

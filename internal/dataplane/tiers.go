@@ -1,0 +1,122 @@
+package dataplane
+
+import (
+	"cmp"
+	"errors"
+	"net/netip"
+	"time"
+
+	"github.com/lbctl/lbctl/internal/firewall"
+	"github.com/lbctl/lbctl/internal/plan"
+	"github.com/lbctl/lbctl/pkg/ipvs"
+)
+
+// expiryPause lets the kernel drop the connections of a deleted service. It does so
+// in the background, and spares those whose backend is back before it gets to them.
+const expiryPause = 50 * time.Millisecond
+
+func marked(key ipvs.Key, mark uint32) ipvs.Key {
+	key.Mark = mark
+	return key
+}
+
+func portOf(key ipvs.Key) ipvs.Key { return marked(key, 0) }
+
+func (p *Plane) inRange(mark uint32) bool { return mark-p.FirstMark < firewall.TierMarks }
+
+// leaveTiers removes the ports that are to stop routing directly, or to do so with
+// other marks. Their connections would go on being sent to nodes that no longer take them.
+func (p *Plane) leaveTiers(vips []plan.VIP, outcomes []Outcome) {
+	left := false
+	for i, vip := range vips {
+		for _, port := range vip.Ports {
+			if p.leavesTiers(port) {
+				outcomes[i].Err = errors.Join(outcomes[i].Err, application{p, &outcomes[i], true}.removePort(port.Key, true))
+				left = true
+			}
+		}
+	}
+	if left {
+		time.Sleep(expiryPause)
+	}
+}
+
+func (p *Plane) leavesTiers(port plan.Port) bool {
+	mark := p.ledger.marks[port.Key]
+	return mark != 0 && (port.Tiers == nil || !p.inRange(mark))
+}
+
+// relay sets up what all of a VIP's tiered ports share.
+func (a application) relay(vip plan.VIP) error {
+	if err := a.set(firewall.AddressIn(firewall.Relayed, vip.Address), true); err != nil {
+		return err
+	}
+	if vip.Link != "" { // Until it is known, the last agent's holds.
+		if err := a.setUplink(vip.Address, vip.Link); err != nil {
+			return err
+		}
+	}
+	return a.Relay(vip.Address, true)
+}
+
+func (a application) stopRelaying(addr netip.Addr) error {
+	if err := cmp.Or(a.Relay(addr, false), a.setUplink(addr, "")); err != nil {
+		return err
+	}
+	return a.set(firewall.AddressIn(firewall.Relayed, addr), false)
+}
+
+func (a application) setUplink(addr netip.Addr, link string) (err error) {
+	want := firewall.AddressIn(firewall.Uplink, addr)
+	if want.Link = link; link != "" {
+		err = a.set(want, true)
+	}
+	for m := range a.members[addr] {
+		if m.Set == firewall.Uplink && m != want {
+			err = errors.Join(err, a.set(m, false))
+		}
+	}
+	return err
+}
+
+// tiers applies a port's services that are found by mark. The set Inside is the
+// kernel's record of them, and the set Second lets packets in.
+func (a application) tiers(port plan.Port) error {
+	mark := a.ledger.marks[port.Key]
+	if mark == 0 {
+		return nil // Its claim has failed, and says why.
+	}
+	second, inside := port.Tiers.Second, port.Tiers.Inside
+	second.Key.Mark, inside.Key.Mark = mark, mark+1
+	if err := a.setMarked(firewall.Inside, inside.Key); err != nil {
+		return err
+	}
+	if err := errors.Join(a.sync(inside), a.sync(second)); err != nil {
+		return err
+	}
+	return a.setMarked(firewall.Second, second.Key)
+}
+
+// setMarked leaves a port in a set with the key's mark, or with no mark takes it out.
+func (a application) setMarked(set firewall.Set, key ipvs.Key) error {
+	for m := range a.members[key.Address.Addr()] {
+		if m.Set == set && portOf(m.Key) == portOf(key) && m.Key != key {
+			if err := a.set(m, false); err != nil {
+				return err
+			}
+		}
+	}
+	return a.set(firewall.Member{Set: set, Key: key}, key.Mark != 0)
+}
+
+func (a application) removeTiers(key ipvs.Key) error {
+	if err := a.setMarked(firewall.Second, key); err != nil {
+		return err
+	}
+	if mark := a.ledger.marks[key]; mark != 0 {
+		if err := errors.Join(a.Table.Delete(marked(key, mark)), a.Table.Delete(marked(key, mark+1))); err != nil {
+			return err
+		}
+	}
+	return a.setMarked(firewall.Inside, key)
+}

@@ -1,0 +1,126 @@
+package health
+
+import (
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+
+	"golang.org/x/net/bpf"
+	"golang.org/x/net/icmp"
+	"golang.org/x/net/ipv4"
+	"golang.org/x/net/ipv6"
+	"golang.org/x/sys/unix"
+
+	"github.com/lbctl/lbctl/internal/firewall"
+)
+
+const echoHeader = 8
+
+// channel carries the messages of path probes in one family. They ride in ICMP, which
+// the nodes must let through anyway. An ask is an echo reply: like a packet of DSR
+// it belongs to no connection that a firewall knows. All others are echo requests.
+type channel struct {
+	conn           net.PacketConn
+	read           func([]byte) (n, ttl int, from net.Addr, err error)
+	request, reply icmp.Type
+	whole          int // a socket that sends packets with a header of our making
+}
+
+func openChannel(is4 bool) (c *channel, err error) {
+	c = &channel{request: ipv4.ICMPTypeEcho, reply: ipv4.ICMPTypeEchoReply}
+	network, domain := "ip4:icmp", unix.AF_INET
+	if !is4 {
+		c.request, c.reply, network, domain = ipv6.ICMPTypeEchoRequest, ipv6.ICMPTypeEchoReply, "ip6:ipv6-icmp", unix.AF_INET6
+	}
+	if c.conn, err = net.ListenPacket(network, ""); err != nil {
+		return nil, fmt.Errorf("open a socket for path probes: %w", err)
+	}
+	if is4 {
+		conn := ipv4.NewPacketConn(c.conn)
+		err = errors.Join(conn.SetControlMessage(ipv4.FlagTTL, true), conn.SetBPF(onlyMessages(bpf.LoadMemShift{})))
+		c.read = func(buffer []byte) (int, int, net.Addr, error) {
+			n, control, from, err := conn.ReadFrom(buffer)
+			return n, cmp.Or(control, &ipv4.ControlMessage{}).TTL, from, err
+		}
+	} else {
+		conn := ipv6.NewPacketConn(c.conn)
+		err = errors.Join(conn.SetControlMessage(ipv6.FlagHopLimit, true), conn.SetBPF(onlyMessages(bpf.LoadConstant{Dst: bpf.RegX})))
+		c.read = func(buffer []byte) (int, int, net.Addr, error) {
+			n, control, from, err := conn.ReadFrom(buffer)
+			return n, cmp.Or(control, &ipv6.ControlMessage{}).HopLimit, from, err
+		}
+	}
+	if err == nil {
+		c.whole, err = unix.Socket(domain, unix.SOCK_RAW|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, unix.IPPROTO_RAW)
+	}
+	if err != nil {
+		_ = c.conn.Close()
+		return nil, fmt.Errorf("set up the sockets for path probes: %w", err)
+	}
+	return c, nil
+}
+
+// onlyMessages spares the reader the node probes. findICMP loads the offset of the ICMP header.
+func onlyMessages(findICMP bpf.Instruction) []bpf.RawInstruction {
+	program, _ := bpf.Assemble([]bpf.Instruction{ // an empty one is refused when it is set
+		findICMP,
+		bpf.LoadIndirect{Off: echoHeader, Size: len(magic)},
+		bpf.JumpIf{Cond: bpf.JumpEqual, Val: binary.BigEndian.Uint32([]byte(magic)), SkipFalse: 1},
+		bpf.RetConstant{Val: 256},
+		bpf.RetConstant{},
+	})
+	return program
+}
+
+// receive passes over the echoes that kernels make of our requests.
+func (c *channel) receive() (m message, from netip.Addr, ttl int, err error) {
+	buffer := make([]byte, 256)
+	for {
+		n, ttl, source, err := c.read(buffer)
+		if err != nil {
+			return m, from, 0, err
+		}
+		packet, err := icmp.ParseMessage(c.request.Protocol(), buffer[:n])
+		if m, ok := decode(buffer[min(echoHeader, n):n]); err == nil && ok && packet.Type == c.typeOf(m) {
+			return m, addrOf(source), ttl, nil
+		}
+	}
+}
+
+func (c *channel) typeOf(m message) icmp.Type {
+	if m.kind == ask {
+		return c.reply
+	}
+	return c.request
+}
+
+func (c *channel) echo(m message, pseudoHeader []byte) []byte {
+	packet, _ := (&icmp.Message{Type: c.typeOf(m), Body: &icmp.Echo{Data: m.encode()}}).Marshal(pseudoHeader) // an echo cannot fail
+	return packet
+}
+
+// send, like sendVia, ignores errors: they show as silence.
+func (c *channel) send(m message, to netip.Addr) {
+	_, _ = c.conn.WriteTo(c.echo(m, nil), &net.IPAddr{IP: to.AsSlice()})
+}
+
+// sendVia sends to the message's VIP, but by the route to via, as direct routing does.
+func (c *channel) sendVia(m message, from, via netip.Addr) {
+	source, vip := from.AsSlice(), m.path.Port.Address.Addr().AsSlice()
+	if via.Is4() { // The kernel fills in the length and the checksum.
+		header := []byte{0: 0x45, 8: firewall.RelayTTL, 9: unix.IPPROTO_ICMP, 11: 0}
+		_ = unix.Sendto(c.whole, slices.Concat(header, source, vip, c.echo(m, nil)), 0, &unix.SockaddrInet4{Addr: via.As4()})
+		return
+	}
+	header := []byte{0: 0x60, 5: byte(echoHeader + messageSize), 6: unix.IPPROTO_ICMPV6, 7: firewall.RelayTTL}
+	_ = unix.Sendto(c.whole, slices.Concat(header, source, vip, c.echo(m, icmp.IPv6PseudoHeader(source, vip))), 0, &unix.SockaddrInet6{Addr: via.As16()})
+}
+
+func (c *channel) close() {
+	_ = c.conn.Close()
+	_ = unix.Close(c.whole)
+}

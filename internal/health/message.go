@@ -1,0 +1,56 @@
+package health
+
+import (
+	"bytes"
+	"encoding/binary"
+	"net/netip"
+	"slices"
+
+	"github.com/lbctl/lbctl/internal/plan"
+	"github.com/lbctl/lbctl/pkg/ipvs"
+)
+
+// kind is what a path probe's message says. Agents of all versions must agree on
+// these values and on the encoding.
+type kind byte
+
+const (
+	// ask goes to the VIP by the path under test, and gets yes or no.
+	ask kind = iota + 1
+	yes
+	no
+	// hello goes straight to the node, and gets running.
+	hello
+	running
+)
+
+const (
+	magic       = "LBPP"
+	version     = 1
+	messageSize = len(magic) + 5 + 16 + 16 + len(message{}.token)
+)
+
+type message struct {
+	kind kind
+	path plan.Path
+	// token is the asker's secret, which an answer repeats.
+	token [8]byte
+}
+
+func (m message) question() bool { return m.kind == ask || m.kind == hello }
+
+func (m message) encode() []byte {
+	port, vip, node := m.path.Port, m.path.Port.Address.Addr().As16(), m.path.Node.As16()
+	head := binary.BigEndian.AppendUint16(append([]byte(magic), version, byte(m.kind), port.Protocol.Number()), port.Address.Port())
+	return slices.Concat(head, vip[:], node[:], m.token[:])
+}
+
+// decode ignores bytes past the end, which later versions may use.
+func decode(data []byte) (m message, ok bool) {
+	if len(data) < messageSize || !bytes.HasPrefix(data, append([]byte(magic), version)) {
+		return m, false
+	}
+	address := func(at int) netip.Addr { return netip.AddrFrom16([16]byte(data[at:])).Unmap() }
+	port := ipvs.Key{Protocol: ipvs.ProtocolOf(data[6]), Address: netip.AddrPortFrom(address(9), binary.BigEndian.Uint16(data[7:]))}
+	return message{kind(data[5]), plan.Path{Port: port, Node: address(25)}, [8]byte(data[41:])}, true
+}

@@ -1,0 +1,120 @@
+package health
+
+import (
+	"net/netip"
+
+	"github.com/lbctl/lbctl/internal/plan"
+)
+
+// The pace and the limits of path probes, in ticks and in probes.
+const (
+	// pathsPerTick puts the ceiling at 200 paths a second.
+	pathsPerTick = 20
+	calmPace     = 10
+	doubtfulPace = 2
+	// A path is blocked after this many misses in a row: if it is new, if the agent at
+	// its end is plainly running, and if that agent may be restarting. Its kernel goes
+	// on serving meanwhile, and a switch to NAT would only put connections at risk.
+	missesWhenNew, missesWhenRunning, missesWhenRestarting = 10, 4, 30
+)
+
+type path struct {
+	plan.PathProbe
+	verdict plan.Verdict
+	misses  int
+	// patient means that a restart would explain the misses, and do no harm.
+	patient bool
+	rest    int // ticks until the next probe
+}
+
+// paths decides which paths to probe, and judges the results.
+type paths struct {
+	watched    map[plan.Path]*path
+	remembered map[plan.Path]bool // open when the last agent stopped
+}
+
+func newPaths(open []plan.Path) paths {
+	ps := paths{map[plan.Path]*path{}, map[plan.Path]bool{}}
+	for _, p := range open {
+		ps.remembered[p] = true
+	}
+	return ps
+}
+
+func (ps paths) verdict(key plan.Path) plan.Verdict {
+	if p := ps.watched[key]; p != nil {
+		return p.verdict
+	} else if ps.remembered[key] {
+		return plan.Open
+	}
+	return plan.Untested
+}
+
+func (ps paths) replace(old, next []plan.PathProbe) {
+	kept := map[plan.Path]bool{}
+	for _, probe := range next {
+		p := ps.watched[probe.Path]
+		if p == nil {
+			p = &path{PathProbe: probe, verdict: ps.verdict(probe.Path), patient: true}
+			delete(ps.remembered, probe.Path)
+		}
+		// With no agent there, the second tier would go on using the old pods.
+		p.patient = p.patient && p.Pods == probe.Pods
+		p.PathProbe, ps.watched[probe.Path], kept[probe.Path] = probe, p, true
+	}
+	for _, probe := range old {
+		if !kept[probe.Path] {
+			delete(ps.watched, probe.Path)
+		}
+	}
+}
+
+// pick returns the paths to probe in this tick. Each counts as missed until it is answered.
+func (ps paths) pick(dead func(netip.Addr) bool) (picked []path, changed bool) {
+	for _, p := range ps.watched { // in random order, which is fair when they are too many
+		was := p.verdict
+		switch p.rest--; {
+		case dead(p.Node): // It may come back with an empty kernel.
+			p.verdict, p.misses, p.rest = plan.Untested, 0, 0
+		case p.rest <= 0 && len(picked) < pathsPerTick:
+			p.probed()
+			picked = append(picked, *p)
+		}
+		changed = changed || p.verdict != was
+	}
+	return picked, changed
+}
+
+func (p *path) probed() {
+	limit, pace := missesWhenNew, doubtfulPace
+	switch {
+	case p.verdict == plan.Blocked:
+		pace = calmPace
+	case p.verdict == plan.Open && p.patient:
+		limit, pace = missesWhenRestarting, calmPace
+	case p.verdict == plan.Open:
+		limit, pace = missesWhenRunning, calmPace/2
+	}
+	if p.misses >= limit {
+		p.verdict = plan.Blocked
+	}
+	p.misses, p.rest = min(p.misses+1, limit), pace
+}
+
+// hear takes an answer, and reports whether a verdict changed.
+func (ps paths) hear(m message) (changed bool) {
+	p := ps.watched[m.path]
+	if p == nil {
+		return false
+	}
+	was := p.verdict
+	switch {
+	case m.kind == yes:
+		p.verdict, p.misses, p.patient = plan.Open, 0, true
+	case m.kind == no && was == plan.Open: // A new path gets time for its other end to catch up.
+		p.verdict = plan.Blocked
+	case m.kind == running && p.patient && p.misses > 0:
+		p.patient, p.misses = false, 1
+	}
+	return p.verdict != was
+}

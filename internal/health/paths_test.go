@@ -1,0 +1,60 @@
+package health
+
+import (
+	"encoding/hex"
+	"net/netip"
+	"testing"
+
+	"github.com/lbctl/lbctl/internal/plan"
+	"github.com/lbctl/lbctl/pkg/ipvs"
+)
+
+var toNode2 = plan.Path{Port: ipvs.Key{Protocol: ipvs.TCP, Address: netip.MustParseAddrPort("[2001:db8::10]:80")}, Node: netip.MustParseAddr("192.0.2.2")}
+
+// The bytes are a promise to agents of other versions. Never update them.
+func TestPathProbeOnTheWire(t *testing.T) {
+	const wire = "4c425050" + "0101" + "060050" + "20010db8000000000000000000000010" + "00000000000000000000ffffc0000202" + "0102030405060708"
+	want := message{ask, toNode2, [8]byte{1, 2, 3, 4, 5, 6, 7, 8}}
+	data := want.encode()
+	if got, ok := decode(append(data, "later"...)); hex.EncodeToString(data) != wire || !ok || got != want {
+		t.Errorf("%x decodes to %v", data, got)
+	}
+	if _, ok := decode(data[:len(data)-1]); ok {
+		t.Error("a short message was accepted")
+	}
+}
+
+func TestPathVerdicts(t *testing.T) {
+	for _, c := range []struct {
+		name       string
+		wasOpen    bool
+		answer     kind
+		newPods    bool
+		dead       bool
+		afterTicks int
+		want       plan.Verdict
+	}{
+		{name: "answered", answer: yes, afterTicks: 1, want: plan.Open},
+		{name: "new, and the other end is behind", answer: no, afterTicks: 10, want: plan.Untested},
+		{name: "new and silent", afterTicks: 25, want: plan.Blocked},
+		{name: "refused", wasOpen: true, answer: no, afterTicks: 1, want: plan.Blocked},
+		{name: "its agent restarts", wasOpen: true, afterTicks: 290, want: plan.Open},
+		{name: "its agent is gone", wasOpen: true, afterTicks: 310, want: plan.Blocked},
+		{name: "its agent runs", wasOpen: true, answer: running, afterTicks: 30, want: plan.Blocked},
+		{name: "its pods change with no agent", wasOpen: true, newPods: true, afterTicks: 30, want: plan.Blocked},
+		{name: "its node dies", wasOpen: true, dead: true, afterTicks: 1, want: plan.Untested},
+	} {
+		ps, probes := newPaths(map[bool][]plan.Path{true: {toNode2}}[c.wasOpen]), []plan.PathProbe{{Path: toNode2}}
+		if ps.replace(nil, probes); c.newPods {
+			ps.replace(probes, []plan.PathProbe{{Path: toNode2, Pods: 1}})
+		}
+		for range c.afterTicks {
+			if picked, _ := ps.pick(func(netip.Addr) bool { return c.dead }); len(picked) > 0 {
+				ps.hear(message{kind: c.answer, path: toNode2})
+			}
+		}
+		if got := ps.verdict(toNode2); got != c.want {
+			t.Errorf("%s: got %d, want %d", c.name, got, c.want)
+		}
+	}
+}

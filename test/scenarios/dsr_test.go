@@ -1,0 +1,276 @@
+//go:build lab
+
+package scenarios
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/lbctl/lbctl/test/lab"
+	"github.com/lbctl/lbctl/test/lab/wire"
+)
+
+const client, client6 = "192.0.2.200", "2001:db8::f:fe"
+
+var dnsPort = lab.Port{Protocol: "UDP", Number: 53, Target: wire.UDPPort}
+
+func dsr(addr string) string { return entry(addr) + ", method: DSR" }
+
+// awaitDirect waits until the nodes route that many backends directly.
+func awaitDirect(count int, nodes ...*lab.Node) {
+	for _, n := range nodes {
+		n.Await("test $(ipvsadm -Ln | grep -c 'Route *1') = %d", count)
+	}
+}
+
+func TestDSR(t *testing.T) {
+	for _, network := range []string{"routed", "overlay"} {
+		t.Run(network, func(t *testing.T) {
+			l := lab.New(t, lab.Options{})
+			if l.AddUsualRules(); network == "overlay" {
+				l.UseOverlay()
+			}
+			far := l.AddFarClient()
+			l.Service("web", l.Pods, lab.HTTP, dnsPort)
+			l.Configure(lab.Data{vip: "default/web:DSR", "lbctl.yaml": vips(dsr(vip6))})
+			l.StartAgents()
+			awaitDirect(2*2*2, l.Nodes...) // pods elsewhere, ports, families
+
+			for target, addr := range map[string]string{web: client, web6: client6} {
+				l.Client.Answers(target+"/who", lab.Sees(addr, l.Pods...)...)
+				l.Client.Answers("udp/"+strings.Replace(target, ":80", ":53/who", 1), lab.Sees(addr, l.Pods...)...)
+				for _, pod := range l.Pods { // on the holder and off it, and each among its own backends
+					pod.Reaches(target, l.Pods...)
+					pod.Node.Reaches(target, l.Pods...)
+				}
+				far.Transfers(target, 10_000_000, l.Pods...)
+			}
+			connectionsOutliveTheHolder(l)
+			if network == "overlay" {
+				strictRPFilterIsNamed(l)
+			}
+		})
+	}
+}
+
+func connectionsOutliveTheHolder(l *lab.Lab) {
+	l.T.Helper()
+	both := []lab.Connections{l.Connect(web, 30).Listening(6), l.Connect(web6, 30)}
+	first := l.Holder(vip)
+	first.Sh("lbctl drain; lbctl undrain")
+	for _, open := range both {
+		open.Use()
+	}
+	second := l.Holder(vip, first)
+	second.Unplug()
+	for _, open := range both {
+		open.To(podsOff(l, second)...).Use()
+		open.Close()
+	}
+	l.Client.Answers(web+"/who", lab.Sees(client, podsOff(l, second)...)...)
+	second.Plug()
+	l.Client.Answers(web+"/who", lab.Sees(client, l.Pods...)...)
+}
+
+func strictRPFilterIsNamed(l *lab.Lab) {
+	l.T.Helper()
+	holder := l.Holder(vip)
+	strict := l.Others(holder)[0]
+	strict.Sh("echo 1 >/proc/sys/net/ipv4/conf/overlay/rp_filter")
+	strict.AwaitLog("StrictRPFilter", "net.ipv4.conf.overlay.rp_filter=2")
+	holder.AwaitMetric(`lbctl_problems{code="ReachedByNAT"}`, 2)
+	l.Client.Answers(web+"/who", append(lab.Sees(client, podsOff(l, strict)...), lab.Sees(fmt.Sprintf("10.244.%d.0", holder.Number), l.Pods[strict.Number-1])...)...)
+}
+
+func TestDSRFallsBackToNAT(t *testing.T) {
+	l := lab.New(t, lab.Options{})
+	holder, routed, plain := l.Nodes[0], l.Nodes[1], l.Nodes[2]
+	seen := func(by ...string) {
+		t.Helper()
+		for i, addr := range by {
+			by[i] = lab.Sees(addr, l.Pods[i])[0]
+		}
+		l.Client.Answers("192.0.2.100:80/who", by...)
+	}
+	l.Configure(lab.Data{"lbctl.yaml": lanPool})
+	l.LoadBalancer("web", annotated("lbctl.io/method: dsr"), l.Pods, lab.HTTP)
+	holder.StartAgent()
+	seen(client, holder.IPv4, holder.IPv4)
+	holder.AwaitLog("ReachedByNAT", "the pods on "+plain.Name)
+	routed.StartAgent()
+	seen(client, client, holder.IPv4)
+
+	// A router sends each packet by its own destination, which is back to the holder.
+	l.AddHost("router", 202).Sh("echo 1 >/proc/sys/net/ipv4/ip_forward; echo 0 | tee /proc/sys/net/ipv4/conf/*/send_redirects; ip route add 10.244.2.0/24 via %s", routed.IPv4)
+	holder.Sh("ip route replace 10.244.2.0/24 via 192.0.2.202")
+	seen(client, holder.IPv4, holder.IPv4)
+	holder.RestoreRoutes()
+	seen(client, client, holder.IPv4)
+}
+
+// sendTo has a host send all of the VIP's packets to one node.
+func sendTo(h *lab.Host, n *lab.Node) {
+	h.Sh("ip neighbour replace %s lladdr %s dev eth0", vip, lab.MAC(n.Number))
+}
+
+func TestDSRNeitherLoopsNorLeaks(t *testing.T) {
+	l := lab.New(t, lab.Options{Nodes: 2})
+	friend, stranger := l.AddHost("friend", 201), l.AddHost("stranger", 202)
+	// Each node believes that the only backend is on the other.
+	for i, n := range l.Nodes {
+		n.Listen(2222)
+		l.Service(n.Name, l.Pods[1-i:2-i], lab.HTTP)
+		n.WriteConfig(vips("address: 192.0.2.10, method: DSR, sourceRanges: 192.0.2.201, services: " + n.Name))
+		n.Sh("iptables -t raw -A PREROUTING -d %s -p tcp --syn -m ttl --ttl-lt 190 -m ttl --ttl-gt 64", vip) // counts what has gone round
+	}
+	l.Configure(nil)
+	l.StartAgents("--config", lab.ConfigFile)
+	awaitDirect(1, l.Nodes...)
+	holder := l.Holder(vip)
+	other := l.Others(holder)[0]
+	for _, twoHolders := range []bool{false, true} {
+		if twoHolders {
+			other.Sh("iptables -I INPUT -p 112 -j DROP")
+			other.Await("ip address show dev eth0 | grep -w %s", vip)
+		}
+		for i, n := range l.Nodes {
+			sendTo(friend, n)
+			friend.Reaches(web, l.Pods[i]) // passed on once, and sent back by NAT
+		}
+	}
+	other.Sh("iptables -D INPUT -p 112 -j DROP")
+
+	// Straight to the node that is no holder, also with the TTL of a node's own packets.
+	other = l.Others(l.Holder(vip))[0]
+	sendTo(friend, other)
+	sendTo(stranger, other)
+	for _, ttl := range []int{64, 192} {
+		for _, h := range []*lab.Host{friend, stranger} {
+			h.Sh("echo %d >/proc/sys/net/ipv4/ip_default_ttl", ttl)
+		}
+		_, err := friend.Tally(web, 2)
+		equal(t, "the error of a client in range", err, nil)
+		stranger.Fails(web, "timeout")
+		friend.Fails(vip+":2222", "timeout")
+	}
+	for _, n := range l.Nodes {
+		contains(t, n.Sh("iptables -t raw -S PREROUTING -v | grep ttl-lt"), "-c 0 0")
+	}
+}
+
+// TestDSRLife has all that NAT does for a VIP's backends, then takes DSR away.
+func TestDSRLife(t *testing.T) {
+	l := lab.New(t, lab.Options{Nodes: 2})
+	const state = "ipvsadm -Sn | sort; iptables-save | grep '^-A' | sort; ipset save | grep ^add | sort; ip rule; ip route show table all | grep 'table 10' | sort"
+	node := l.Nodes[0]
+	untouched := node.Sh(wholeState)
+	service := l.Serve(vip)
+	withNAT := node.Sh(state)
+	checked := dsr(vip) + ", check: {type: http, path: /ready, interval: 300ms, timeout: 5s}"
+	l.Configure(full(checked))
+	awaitDirect(1, l.Nodes...)
+
+	withDSR := strings.TrimSpace(node.Sh(state))
+	for _, drift := range []string{"ipvsadm -C; ipset flush", "iptables -t mangle -F; iptables -t raw -F; ip route flush table 109000000; ip rule delete table 109000000"} {
+		node.Sh("%s", drift)
+		node.Await(`test "$(%s)" = '%s'`, state, withDSR)
+	}
+	l.Client.Answers(web+"/who", lab.Sees(client, l.Pods...)...)
+
+	open := l.Connect(web, 20)
+	for _, n := range l.Nodes {
+		n.StopAgent()
+		n.ResumeAgent()
+		equal(t, "IPVS writes after a restart", n.Metric("lbctl_ipvs_writes_total"), 0)
+	}
+	open.Use()
+
+	far := podsOff(l, l.Holder(vip))[0]
+	near := podsOff(l, far.Node)[0]
+	far.SetReady(false)
+	l.Client.Reaches(web, near)
+	far.SetReady(true)
+	l.Client.Reaches(web, l.Pods...)
+	far.Terminating = true
+	service.SetEndpoints(l.Pods...)
+	l.Client.Reaches(web, near)
+	open.Use()
+	open.Close()
+	far.Terminating = false
+	service.SetEndpoints(l.Pods...)
+
+	pods := append([]*lab.Pod{l.Nodes[0].AddPod(), l.Nodes[1].AddPod()}, l.Pods...)
+	service.SetEndpoints(pods...)
+	service.Patch(`{"spec": {"sessionAffinity": "ClientIP"}}`)
+	for _, n := range l.Nodes {
+		n.Await("ipvsadm -Ln | grep persistent")
+	}
+	sticky := map[string]bool{}
+	for _, n := range l.Nodes { // It holds from either holder.
+		n.Sh("lbctl drain; lbctl undrain")
+		tally, err := l.Client.Tally(web+"/who", 8)
+		equal(t, "error", err, nil)
+		for answer := range tally {
+			sticky[answer] = true
+		}
+	}
+	equal(t, fmt.Sprint("pods among ", sticky), len(sticky), 1)
+	service.Patch(`{"spec": {"sessionAffinity": "None"}}`)
+	service.SetEndpoints(l.Pods...)
+
+	l.Configure(full(entry(vip)))
+	node.Await(`test "$(%s)" = '%s'`, state, strings.TrimSpace(withNAT))
+	l.Client.Reaches(web, l.Pods...)
+	l.Configure(full(dsr(vip), dsr(vip6)))
+	awaitDirect(2, node)
+	node.StopAgent()
+	node.Sh("rm -r %s; lbctl cleanup --state-dir %[1]s", lab.StateDir) // from the kernel's record alone
+	equal(t, "after the cleanup", node.Sh(wholeState), untouched)
+}
+
+func TestDSRRollingUpdateFailsNoConnection(t *testing.T) {
+	l := lab.New(t, lab.Options{Nodes: 2})
+	service := l.Service("web", l.Pods, lab.HTTP)
+	l.Configure(full(dsr(vip)))
+	l.StartAgents()
+	awaitDirect(1, l.Nodes...)
+	traffic := l.Steady(web)
+	l.RollPods(service, traffic)
+	traffic.StopClean()
+}
+
+func TestDR(t *testing.T) {
+	l := lab.New(t, lab.Options{Nodes: 2})
+	// The backends have the VIPs themselves, and keep quiet about them.
+	const carry = "echo 1 >/proc/sys/net/ipv4/conf/all/arp_ignore; echo 2 >/proc/sys/net/ipv4/conf/all/arp_announce; ip address add 192.0.2.10/32 dev lo; ip address add 2001:db8::10/128 dev lo"
+	for i, name := range []string{"a", "b"} {
+		server := l.AddHost(name, 51+i)
+		server.Sh(carry)
+		server.Listen(7000)
+	}
+	for _, pod := range l.Pods {
+		pod.Sh("ip address add 192.0.2.10/32 dev lo; echo 2 >/proc/sys/net/ipv4/conf/all/arp_announce")
+		pod.Node.Sh("echo 1 >/proc/sys/net/ipv4/conf/all/accept_local; iptables -A FORWARD -s %s -j ACCEPT", vip)
+	}
+	l.Service("web", l.Pods, lab.Port{Protocol: "TCP", Number: wire.HTTPPort, Target: wire.HTTPPort}, otherPort)
+	l.Configure(full(entry(vip)+", method: DR, scheduler: mh, ports: [{port: 7000, backends: [192.0.2.51, 192.0.2.52]}]",
+		"address: '2001:db8::10', method: DR, ports: [{port: 7000, backends: ['2001:db8::51', '2001:db8::52']}]"))
+	l.StartAgents()
+	l.Client.Answers(vip+":7000/who", "a "+client, "b "+client)
+	l.Client.Answers("["+vip6+"]:7000/who", "a "+client6, "b "+client6)
+	l.Client.Answers(vip+":8080/who", lab.Sees(client, l.Pods...)...)
+	for _, n := range l.Nodes {
+		n.Answers(vip+":7000", "a:7000", "b:7000")
+	}
+	l.Client.Answers(vip+":81", lab.Greetings(wire.OtherPort, l.Pods...)...)
+	l.Nodes[0].AwaitLog("ReachedByNAT", "DR cannot change the port")
+
+	open, first := l.Connect(vip+":7000", 20), l.Holder(vip)
+	first.Unplug()
+	l.Holder(vip, first)
+	open.Use()
+	_, err := l.Client.Fetch(vip+":7000", 10*time.Second)
+	equal(t, "error after the move", err, nil)
+}

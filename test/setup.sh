@@ -128,7 +128,7 @@ case ${1:-} in
 lint) linter ;;
 lab)
 	need nftables:nft keepalived:keepalived ipvsadm:ipvsadm iptables:iptables-nft ipset:ipset iproute2:ip kmod:modprobe \
-		curl:curl iputils-ping:ping util-linux:nsenter procps:ps gcc:gcc
+		curl:curl iputils-ping:ping util-linux:nsenter procps:ps gcc:gcc haproxy:haproxy wrk:wrk
 	kubernetes
 	etcd
 	firewalld

@@ -7,6 +7,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/google/go-cmp/cmp"
+
 	"github.com/lbctl/lbctl/test/lab/wire"
 )
 
@@ -84,6 +86,18 @@ func (h *Host) Await(format string, args ...any) {
 	h.lab.T.Helper()
 	h.lab.Eventually("a script succeeds", func() error {
 		_, err := h.Try(format, args...)
+		return err
+	})
+}
+
+// Prints repeats a script until that is its output.
+func (h *Host) Prints(script, want string) {
+	h.lab.T.Helper()
+	h.lab.Eventually("a script's output is as wanted", func() error {
+		got, err := h.Try("%s", script)
+		if err == nil && got != want {
+			err = fmt.Errorf("on %s, -want +got:\n%s", h.Name, cmp.Diff(want, got))
+		}
 		return err
 	})
 }

@@ -40,9 +40,9 @@ func (l *Lab) UseOverlay() {
 		var routes, tunnels string
 		for _, other := range l.Others(n) {
 			routes += strings.ReplaceAll(`neighbour add 10.244.N.0 lladdr 02:00:00:00:0b:0N dev overlay
-				neighbour add fd00:10:244:N::ff lladdr 02:00:00:00:0b:0N dev overlay
+				neighbour add fe80::b:N lladdr 02:00:00:00:0b:0N dev overlay
 				route replace 10.244.N.0/24 via 10.244.N.0 dev overlay onlink
-				route replace fd00:10:244:N::/64 via fd00:10:244:N::ff dev overlay onlink
+				route replace fd00:10:244:N::/64 via fe80::b:N dev overlay
 				`, "N", fmt.Sprint(other.Number))
 			tunnels += fmt.Sprintf("bridge fdb add 02:00:00:00:0b:0%d dev overlay dst %s\n", other.Number, other.IPv4)
 		}

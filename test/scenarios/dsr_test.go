@@ -172,10 +172,10 @@ func TestDSRLife(t *testing.T) {
 	l.Configure(full(checked))
 	awaitDirect(1, l.Nodes...)
 
-	withDSR := strings.TrimSpace(node.Sh(state))
+	withDSR := node.Sh(state)
 	for _, drift := range []string{"ipvsadm -C; ipset flush", "iptables -t mangle -F; iptables -t raw -F; ip route flush table 109000000; ip rule delete table 109000000"} {
 		node.Sh("%s", drift)
-		node.Await(`test "$(%s)" = '%s'`, state, withDSR)
+		node.Prints(state, withDSR)
 	}
 	l.Client.Answers(web+"/who", lab.Sees(client, l.Pods...)...)
 
@@ -221,7 +221,7 @@ func TestDSRLife(t *testing.T) {
 	service.SetEndpoints(l.Pods...)
 
 	l.Configure(full(entry(vip)))
-	node.Await(`test "$(%s)" = '%s'`, state, strings.TrimSpace(withNAT))
+	node.Prints(state, withNAT)
 	l.Client.Reaches(web, l.Pods...)
 	l.Configure(full(dsr(vip), dsr(vip6)))
 	awaitDirect(2, node)
@@ -262,7 +262,7 @@ func TestDR(t *testing.T) {
 	l.Client.Answers("["+vip6+"]:7000/who", "a "+client6, "b "+client6)
 	l.Client.Answers(vip+":8080/who", lab.Sees(client, l.Pods...)...)
 	for _, n := range l.Nodes {
-		n.Answers(vip+":7000", "a:7000", "b:7000")
+		n.Answers("["+vip6+"]:7000", "a:7000", "b:7000")
 	}
 	l.Client.Answers(vip+":81", lab.Greetings(wire.OtherPort, l.Pods...)...)
 	l.Nodes[0].AwaitLog("ReachedByNAT", "DR cannot change the port")

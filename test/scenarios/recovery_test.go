@@ -191,7 +191,7 @@ func TestDriftIsRepaired(t *testing.T) {
 				node.Sh("%s", strings.ReplaceAll(drift.script, "iptables ", "iptables-"+backend+" "))
 				node.AwaitMetric(metric, before+1)
 				node.AwaitLog("repaired drift", "kind="+drift.kind)
-				node.Await(`test "$(%s)" = '%s'`, state, strings.TrimSpace(whole))
+				node.Prints(state, whole)
 				l.Client.Reaches(web, l.Pods...)
 			}
 		})

@@ -7,3 +7,8 @@ import _ "embed" // for go:embed
 //
 //go:embed keepalived.conf.tmpl
 var Keepalived string
+
+// HAProxy is the text/template of haproxy.cfg.
+//
+//go:embed haproxy.cfg.tmpl
+var HAProxy string

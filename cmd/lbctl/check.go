@@ -64,10 +64,16 @@ func describe(vip config.VIP) string {
 	for _, p := range vip.Ports {
 		parts = append(parts, fmt.Sprintf("port %d/%s to %v", p.Port, p.Protocol, p.Backends))
 	}
+	for _, r := range vip.Site.Routes {
+		parts = append(parts, fmt.Sprintf("route %s to %s", r, r.Target)+when(r.StripPrefix, " with its prefix stripped")+when(r.Target.Cookie != "", " by cookie"))
+	}
 	if len(parts) == 0 {
 		parts = append(parts, "address only")
 	} else {
-		parts = append(parts, "method "+string(vip.Method), "scheduler "+vip.Scheduler)
+		parts = append(parts, "method "+string(vip.Method)+when(vip.ProxyProtocol > 0, fmt.Sprint(" v", vip.ProxyProtocol)), "scheduler "+vip.Scheduler)
+	}
+	if site := vip.Site; len(site.Routes) > 0 {
+		parts = append(parts, fmt.Sprint("HTTP on port ", cmp.Or(site.Port, 80))+when(len(site.Certificates) > 0, fmt.Sprintf(", HTTPS on port %d with %q", cmp.Or(site.TLSPort, 443), site.Certificates)))
 	}
 	if vip.Interface != "" {
 		parts = append(parts, "interface "+vip.Interface)
@@ -95,6 +101,13 @@ func describePool(p config.Pool) string {
 		}
 	}
 	return strings.Join(parts, ", ")
+}
+
+func when(condition bool, text string) string {
+	if condition {
+		return text
+	}
+	return ""
 }
 
 func count(n int, noun string) string {

@@ -10,6 +10,7 @@ import (
 	"github.com/lbctl/lbctl/internal/dataplane"
 	"github.com/lbctl/lbctl/internal/election"
 	"github.com/lbctl/lbctl/internal/firewall"
+	"github.com/lbctl/lbctl/internal/haproxy"
 	"github.com/lbctl/lbctl/internal/host"
 	"github.com/lbctl/lbctl/pkg/ipvs"
 )
@@ -30,8 +31,12 @@ func Cleanup(in Installation, warn func(error)) ([]netip.Addr, error) {
 	if err != nil {
 		return nil, err
 	}
+	proxy, err := haproxy.New(haproxy.Options{Dir: in.proxyDir()}) // ends one that a killed agent left
+	if err != nil {
+		return nil, err
+	}
 	plane, err := dataplane.New(dataplane.Options{
-		Table: ipvs.NewTable(kernel, 0), Sets: in.sets(), Record: in.record(),
+		Table: ipvs.NewTable(kernel, 0), Sets: in.sets(), Proxy: proxy, Record: in.record(),
 		Relay: func(netip.Addr, bool) error { return nil }, // the whole table goes below
 		OnRecord: func(err error) {
 			if err != nil {

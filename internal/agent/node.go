@@ -173,15 +173,13 @@ func (n *node) repairKernel() {
 	n.report(metrics.DriftRoute, routes, errors.Join(errs...))
 }
 
-// checkRPFilter names a tunnel that would drop the packets of DSR. Loosening it
+// checkRPFilter names a link that would drop the packets of DSR. Loosening it
 // is left to the operator, who may have made it strict for a reason.
 func (n *node) checkRPFilter() {
 	var problems []problem.Problem
-	if path, found := n.agent.controller.Health().IPv4Path(); found {
-		if link := host.StrictTunnel(path.Via, path.Node); link != "" {
-			problems = append(problems, problem.New(problem.StrictRPFilter, link,
-				"it drops the clients' packets that DSR sends here, so this node's pods are reached by NAT; set net.ipv4.conf.%s.rp_filter=2", strings.ReplaceAll(link, ".", "/")))
-		}
+	if link := n.agent.controller.Health().StrictLink(); link != "" {
+		problems = append(problems, problem.New(problem.StrictRPFilter, link,
+			"it drops the clients' packets that DSR sends here, so this node's pods are reached by NAT; set net.ipv4.conf.%s.rp_filter=2", strings.ReplaceAll(link, ".", "/")))
 	}
 	n.agent.problems.Set("rp_filter", problems...)
 }

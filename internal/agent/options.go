@@ -86,6 +86,7 @@ func (in *Installation) name() string {
 
 func (in *Installation) sets() firewall.Sets { return firewall.Sets{Prefix: in.name()} }
 func (in *Installation) socket() string      { return filepath.Join(in.RunDir, "control.sock") }
+func (in *Installation) proxyDir() string    { return filepath.Join(in.RunDir, "haproxy") }
 func (in *Installation) lockFile() string    { return filepath.Join(in.RunDir, "lock") }
 
 // tables returns the routing tables, whose numbers come from the instance's name.

@@ -19,6 +19,7 @@ import (
 	"github.com/lbctl/lbctl/internal/dataplane"
 	"github.com/lbctl/lbctl/internal/election"
 	"github.com/lbctl/lbctl/internal/firewall"
+	"github.com/lbctl/lbctl/internal/haproxy"
 	"github.com/lbctl/lbctl/internal/host"
 	"github.com/lbctl/lbctl/internal/metrics"
 	"github.com/lbctl/lbctl/internal/plan"
@@ -34,6 +35,7 @@ type agent struct {
 	problems   *problem.Board
 	metrics    *metrics.Metrics
 	node       *node
+	proxy      *haproxy.Daemon
 	cluster    *cluster // nil with no API server
 	controller *controller.Controller
 	elector    *election.Elector
@@ -57,6 +59,7 @@ func Run(ctx context.Context, o Options, version string, logger *slog.Logger) er
 	if err := a.assemble(); err != nil {
 		return err
 	}
+	defer a.proxy.Stop()
 	public, control, err := a.listen()
 	if err != nil {
 		return err
@@ -138,8 +141,11 @@ func (a *agent) assemble() error {
 	if err != nil {
 		return err
 	}
+	if err := a.assembleProxy(haproxy.Options{Confine: true}); err != nil {
+		return err
+	}
 	plane, err := dataplane.New(dataplane.Options{
-		Table: ipvs.NewTable(kernel, a.DrainTimeout), Sets: a.sets(), Record: a.record(),
+		Table: ipvs.NewTable(kernel, a.DrainTimeout), Sets: a.sets(), Proxy: a.proxy, Record: a.record(),
 		Prepare: func(family firewall.Family) error { return a.node.prepare(family) },
 		Relay:   func(vip netip.Addr, on bool) error { return a.node.relay(vip, on) }, FirstMark: a.Marks.Tiers,
 		OnRecord: func(err error) { a.problems.Report("record", problem.StateUnusable, a.record(), err) },
@@ -176,6 +182,17 @@ func (a *agent) assemble() error {
 	}
 	a.controller = controller.New(options)
 	return a.assembleElector()
+}
+
+func (a *agent) assembleProxy(o haproxy.Options) (err error) {
+	o.Dir, o.DrainTimeout, o.Logger, o.OnLoad = a.proxyDir(), a.DrainTimeout, a.logger, a.metrics.HAProxyLoads.Inc
+	o.OnExit = func(cause error) {
+		a.logger.Error("restarting HAProxy", "cause", cause)
+		a.metrics.HAProxyCrashes.Inc()
+		a.controller.CheckDrift()
+	}
+	a.proxy, err = haproxy.New(o)
+	return err
 }
 
 func (a *agent) assembleElector() (err error) {

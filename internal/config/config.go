@@ -37,6 +37,13 @@ type VIP struct {
 	Check Check `json:"check,omitzero"`
 	// SourceRanges, if any, are the only clients that may connect.
 	SourceRanges []netip.Prefix `json:"sourceRanges,omitempty"`
+	// ProxyProtocol is the version of the header that method PROXY sends, or 0 for none.
+	ProxyProtocol int `json:"proxyProtocol,omitempty"`
+	// Site is for method HTTP.
+	Site Site `json:"site,omitzero"`
+	// Affinity, if set, replaces that of the Services.
+	Affinity time.Duration `json:"affinity,omitempty"`
+
 	// Allocated means that it comes from a pool. Each Service then has its own
 	// Request, in place of the method, scheduler, check and source ranges above.
 	Allocated bool `json:"allocated,omitempty"`
@@ -55,6 +62,10 @@ const (
 	DSR Method = "DSR"
 	// DR routes packets to backends that have the VIP themselves.
 	DR Method = "DR"
+	// PROXY goes through HAProxy, which names the client in a PROXY protocol header.
+	PROXY Method = "PROXY"
+	// HTTP goes through HAProxy, by host and path.
+	HTTP Method = "HTTP"
 )
 
 // Port is a port with fixed backends.
@@ -83,8 +94,10 @@ type Error struct {
 	// Line counts from 1, and is 0 where there are no lines.
 	Line int
 	// VIP or Pool is the entry that the fault spoils, if that is known.
-	VIP     netip.Addr
-	Pool    string
+	VIP  netip.Addr
+	Pool string
+	// Route means that it spoils only one of the VIP's routes.
+	Route   bool
 	Message string
 }
 
@@ -123,15 +136,18 @@ func (r Result) Vague() bool {
 // Over returns the config to run, given the last one run from this source. A
 // spoiled entry keeps its last good value; kept lists those.
 func (r Result) Over(last Config) (next Config, kept []netip.Addr) {
-	spoiled := map[netip.Addr]bool{}
+	spoiled, badRoute := map[netip.Addr]bool{}, map[netip.Addr]bool{}
 	for _, e := range r.Errors {
-		spoiled[e.VIP] = true
+		spoiled[e.VIP], badRoute[e.VIP] = spoiled[e.VIP] || !e.Route, badRoute[e.VIP] || e.Route
 	}
 	vips, vague := byAddress(r.VIPs), r.Vague()
 	for _, old := range last.VIPs {
-		if _, listed := vips[old.Address]; spoiled[old.Address] || vague && !listed {
+		if vip, listed := vips[old.Address]; spoiled[old.Address] || vague && !listed {
 			vips[old.Address] = old
 			kept = append(kept, old.Address)
+		} else if listed && badRoute[old.Address] { // Which one it was cannot be told.
+			vip.Site.Routes = keepRoutes(vip.Site.Routes, old.Site.Routes)
+			vips[old.Address] = vip
 		}
 	}
 	next = Config{VIPs: sorted(vips), Neighbours: r.Neighbours}

@@ -117,7 +117,7 @@ func TestFullFormErrors(t *testing.T) {
 		"pools: [{name: a, addresses: 1.0.0.0-200.0.0.0}]":                                      "too wide",
 		"pools: [name: a]":                                         "needs a name and addresses",
 		start + "  sourceRanges: [10.0.0.0/8]":                     "this VIP has none",
-		start + "  routes: [x]":                                    "does not have that feature",
+		start + "  routes: [x]":                                    "expected fields",
 		start + "  interface: \"x\\ninclude /etc\"":                "not an interface name",
 		start + "  ports: [{port: 80}, {port: 80}]":                "port 80/TCP is already claimed on line 3",
 		start + "  ports: [{port: 0}]":                             "from 1 to 65535",

@@ -81,6 +81,9 @@ func parseShort(key, value string) (VIP, error) {
 			}
 		}
 	}
+	if vip.Method == PROXY {
+		vip.ProxyProtocol = 1
+	}
 	return vip, nil
 }
 

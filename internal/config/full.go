@@ -35,7 +35,7 @@ func parseFull(roots []*yaml.Node) Result {
 			} else {
 				lines[vip.Address] = n.Line
 			}
-			if len(r.errors) == faults {
+			if !r.spoiledSince(faults) {
 				config.VIPs = append(config.VIPs, vip)
 			}
 			for i := faults; i < len(r.errors); i++ {
@@ -69,11 +69,20 @@ func (r *reader) vip(n *yaml.Node) VIP {
 		"sourceRanges": many(r, &vip.SourceRanges, parseSourceRange),
 		"ports":        func(n *yaml.Node) { ports = items(n) },
 		"check":        func(n *yaml.Node) { vip.Check = r.check(n) },
+
+		"proxyProtocol": one(r, &vip.ProxyProtocol, parseProxyProtocol),
+		"routes":        func(n *yaml.Node) { vip.Site.Routes = r.routes(n) },
+		"certificates":  many(r, &vip.Site.Certificates, parseFilePath),
+		"httpPort":      one(r, &vip.Site.Port, parsePort),
+		"httpsPort":     one(r, &vip.Site.TLSPort, parsePort),
 	})
-	if !given["address"] && len(r.errors) == faults {
+	if !r.spoiledSince(faults) {
+		r.checkProxying(n, &vip, given)
+	}
+	if !given["address"] && !r.spoiledSince(faults) {
 		r.fail(n, "this entry has no address; add one, or remove the \"-\" that starts it")
 	}
-	if len(vip.SourceRanges) > 0 && len(vip.Services)+len(ports) == 0 && len(r.errors) == faults {
+	if len(vip.SourceRanges) > 0 && len(vip.Services)+len(ports) == 0 && !given["routes"] && len(r.errors) == faults {
 		r.fail(n, "sourceRanges guard served ports, and this VIP has none; add services or ports, or use the host's firewall")
 	}
 	// Two entries run together. Which VIPs that spoils is anyone's guess.
@@ -91,6 +100,11 @@ func (r *reader) vip(n *yaml.Node) VIP {
 		vip.Ports = append(vip.Ports, port)
 	}
 	return vip
+}
+
+// spoiledSince reports whether any fault past the first few concerns more than a route.
+func (r *reader) spoiledSince(faults int) bool {
+	return slices.ContainsFunc(r.errors[faults:], func(e Error) bool { return !e.Route })
 }
 
 func countKey(mapping *yaml.Node, key string) (count int) {

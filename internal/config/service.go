@@ -22,8 +22,11 @@ type Request struct {
 	Addresses []netip.Addr
 	Share     string
 	Method    Method
-	Scheduler string
-	Check     Check
+	// BadMethod means that Method is only the default, for want of a good annotation.
+	BadMethod     bool
+	ProxyProtocol int
+	Scheduler     string
+	Check         Check
 	// Restricted means that only SourceRanges may connect, even if that is no one.
 	Restricted   bool
 	SourceRanges []netip.Prefix
@@ -32,14 +35,15 @@ type Request struct {
 // ParseRequest reads a Service's annotations and fields. Beside an error, what
 // was bad has its default, except that a bad source range admits no one.
 func ParseRequest(lb *informers.LoadBalancer) (Request, error) {
-	r := Request{Method: NAT, Scheduler: defaultScheduler, Restricted: len(lb.SourceRanges) > 0}
+	r := Request{Method: NAT, ProxyProtocol: 1, Scheduler: defaultScheduler, Restricted: len(lb.SourceRanges) > 0}
 	annotations := map[string]func(string) error{
-		"pool":      into(&r.Pool, parseLabel),
-		"addresses": into(&r.Addresses, parseAddresses),
-		"share":     into(&r.Share, parseShareKey),
-		"method":    into(&r.Method, parseMethod),
-		"scheduler": into(&r.Scheduler, parseScheduler),
-		"check":     into(&r.Check, parseCheck),
+		"pool":           into(&r.Pool, parseLabel),
+		"addresses":      into(&r.Addresses, parseAddresses),
+		"share":          into(&r.Share, parseShareKey),
+		"method":         into(&r.Method, parseMethod),
+		"proxy-protocol": into(&r.ProxyProtocol, parseProxyProtocol),
+		"scheduler":      into(&r.Scheduler, parseScheduler),
+		"check":          into(&r.Check, parseCheck),
 	}
 	var faults []string
 	for _, name := range slices.Sorted(maps.Keys(lb.Annotations)) {
@@ -50,6 +54,7 @@ func ParseRequest(lb *informers.LoadBalancer) (Request, error) {
 			err = read(text)
 		}
 		if err != nil {
+			r.BadMethod = r.BadMethod || name == "method"
 			faults = append(faults, fmt.Sprintf("annotation %s%s: %v", informers.Prefix, name, err))
 		}
 	}

@@ -24,14 +24,13 @@ const defaultScheduler = "rr"
 var (
 	// schedulers are all that Linux has, the likeliest meaning of a typo first.
 	schedulers = []string{"rr", "wrr", "wlc", "lc", "sh", "mh", "dh", "sed", "nq", "fo", "ovf", "lblc", "lblcr", "twos"}
-	// otherMethods are reserved names, which this version cannot serve.
-	otherMethods = []string{"PROXY", "HTTP"}
 	// synonyms map words from other tools to ours, for suggestions.
 	synonyms = map[string]string{
 		"roundrobin": "rr", "round-robin": "rr", "leastconn": "lc", "source": "sh", "maglev": "mh",
 		"ip": "address", "vip": "address", "addr": "address", "iface": "interface", "dev": "interface",
 		"svc": "services", "algorithm": "scheduler", "mode": "method", "peers": "neighbours",
 		"proto": "protocol", "healthcheck": "check", "masq": "NAT", "direct": "DR",
+		"tls": "certificates", "cert": "certificates", "strip": "stripPrefix", "prefix": "path", "backend": "service", "sticky": "cookie",
 	}
 	dnsLabel = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$`)
 )
@@ -82,10 +81,7 @@ func parseChoice(what, text string, choices []string) (string, error) {
 }
 
 func parseMethod(text string) (Method, error) {
-	if slices.Contains(otherMethods, strings.ToUpper(text)) {
-		return "", fmt.Errorf("this version of lbctl has no method %s; use NAT", strings.ToUpper(text))
-	}
-	method, err := parseChoice("method", text, []string{string(NAT), string(DSR), string(DR)})
+	method, err := parseChoice("method", text, []string{string(NAT), string(DSR), string(DR), string(PROXY), string(HTTP)})
 	return Method(method), err
 }
 

@@ -178,8 +178,6 @@ func adviseField(name string, known []string) string {
 		return "an address is a key only in a ConfigMap's data; here, write \"- address: ...\" under vips"
 	}
 	switch {
-	case name == "routes":
-		return "this version of lbctl does not have that feature; remove it"
 	case name == "apiVersion" || name == "kind":
 		return "this looks like a Kubernetes manifest; apply it with kubectl and use --configmap"
 	case strings.Contains(name, ":"):

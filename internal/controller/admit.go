@@ -42,7 +42,7 @@ func (c *Controller) admit(ctx context.Context, p *pass) {
 			}
 		}
 		c.entries[entry.Address] = entry
-		for _, name := range entry.Services {
+		for _, name := range entry.AllServices() {
 			c.users[name] = append(c.users[name], entry.Address)
 		}
 	}

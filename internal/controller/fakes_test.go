@@ -16,6 +16,7 @@ import (
 	"github.com/lbctl/lbctl/internal/dataplane"
 	"github.com/lbctl/lbctl/internal/election"
 	"github.com/lbctl/lbctl/internal/firewall"
+	"github.com/lbctl/lbctl/internal/haproxy"
 	"github.com/lbctl/lbctl/internal/host"
 	"github.com/lbctl/lbctl/internal/metrics"
 	"github.com/lbctl/lbctl/internal/pool"
@@ -88,7 +89,7 @@ func (r *rig) start(file string) {
 	options := dataplane.Options{
 		Table: ipvs.NewTable(&r.kernel, time.Minute), Sets: r, Prepare: func(firewall.Family) error { return r.call() },
 		Record: state.File[dataplane.Record](filepath.Join(r.dir, "owned.json")), OnRecord: func(error) {},
-		Relay: r.relay, FirstMark: firewall.TierMarks,
+		Proxy: noProxy{}, Relay: r.relay, FirstMark: firewall.TierMarks,
 	}
 	plane, err := dataplane.New(options)
 	for err != nil { // as the kubelet restarts a container
@@ -125,6 +126,10 @@ func (r *rig) held() (vips []string) {
 	}
 	return vips
 }
+
+type noProxy struct{}
+
+func (noProxy) Apply(map[netip.Addr][]haproxy.Listener) map[netip.Addr]*haproxy.Result { return nil }
 
 type idleAllocator struct{}
 

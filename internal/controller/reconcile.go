@@ -25,6 +25,8 @@ type vip struct {
 	// ready means that the node has been able to forward for it. A later
 	// failure does not withdraw a VIP that is in service.
 	ready bool
+	// impaired means that HAProxy fails it.
+	impaired bool
 }
 
 // pass is the work of one batch of keys.
@@ -62,6 +64,13 @@ func (c *Controller) reconcile(ctx context.Context, keys []key) (failed []key) {
 	}
 
 	c.apply(p, c.replan(ctx, p))
+	flushed := (p.kinds[kindFlush] || p.kinds[kindDrift]) && c.Plane.Flushed()
+	if flushed {
+		c.OnFlush()
+	}
+	if flushed || p.kinds[kindDrift] {
+		c.repairDrift(p)
+	}
 	if len(p.dirty) > 0 || p.announce {
 		c.reportHealth()
 	}
@@ -73,13 +82,6 @@ func (c *Controller) reconcile(ctx context.Context, keys []key) (failed []key) {
 		c.removeLeftovers(p)
 	}
 	c.started.Store(true)
-	flushed := (p.kinds[kindFlush] || p.kinds[kindDrift]) && c.Plane.Flushed()
-	if flushed {
-		c.OnFlush()
-	}
-	if flushed || p.kinds[kindDrift] {
-		c.repairDrift(p)
-	}
 	if p.kinds[kindSave] {
 		c.save()
 	} else if len(p.dirty) > 0 || p.announce {
@@ -165,17 +167,17 @@ func (c *Controller) replan(ctx context.Context, p *pass) (pending []plan.VIP) {
 	return pending
 }
 
-// apply gives plans to the kernel, and returns the VIPs that it had to change
-// in IPVS and in the ipsets.
-func (c *Controller) apply(p *pass, plans []plan.VIP) (inIPVS, inSets []netip.Addr) {
+// apply gives plans to the drivers, and returns the VIPs that each had to change, by the kind of drift.
+func (c *Controller) apply(p *pass, plans []plan.VIP) map[string][]netip.Addr {
 	if len(plans) == 0 {
-		return nil, nil
+		return nil
 	}
+	changed := map[string][]netip.Addr{}
 	for i, outcome := range c.Plane.Apply(plans, c.prunes()) {
 		addr := plans[i].Address
 		v := c.vips[addr]
-		p.announce = p.announce || !v.tried
-		v.tried, v.applied = true, outcome.Err == nil
+		p.announce = p.announce || !v.tried || v.impaired != outcome.Impaired
+		v.tried, v.applied, v.impaired = true, outcome.Err == nil, outcome.Impaired
 		if c.finish(p, addr, outcome.Err); v.applied {
 			c.health.Offer(v.plan)
 		}
@@ -184,14 +186,13 @@ func (c *Controller) apply(p *pass, plans []plan.VIP) (inIPVS, inSets []netip.Ad
 			v.ready, p.announce = true, true
 		}
 		c.Metrics.IPVSWrites.Add(float64(outcome.IPVSChanges))
-		if outcome.IPVSChanges > 0 {
-			inIPVS = append(inIPVS, addr)
-		}
-		if outcome.SetChanges > 0 {
-			inSets = append(inSets, addr)
+		for kind, count := range map[string]int{metrics.DriftIPVS: outcome.IPVSChanges, metrics.DriftIPSet: outcome.SetChanges, metrics.DriftHAProxy: outcome.ProxyChanges} {
+			if count > 0 {
+				changed[kind] = append(changed[kind], addr)
+			}
 		}
 	}
-	return inIPVS, inSets
+	return changed
 }
 
 // finish reports how a change to one VIP went, and retries it if it failed.
@@ -216,7 +217,7 @@ func (c *Controller) announce() {
 	in := election.Input{
 		Identity: c.Identity(c.view.id), NodeAddresses: c.ownAddresses(), Cordoned: self.Cordoned,
 		Neighbours: c.nodes.Neighbours(c.Node, c.otherNeighbours),
-		Forwards:   map[netip.Addr]bool{}, Standings: map[uint8]plan.Standing{},
+		Forwards:   map[netip.Addr]bool{}, Standings: map[uint8]plan.Standing{}, Impaired: map[netip.Addr]bool{},
 		Incomplete: c.sources.troubled() || len(c.entries) < len(c.sources.merged.VIPs),
 	}
 	switch {
@@ -231,6 +232,9 @@ func (c *Controller) announce() {
 			in.VIPs = append(in.VIPs, plan.Candidate{Address: entry.Address, Interface: entry.Interface, VRID: entry.VRID})
 			if entry.VRID != 0 {
 				in.Standings[entry.VRID] = max(in.Standings[entry.VRID], v.plan.Standing)
+			}
+			if v.impaired {
+				in.Impaired[entry.Address] = true
 			}
 			if v.tried {
 				in.Forwards[entry.Address] = v.ready
@@ -273,11 +277,8 @@ func (c *Controller) repairDrift(p *pass) {
 			plans = append(plans, v.plan)
 		}
 	}
-	inIPVS, inSets := c.apply(p, plans)
-	for kind, vips := range map[string][]netip.Addr{metrics.DriftIPVS: inIPVS, metrics.DriftIPSet: inSets} {
-		if len(vips) > 0 {
-			c.Metrics.Repaired(c.Logger, kind, vips)
-		}
+	for kind, vips := range c.apply(p, plans) {
+		c.Metrics.Repaired(c.Logger, kind, vips)
 	}
 }
 

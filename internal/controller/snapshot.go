@@ -15,7 +15,7 @@ type Snapshot struct {
 	// Sources has each source's last good entries, by the source's name.
 	Sources map[string]config.Config `json:"sources,omitempty"`
 	Cluster *savedCluster            `json:"cluster,omitempty"`
-	// Owners says who serves each port of a shared VIP, should two claim one.
+	// Owners says who serves each port of a shared or allocated VIP, and how.
 	Owners map[netip.Addr][]savedOwner `json:"owners,omitempty"`
 	// Answered are the nodes known to answer probes.
 	Answered []netip.Addr `json:"answered,omitempty"`
@@ -26,6 +26,7 @@ type Snapshot struct {
 type savedOwner struct {
 	Port    ipvs.Key       `json:"port"`
 	Service informers.Name `json:"service"`
+	Method  config.Method  `json:"method,omitempty"`
 }
 
 // savedCluster is the part of a cluster that the VIPs use.
@@ -60,7 +61,7 @@ func (s *savedCluster) Records() []informers.Record { return nil }
 // lastPlan returns as much of a VIP's last plan as the next one depends on.
 func (s Snapshot) lastPlan(addr netip.Addr) (last plan.VIP) {
 	for _, o := range s.Owners[addr] {
-		last.Ports = append(last.Ports, plan.Port{Service: ipvs.Service{Key: o.Port}, Owner: o.Service})
+		last.Ports = append(last.Ports, plan.Port{Service: ipvs.Service{Key: o.Port}, Owner: o.Service, Method: o.Method})
 	}
 	return last
 }
@@ -88,9 +89,9 @@ func (c *Controller) save() {
 		}
 	}
 	for addr, v := range c.vips {
-		if entry := c.entries[addr]; len(entry.Services)+min(len(entry.Ports), 1) > 1 {
+		if entry := c.entries[addr]; entry.Allocated || len(entry.Services)+min(len(entry.Ports), 1)+min(len(entry.Site.Routes), 1) > 1 {
 			for _, port := range v.plan.Ports {
-				s.Owners[addr] = append(s.Owners[addr], savedOwner{port.Key, port.Owner})
+				s.Owners[addr] = append(s.Owners[addr], savedOwner{port.Key, port.Owner, port.Method})
 			}
 		}
 	}

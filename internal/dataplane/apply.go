@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"maps"
+	"net/netip"
 	"slices"
 
 	"github.com/lbctl/lbctl/internal/firewall"
@@ -18,6 +19,8 @@ type application struct {
 	*Plane
 	outcome *Outcome
 	prune   bool
+	// listening are the VIP's ports that HAProxy serves.
+	listening []netip.AddrPort
 }
 
 func (a application) vip(vip plan.VIP) error {
@@ -48,7 +51,7 @@ func (a application) vip(vip plan.VIP) error {
 	var errs []error
 	a.outcome.Ready = len(vip.Ports) == 0
 	for _, port := range vip.Ports {
-		if stale[port.Key] {
+		if stale[port.Key] || port.Proxy != nil {
 			delete(stale, port.Key)
 			errs = append(errs, a.port(port))
 			a.outcome.Ready = a.outcome.Ready || a.has(firewall.Member{Set: firewall.Open, Key: port.Key})
@@ -69,6 +72,9 @@ func (a application) vip(vip plan.VIP) error {
 func (a application) port(port plan.Port) error {
 	if a.leavesTiers(port) {
 		return nil // That has failed, and says why.
+	}
+	if port.Proxy != nil {
+		return a.proxied(port)
 	}
 	in := func(set firewall.Set) firewall.Member { return firewall.Member{Set: set, Key: port.Key} }
 	if err := cmp.Or(a.set(in(firewall.Owned), true), a.guard(port)); err != nil {
@@ -138,14 +144,19 @@ func (a application) removePort(key ipvs.Key, ours bool) error {
 		return err
 	}
 	if ours {
-		if err := a.Table.Delete(key); err != nil {
+		if err := a.removeService(key); err != nil {
 			return err
 		}
-		a.outcome.IPVSChanges++
 	}
-	if err := a.guard(plan.Port{Service: ipvs.Service{Key: key}}); err != nil {
+	return a.guard(plan.Port{Service: ipvs.Service{Key: key}})
+}
+
+// removeService removes an IPVS service, and then the records of it.
+func (a application) removeService(key ipvs.Key) error {
+	if err := a.Table.Delete(key); err != nil {
 		return err
 	}
+	a.outcome.IPVSChanges++
 	if err := a.set(firewall.Member{Set: firewall.Owned, Key: key}, false); err != nil {
 		return err
 	}

@@ -17,9 +17,21 @@ type claimer struct {
 }
 
 func (c *claimer) claim(vip plan.VIP) (err error) {
+	if c.Adopts && !c.Owns(vip.Address) {
+		if err := c.survey(); err != nil {
+			return err
+		}
+		for key := range c.taken {
+			if key.Address.Addr() == vip.Address {
+				c.ledger.addPort(key)
+			}
+		}
+	}
 	c.ledger.addAddress(vip.Address)
 	for _, port := range vip.Ports {
-		err = errors.Join(err, c.claimPort(port))
+		if port.Proxy == nil {
+			err = errors.Join(err, c.claimPort(port))
+		}
 	}
 	return err
 }

@@ -1,4 +1,4 @@
-// Package dataplane applies VIP plans to IPVS and the firewall, and knows what
+// Package dataplane applies VIP plans to IPVS, HAProxy and the firewall, and knows what
 // in the kernel is lbctl's own.
 package dataplane
 
@@ -7,6 +7,7 @@ import (
 	"net/netip"
 
 	"github.com/lbctl/lbctl/internal/firewall"
+	"github.com/lbctl/lbctl/internal/haproxy"
 	"github.com/lbctl/lbctl/internal/plan"
 	"github.com/lbctl/lbctl/internal/state"
 	"github.com/lbctl/lbctl/pkg/ipvs"
@@ -19,10 +20,18 @@ type Sets interface {
 	Remove(firewall.Member) error
 }
 
+// Proxy is HAProxy; see haproxy.Daemon.
+type Proxy interface {
+	Apply(map[netip.Addr][]haproxy.Listener) map[netip.Addr]*haproxy.Result
+}
+
 // Options are a Plane's drivers.
 type Options struct {
 	Table *ipvs.Table
 	Sets  Sets
+	Proxy Proxy
+	// Adopts has the IPVS services of a new VIP taken over, rather than left to whoever made them.
+	Adopts bool
 	// Prepare readies the node to forward a family. It is called often.
 	Prepare func(firewall.Family) error
 	// Relay has the node take in, or stop taking in, the packets that other nodes
@@ -111,9 +120,11 @@ func (p *Plane) Flushed() bool {
 type Outcome struct {
 	// Ready means that the node can forward for the VIP, if only on some ports.
 	Ready bool
-	// IPVSChanges and SetChanges count the writes made.
-	IPVSChanges, SetChanges int
-	Err                     error
+	// Impaired means that HAProxy does not serve all the ports that it should.
+	Impaired bool
+	// These count the writes made.
+	IPVSChanges, SetChanges, ProxyChanges int
+	Err                                   error
 }
 
 // Apply makes the kernel match the plans, and returns an Outcome for each.
@@ -127,8 +138,12 @@ func (p *Plane) Apply(vips []plan.VIP, prune bool) []Outcome {
 	}
 	p.save()
 
+	proxied := p.applyProxy(vips)
 	for i, vip := range vips {
-		a := application{p, &outcomes[i], prune}
+		a := application{Plane: p, outcome: &outcomes[i], prune: prune}
+		if r := proxied[vip.Address]; r != nil {
+			a.listening, a.outcome.ProxyChanges, a.outcome.Err = r.Listening, r.Changes, errors.Join(a.outcome.Err, r.Err)
+		}
 		outcomes[i].Err = errors.Join(outcomes[i].Err, a.vip(vip))
 	}
 	if prune {
@@ -142,9 +157,17 @@ func (p *Plane) Apply(vips []plan.VIP, prune bool) []Outcome {
 // Take the addresses off their links first: nothing shields them afterwards.
 func (p *Plane) Remove(addresses []netip.Addr) map[netip.Addr]error {
 	failed := map[netip.Addr]error{}
-	for _, addr := range addresses {
-		a := application{p, &Outcome{}, true}
-		err := a.vip(plan.VIP{Address: addr})
+	empty := make([]plan.VIP, len(addresses))
+	for i, addr := range addresses {
+		empty[i].Address = addr
+	}
+	proxied := p.applyProxy(empty)
+	for i, addr := range addresses {
+		a := application{Plane: p, outcome: &Outcome{}, prune: true}
+		err := a.vip(empty[i])
+		if r := proxied[addr]; r != nil {
+			err = errors.Join(err, r.Err)
+		}
 		if err == nil {
 			err = a.set(firewall.AddressIn(firewall.VIPs, addr), false)
 		}

@@ -31,7 +31,7 @@ func (p *Plane) leaveTiers(vips []plan.VIP, outcomes []Outcome) {
 	for i, vip := range vips {
 		for _, port := range vip.Ports {
 			if p.leavesTiers(port) {
-				outcomes[i].Err = errors.Join(outcomes[i].Err, application{p, &outcomes[i], true}.removePort(port.Key, true))
+				outcomes[i].Err = errors.Join(outcomes[i].Err, application{Plane: p, outcome: &outcomes[i], prune: true}.removePort(port.Key, true))
 				left = true
 			}
 		}

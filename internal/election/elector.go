@@ -53,6 +53,8 @@ type Input struct {
 	// Forwards says whether the node can forward for each VIP that it has tried
 	// to. It stands only for those. Untried ones are waiting to be Cleared.
 	Forwards map[netip.Addr]bool
+	// Impaired are the VIPs that it forwards for only in part, since HAProxy is down.
+	Impaired map[netip.Addr]bool
 	// Standings has the node's standing in each election that a VIP has to itself.
 	Standings map[uint8]plan.Standing
 	// Incomplete means that the config has entries that are not among VIPs.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"net/netip"
 	"reflect"
 	"slices"
 	"strings"
@@ -76,7 +77,7 @@ func (e *Elector) step(s *stance, now time.Time) {
 	fresh := heartbeats(peers, func(p neighbours.Peer) bool { return p.Fresh })
 
 	self := e.describe(config, moves)
-	s.markLacks(now, self, heard, in, config.incomplete)
+	s.markLacks(now, self, heard, in, config)
 	var reasons []string
 	if self.Unfitness, reasons = e.unfitness(s, now, in, self, heard); self.Unfitness != wasUnfit {
 		e.Logger.Info("fitness changed", "handicaps", strings.Join(reasons, ", "))
@@ -159,17 +160,24 @@ func (e *Elector) unfitness(s *stance, now time.Time, in *Input, self neighbours
 	return sum, reasons
 }
 
-// markLacks marks the elections in which the node has no ready pod, or has been
-// behind a neighbour for a while. The latter counts only if it knows of a VIP that it cannot hold: otherwise
-// it may just be the first to have heard of a removal.
-func (s *stance) markLacks(now time.Time, self neighbours.Heartbeat, heard []neighbours.Heartbeat, in *Input, incomplete bool) {
+// markLacks marks the elections in which the node has no ready pod, has a VIP whose
+// HAProxy is down, or has been behind a neighbour for a while. The last counts only if it
+// knows of a VIP that it cannot hold: otherwise it may just be the first to hear of a removal.
+func (s *stance) markLacks(now time.Time, self neighbours.Heartbeat, heard []neighbours.Heartbeat, in *Input, config applied) {
+	impaired := map[keepalived.ID]bool{}
+	for _, instance := range config.instances {
+		if len(in.Impaired) > 0 && slices.ContainsFunc(instance.Addresses, func(addr netip.Addr) bool { return in.Impaired[addr] }) {
+			impaired[instance.ID] = true
+		}
+	}
 	behindSince := map[keepalived.ID]time.Time{}
 	for _, link := range self.Links {
 		for vrid := range link.Groups {
-			if in.Standings[vrid] == plan.Reluctant {
+			id := keepalived.ID{Interface: link.Name, VRID: vrid}
+			if in.Standings[vrid] == plan.Reluctant || impaired[id] {
 				link.Lacks[vrid] = true
 			}
-			if id := (keepalived.ID{Interface: link.Name, VRID: vrid}); incomplete && plan.Behind(self, link, vrid, heard) {
+			if config.incomplete && plan.Behind(self, link, vrid, heard) {
 				if behindSince[id] = cmp.Or(s.behindSince[id], now); now.Sub(behindSince[id]) >= lackingAfter {
 					link.Lacks[vrid] = true
 				}

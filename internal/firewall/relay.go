@@ -41,6 +41,7 @@ func relayLayout(m matches, marks Marks) []chain {
 		// Calico accepts established connections in mangle before we see them.
 		{"raw", m.chain("TAKE"), []string{"PREROUTING"}, []rule{
 			{"take in packets for direct routing", tiered, firstTier},
+			{"and their ICMP errors", m.icmp() + " " + m.in(Relayed, "dst") + " " + fromANode, firstTier},
 		}},
 		{"mangle", m.chain("TIERS"), []string{"PREROUTING"}, []rule{
 			others, gate,

@@ -25,9 +25,22 @@ const echoHeader = 8
 // it belongs to no connection that a firewall knows. All others are echo requests.
 type channel struct {
 	conn           net.PacketConn
-	read           func([]byte) (n, ttl int, from net.Addr, err error)
+	read           func([]byte) (int, arrival, error)
 	request, reply icmp.Type
 	whole          int // a socket that sends packets with a header of our making
+}
+
+// arrival is how a message came. Its link is known for IPv4 only.
+type arrival struct {
+	from      netip.Addr
+	ttl, link int
+}
+
+func addrOf(a net.Addr) (addr netip.Addr) {
+	if ip, ok := a.(*net.IPAddr); ok {
+		addr, _ = netip.AddrFromSlice(ip.IP)
+	}
+	return addr.Unmap()
 }
 
 func openChannel(is4 bool) (c *channel, err error) {
@@ -41,17 +54,18 @@ func openChannel(is4 bool) (c *channel, err error) {
 	}
 	if is4 {
 		conn := ipv4.NewPacketConn(c.conn)
-		err = errors.Join(conn.SetControlMessage(ipv4.FlagTTL, true), conn.SetBPF(onlyMessages(bpf.LoadMemShift{})))
-		c.read = func(buffer []byte) (int, int, net.Addr, error) {
+		err = errors.Join(conn.SetControlMessage(ipv4.FlagTTL|ipv4.FlagInterface, true), conn.SetBPF(onlyMessages(bpf.LoadMemShift{})))
+		c.read = func(buffer []byte) (int, arrival, error) {
 			n, control, from, err := conn.ReadFrom(buffer)
-			return n, cmp.Or(control, &ipv4.ControlMessage{}).TTL, from, err
+			control = cmp.Or(control, &ipv4.ControlMessage{})
+			return n, arrival{addrOf(from), control.TTL, control.IfIndex}, err
 		}
 	} else {
 		conn := ipv6.NewPacketConn(c.conn)
 		err = errors.Join(conn.SetControlMessage(ipv6.FlagHopLimit, true), conn.SetBPF(onlyMessages(bpf.LoadConstant{Dst: bpf.RegX})))
-		c.read = func(buffer []byte) (int, int, net.Addr, error) {
+		c.read = func(buffer []byte) (int, arrival, error) {
 			n, control, from, err := conn.ReadFrom(buffer)
-			return n, cmp.Or(control, &ipv6.ControlMessage{}).HopLimit, from, err
+			return n, arrival{from: addrOf(from), ttl: cmp.Or(control, &ipv6.ControlMessage{}).HopLimit}, err
 		}
 	}
 	if err == nil {
@@ -77,16 +91,16 @@ func onlyMessages(findICMP bpf.Instruction) []bpf.RawInstruction {
 }
 
 // receive passes over the echoes that kernels make of our requests.
-func (c *channel) receive() (m message, from netip.Addr, ttl int, err error) {
+func (c *channel) receive() (message, arrival, error) {
 	buffer := make([]byte, 256)
 	for {
-		n, ttl, source, err := c.read(buffer)
+		n, came, err := c.read(buffer)
 		if err != nil {
-			return m, from, 0, err
+			return message{}, came, err
 		}
 		packet, err := icmp.ParseMessage(c.request.Protocol(), buffer[:n])
 		if m, ok := decode(buffer[min(echoHeader, n):n]); err == nil && ok && packet.Type == c.typeOf(m) {
-			return m, addrOf(source), ttl, nil
+			return m, came, nil
 		}
 	}
 }

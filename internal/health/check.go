@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"sync/atomic"
@@ -16,8 +17,21 @@ import (
 // backend and nothing else. Like the kubelet's probes it verifies no
 // certificate: it sends no secret, and knows the backend only by address.
 var checkClient = &http.Client{
-	Transport:     &http.Transport{DisableKeepAlives: true, TLSClientConfig: &tls.Config{InsecureSkipVerify: true}},
+	Transport:     &http.Transport{DialContext: dial, DisableKeepAlives: true, TLSClientConfig: &tls.Config{InsecureSkipVerify: true}},
 	CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+}
+
+type headerKey struct{}
+
+// proxyHeaders say, in each version of the PROXY protocol, that there is no client.
+var proxyHeaders = map[int]string{1: "PROXY UNKNOWN\r\n", 2: "\r\n\r\n\x00\r\nQUIT\n\x20\x00\x00\x00"}
+
+func dial(ctx context.Context, network, address string) (net.Conn, error) {
+	conn, err := (&net.Dialer{}).DialContext(ctx, network, address)
+	if header, _ := ctx.Value(headerKey{}).(string); err == nil && header != "" {
+		_, _ = io.WriteString(conn, header) // a failure shows in what follows
+	}
+	return conn, err
 }
 
 // checker checks one backend.
@@ -67,10 +81,10 @@ func (c *checker) run(ctx context.Context, check plan.Check, try func(context.Co
 }
 
 func attempt(ctx context.Context, check plan.Check) error {
-	ctx, cancel := context.WithTimeout(ctx, check.Timeout)
+	ctx, cancel := context.WithTimeout(context.WithValue(ctx, headerKey{}, proxyHeaders[check.ProxyProtocol]), check.Timeout)
 	defer cancel()
 	if check.Type == "tcp" {
-		conn, err := (&net.Dialer{}).DialContext(ctx, "tcp", check.Backend.String())
+		conn, err := dial(ctx, "tcp", check.Backend.String())
 		if err != nil {
 			return err
 		}

@@ -9,7 +9,6 @@ import (
 	"sync"
 
 	"github.com/lbctl/lbctl/internal/plan"
-	"github.com/lbctl/lbctl/pkg/ipvs"
 )
 
 // Monitor watches what the VIPs' plans ask for, each target once however many
@@ -24,7 +23,8 @@ type Monitor struct {
 	paths  paths
 	// What this node tells others who probe their paths to it. own is nil until it knows.
 	own     []netip.Addr
-	offered map[netip.Addr][]ipvs.Key
+	offered map[netip.Addr]plan.VIP
+	links   map[int]linkLook
 }
 
 // NewMonitor returns a Monitor that calls onChange, which must not block, when
@@ -32,7 +32,7 @@ type Monitor struct {
 func NewMonitor(answered []netip.Addr, open []plan.Path, onChange func()) *Monitor {
 	return &Monitor{
 		onChange: onChange, byVIP: map[netip.Addr]plan.VIP{}, nodes: newRoster(answered), checks: map[plan.Check]*checker{},
-		paths: newPaths(open), offered: map[netip.Addr][]ipvs.Key{},
+		paths: newPaths(open), offered: map[netip.Addr]plan.VIP{}, links: map[int]linkLook{},
 	}
 }
 
@@ -81,27 +81,12 @@ func (m *Monitor) Carries(path plan.Path) plan.Verdict {
 	return m.paths.verdict(path)
 }
 
-// IPv4Path returns a watched path of that family, the same one each time.
-func (m *Monitor) IPv4Path() (first plan.PathProbe, found bool) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	for _, p := range m.paths.watched {
-		if p.Via.Is4() && (!found || p.Via.Less(first.Via)) {
-			first, found = p.PathProbe, true
-		}
-	}
-	return first, found
-}
-
-// Offer says that the kernel has a VIP's plan, and so the second tiers in it.
+// Offer says that the kernel has a VIP's plan. With no ports, it is none of ours.
 func (m *Monitor) Offer(vip plan.VIP) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	delete(m.offered, vip.Address)
-	for _, port := range vip.Ports {
-		if port.Tiers != nil {
-			m.offered[vip.Address] = append(m.offered[vip.Address], port.Key)
-		}
+	if m.offered[vip.Address] = vip; len(vip.Ports) == 0 {
+		delete(m.offered, vip.Address)
 	}
 }
 

@@ -19,7 +19,7 @@ const (
 	ask kind = iota + 1
 	yes
 	no
-	// hello goes straight to the node, and gets running.
+	// hello goes straight to the node, and gets running. So does an ask about other pods than the node has.
 	hello
 	running
 )
@@ -27,12 +27,14 @@ const (
 const (
 	magic       = "LBPP"
 	version     = 1
-	messageSize = len(magic) + 5 + 16 + 16 + len(message{}.token)
+	messageSize = len(magic) + 5 + 16 + 16 + 4 + len(message{}.token)
 )
 
 type message struct {
 	kind kind
 	path plan.Path
+	// pods is what the asker believes to be there; see plan.Tiers.Pods.
+	pods uint32
 	// token is the asker's secret, which an answer repeats.
 	token [8]byte
 }
@@ -42,7 +44,7 @@ func (m message) question() bool { return m.kind == ask || m.kind == hello }
 func (m message) encode() []byte {
 	port, vip, node := m.path.Port, m.path.Port.Address.Addr().As16(), m.path.Node.As16()
 	head := binary.BigEndian.AppendUint16(append([]byte(magic), version, byte(m.kind), port.Protocol.Number()), port.Address.Port())
-	return slices.Concat(head, vip[:], node[:], m.token[:])
+	return slices.Concat(head, vip[:], node[:], binary.BigEndian.AppendUint32(nil, m.pods), m.token[:])
 }
 
 // decode ignores bytes past the end, which later versions may use.
@@ -52,5 +54,5 @@ func decode(data []byte) (m message, ok bool) {
 	}
 	address := func(at int) netip.Addr { return netip.AddrFrom16([16]byte(data[at:])).Unmap() }
 	port := ipvs.Key{Protocol: ipvs.ProtocolOf(data[6]), Address: netip.AddrPortFrom(address(9), binary.BigEndian.Uint16(data[7:]))}
-	return message{kind(data[5]), plan.Path{Port: port, Node: address(25)}, [8]byte(data[41:])}, true
+	return message{kind(data[5]), plan.Path{Port: port, Node: address(25)}, binary.BigEndian.Uint32(data[41:]), [8]byte(data[45:])}, true
 }

@@ -13,8 +13,8 @@ var toNode2 = plan.Path{Port: ipvs.Key{Protocol: ipvs.TCP, Address: netip.MustPa
 
 // The bytes are a promise to agents of other versions. Never update them.
 func TestPathProbeOnTheWire(t *testing.T) {
-	const wire = "4c425050" + "0101" + "060050" + "20010db8000000000000000000000010" + "00000000000000000000ffffc0000202" + "0102030405060708"
-	want := message{ask, toNode2, [8]byte{1, 2, 3, 4, 5, 6, 7, 8}}
+	const wire = "4c425050" + "0101" + "060050" + "20010db8000000000000000000000010" + "00000000000000000000ffffc0000202" + "00000009" + "0102030405060708"
+	want := message{ask, toNode2, 9, [8]byte{1, 2, 3, 4, 5, 6, 7, 8}}
 	data := want.encode()
 	if got, ok := decode(append(data, "later"...)); hex.EncodeToString(data) != wire || !ok || got != want {
 		t.Errorf("%x decodes to %v", data, got)

@@ -5,11 +5,12 @@ import (
 	"crypto/rand"
 	"errors"
 	"net"
-	"net/netip"
 	"slices"
 	"time"
 
 	"github.com/lbctl/lbctl/internal/firewall"
+	"github.com/lbctl/lbctl/internal/host"
+	"github.com/lbctl/lbctl/internal/plan"
 )
 
 // ProbePaths tests the watched paths, and answers other nodes' tests, until ctx ends.
@@ -43,10 +44,10 @@ func (m *Monitor) ProbePaths(ctx context.Context) error {
 		}
 		for _, p := range picked {
 			if c := channels[p.Via.Is4()]; c != nil && p.From.IsValid() {
-				c.sendVia(message{ask, p.Path, token}, p.From, p.Via)
+				c.sendVia(message{ask, p.Path, p.Pods, token}, p.From, p.Via)
 			}
 			if c := channels[p.Node.Is4()]; c != nil && p.misses > 1 {
-				c.send(message{hello, p.Path, token}, p.Node)
+				c.send(message{hello, p.Path, p.Pods, token}, p.Node)
 			}
 		}
 	}
@@ -54,14 +55,14 @@ func (m *Monitor) ProbePaths(ctx context.Context) error {
 
 func (m *Monitor) listen(c *channel, token [8]byte) {
 	for {
-		heard, from, ttl, err := c.receive()
+		heard, came, err := c.receive()
 		switch {
 		case errors.Is(err, net.ErrClosed):
 			return
 		case err != nil:
 		case heard.question():
-			if heard.kind = m.answer(heard, ttl); heard.kind != 0 {
-				c.send(heard, from)
+			if heard.kind = m.answer(heard, came); heard.kind != 0 {
+				c.send(heard, came.from)
 			}
 		case heard.token == token:
 			m.mu.Lock()
@@ -74,26 +75,70 @@ func (m *Monitor) listen(c *channel, token [8]byte) {
 	}
 }
 
-// answer returns 0 for silence. A lower TTL means that a router brought the probe,
-// as it would bring all of the VIP's packets here, and only while we hold it.
-func (m *Monitor) answer(question message, ttl int) kind {
+// answer returns 0 for silence, as for the VIP of another installation on this node.
+func (m *Monitor) answer(question message, came arrival) kind {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	port := question.path.Port
+	vip, ours := m.offered[question.path.Port.Address.Addr()]
+	i := slices.IndexFunc(vip.Ports, func(p plan.Port) bool { return p.Key == question.path.Port && p.Tiers != nil })
 	switch {
-	case m.own == nil:
+	case m.own == nil || !ours:
 		return 0
 	case question.kind == hello:
 		return running
-	case ttl == firewall.RelayTTL && slices.Contains(m.own, question.path.Node) && slices.Contains(m.offered[port.Address.Addr()], port):
-		return yes
+	// A lower TTL means that a router brought it, as it would only while we hold the VIP.
+	case i < 0 || came.ttl != firewall.RelayTTL || !slices.Contains(m.own, question.path.Node) || m.dropsClients(came.link, vip.Link):
+		return no
+	case question.pods != vip.Ports[i].Tiers.Pods:
+		return running
 	}
-	return no
+	return yes
 }
 
-func addrOf(a net.Addr) (addr netip.Addr) {
-	if ip, ok := a.(*net.IPAddr); ok {
-		addr, _ = netip.AddrFromSlice(ip.IP)
+// linkMemory is how long a look at a link's rp_filter holds.
+const linkMemory = 3 * time.Second
+
+type linkLook struct {
+	at time.Time
+	// strict is the link's name if it is strict.
+	strict string
+	drops  bool
+}
+
+// dropsClients reports whether a link that let a probe in, since that came from a
+// node, would drop the packets of clients, whose way back is by the VIP's link.
+func (m *Monitor) dropsClients(link int, vipLink string) bool {
+	look := m.links[link]
+	if link != 0 && time.Since(look.at) > linkMemory {
+		look = linkLook{at: time.Now(), strict: host.StrictLink(link)}
 	}
-	return addr.Unmap()
+	drops := look.strict != "" && vipLink != "" && look.strict != vipLink
+	look.drops = look.drops || drops
+	m.links[link] = look
+	return drops
+}
+
+// StrictLink names a link whose rp_filter keeps DSR from reaching this node, if there is one.
+func (m *Monitor) StrictLink() string {
+	var sample *plan.PathProbe
+	m.mu.Lock()
+	for _, look := range m.links {
+		if look.drops && time.Since(look.at) < 2*linkMemory {
+			m.mu.Unlock()
+			return look.strict
+		}
+	}
+	for _, p := range m.paths.watched {
+		if p.Via.Is4() && (sample == nil || p.Via.Less(sample.Via)) {
+			sample = new(p.PathProbe)
+		}
+	}
+	m.mu.Unlock()
+	// A strict tunnel drops the probes too, so look at the one that we would send by.
+	if sample != nil {
+		if tunnel := host.LinkTo(sample.Via); tunnel != host.LinkTo(sample.Node) {
+			return host.StrictLink(tunnel)
+		}
+	}
+	return ""
 }

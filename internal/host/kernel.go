@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -71,15 +70,9 @@ func EnsureSysctls(needs Needs) (changed []string, err error) {
 	return changed, err
 }
 
-// StrictTunnel names the link towards a pod if that is not the one towards its node,
-// and drops packets whose source it has no route back to.
-func StrictTunnel(pod, node netip.Addr) (name string) {
-	toPod, _ := netlink.RouteGet(pod.AsSlice())
-	toNode, _ := netlink.RouteGet(node.AsSlice())
-	if len(toPod) == 0 || len(toNode) == 0 || toPod[0].LinkIndex == toNode[0].LinkIndex {
-		return ""
-	}
-	link, err := netlink.LinkByIndex(toPod[0].LinkIndex)
+// StrictLink names a link if it drops the packets whose way back is by another.
+func StrictLink(index int) (name string) {
+	link, err := netlink.LinkByIndex(index)
 	if err != nil {
 		return ""
 	}

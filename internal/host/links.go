@@ -66,10 +66,16 @@ func Links() ([]Link, error) {
 // defaultRouteLink asks the kernel how it would reach a far address. That
 // sends nothing, and costs less than listing a large routing table.
 func defaultRouteLink() (index int) {
-	for _, far := range []string{"240.0.0.1", "3fff::1"} { // both reserved
-		if routes, err := netlink.RouteGet(net.ParseIP(far)); err == nil && len(routes) > 0 {
-			return routes[0].LinkIndex
-		}
+	if index = LinkTo(netip.MustParseAddr("240.0.0.1")); index == 0 { // both are reserved
+		index = LinkTo(netip.MustParseAddr("3fff::1"))
+	}
+	return index
+}
+
+// LinkTo returns the index of the link by which addr is reached, or 0.
+func LinkTo(addr netip.Addr) (index int) {
+	if routes, err := netlink.RouteGet(addr.AsSlice()); err == nil && len(routes) > 0 {
+		return routes[0].LinkIndex
 	}
 	return 0
 }

@@ -21,6 +21,7 @@ const (
 	DriftIPTables = "iptables"
 	DriftSysctl   = "sysctl"
 	DriftRoute    = "route"
+	DriftHAProxy  = "haproxy"
 )
 
 // Metrics are an agent's counters.
@@ -29,6 +30,8 @@ type Metrics struct {
 	Transitions       *prometheus.CounterVec
 	KeepalivedLoads   prometheus.Counter
 	KeepalivedCrashes prometheus.Counter
+	HAProxyLoads      prometheus.Counter
+	HAProxyCrashes    prometheus.Counter
 
 	driftRepairs *prometheus.CounterVec
 	registry     *prometheus.Registry
@@ -48,9 +51,11 @@ func New(board *problem.Board) *Metrics {
 		Transitions:       with.NewCounterVec(named("vrrp_transitions_total", "Times that a group entered a VRRP state."), []string{"state"}),
 		KeepalivedLoads:   with.NewCounter(named("keepalived_loads_total", "Starts, reloads and stops of keepalived for a new config.")),
 		KeepalivedCrashes: with.NewCounter(named("keepalived_crashes_total", "Times that keepalived died or hung.")),
+		HAProxyLoads:      with.NewCounter(named("haproxy_loads_total", "Starts and reloads of HAProxy.")),
+		HAProxyCrashes:    with.NewCounter(named("haproxy_crashes_total", "Times that HAProxy died or hung.")),
 		registry:          registry,
 	}
-	for _, kind := range []string{DriftIPVS, DriftIPSet, DriftIPTables, DriftSysctl, DriftRoute} {
+	for _, kind := range []string{DriftIPVS, DriftIPSet, DriftIPTables, DriftSysctl, DriftRoute, DriftHAProxy} {
 		m.driftRepairs.WithLabelValues(kind)
 	}
 	return m

@@ -48,7 +48,7 @@ type Link struct {
 	// Sizes has the number of VIPs in each group.
 	Sizes map[uint8]int `json:"sizes,omitempty"`
 	// Lacks marks the groups in which a neighbour can hold VIPs that this node
-	// cannot, or in which its own pods are on their way out.
+	// cannot, whose HAProxy is down, or in which its own pods are on their way out.
 	Lacks map[uint8]bool `json:"lacks,omitempty"`
 	// Moves asks that the named nodes hold these groups, during a rebalance.
 	Moves map[uint8]string `json:"moves,omitempty"`

@@ -44,7 +44,8 @@ func (c *claim) keepLocal(in Inputs) Standing {
 	local, best := map[netip.AddrPort]backend{}, unusable
 	for addr, b := range c.backends {
 		if b.own(in) {
-			best = min(best, b.tier.given(c.request.Check.Type != "" && in.Health.Failing(Check{addr, c.request.Check})))
+			check, checked := c.check(addr)
+			best = min(best, b.tier.given(checked && in.Health.Failing(check)))
 		} else {
 			b = backend{tier: unusable} // listed still, so that its connections can finish
 		}
@@ -101,7 +102,7 @@ func podBackends(all []informers.Slice, port informers.Port, vip netip.Addr, nod
 func podBackend(e informers.Endpoint, nodes Nodes) backend {
 	node, exists := nodes.byName[e.Node]
 	switch {
-	case e.Node != "" && !exists: // the pod outlives its deleted Node for a while
+	case e.Node != "" && !exists && len(nodes.list) > 0: // the pod outlives its deleted Node for a while
 		return backend{tier: unusable}
 	case e.Ready && !e.Terminating:
 		return backend{ready, node}

@@ -3,12 +3,14 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
 
 	"github.com/lbctl/lbctl/internal/config"
+	"github.com/lbctl/lbctl/internal/haproxy"
 	"github.com/lbctl/lbctl/internal/problem"
 	"github.com/lbctl/lbctl/pkg/informers"
 	"github.com/lbctl/lbctl/pkg/ipvs"
@@ -31,6 +33,8 @@ type Health interface {
 type Check struct {
 	Backend netip.AddrPort
 	config.Check
+	// ProxyProtocol is the version of the header that the backend expects, or 0.
+	ProxyProtocol int
 }
 
 // Inputs is what forwarding depends on, besides the VIP's own entry.
@@ -80,11 +84,14 @@ const (
 type Port struct {
 	ipvs.Service
 	// Owner is the Service behind it, or zero for fixed backends.
-	Owner informers.Name
+	Owner  informers.Name
+	Method config.Method
 	// Direct means that all backends are on this node, and see the client.
 	Direct bool
 	// Tiers is set if packets go to other nodes by direct routing.
 	Tiers *Tiers
+	// Proxy is set if HAProxy serves the port. It then has no IPVS service.
+	Proxy *haproxy.Listener
 	// Near are the backends on this node that may see the client's address.
 	Near []netip.Addr
 	// Restricted means that only Sources may connect, even if that is no one.
@@ -92,19 +99,25 @@ type Port struct {
 	Sources    []netip.Prefix
 }
 
-// Usable reports whether any backend takes new connections.
+// Usable reports whether the port takes new connections. One that speaks HTTP can always say why not.
 func (p Port) Usable() bool {
-	return slices.ContainsFunc(p.Destinations, func(d ipvs.Destination) bool { return d.Weight > 0 })
+	return p.Proxy != nil && (p.Proxy.HTTP || p.Proxy.Stats) || slices.ContainsFunc(p.Destinations, func(d ipvs.Destination) bool { return d.Weight > 0 })
 }
 
-// Owners says which Service serves each port of a VIP.
-type Owners map[ipvs.Key]informers.Name
+// Owners says which Service serves each port of a VIP, and how.
+type Owners map[ipvs.Key]Owner
+
+// Owner is one of them.
+type Owner struct {
+	Service informers.Name
+	Method  config.Method
+}
 
 // Owners returns who serves each port.
 func (v VIP) Owners() Owners {
 	owners := Owners{}
 	for _, p := range v.Ports {
-		owners[p.Key] = p.Owner
+		owners[p.Key] = Owner{p.Owner, p.Method}
 	}
 	return owners
 }
@@ -117,16 +130,27 @@ type claim struct {
 }
 
 func (c claim) claimant() string {
-	if c.port.Owner == (informers.Name{}) {
+	switch {
+	case c.port.Proxy != nil:
+		return "the routes"
+	case c.port.Owner == informers.Name{}:
 		return "the fixed backends"
 	}
 	return "Service " + c.port.Owner.String()
 }
 
+// check returns the check of one of the claim's backends, if they have any.
+func (c claim) check(backend netip.AddrPort) (check Check, checked bool) {
+	if check = (Check{Backend: backend, Check: c.request.Check}); c.request.Method == config.PROXY {
+		check.ProxyProtocol = c.request.ProxyProtocol
+	}
+	return check, check.Type != "" && c.port.Key.Protocol == ipvs.TCP
+}
+
 // Forward plans one VIP. A port claimed twice stays with its last owner, or
 // else goes to the first claim.
 func Forward(entry config.VIP, in Inputs, last Owners) VIP {
-	vip := VIP{Address: entry.Address, Closed: len(entry.Services)+len(entry.Ports) > 0}
+	vip := VIP{Address: entry.Address, Closed: len(entry.Services)+len(entry.Ports) > 0 || entry.Method == config.HTTP}
 	if entry.VRID != 0 {
 		vip.Standing = Unable
 	}
@@ -137,7 +161,10 @@ func Forward(entry config.VIP, in Inputs, last Owners) VIP {
 		if claims[key] == nil {
 			order = append(order, key)
 		}
-		if owner, had := last[key]; had && owner == c.port.Owner {
+		if owner, had := last[key]; had && owner.Service == c.port.Owner {
+			if c.request.BadMethod { // A change of method would cut its connections.
+				c.request.Method = cmp.Or(owner.Method, c.request.Method)
+			}
 			claims[key] = slices.Insert(claims[key], 0, c)
 		} else {
 			claims[key] = append(claims[key], c)
@@ -151,15 +178,31 @@ func Forward(entry config.VIP, in Inputs, last Owners) VIP {
 		if entry.VRID != 0 {
 			vip.Standing = min(vip.Standing, winner.keepLocal(in))
 		}
-		port := vip.weigh(winner, in)
-		if method := winner.request.Method; entry.VRID == 0 && (method == config.DSR || method == config.DR) {
-			vip.addTiers(&port, winner, in)
-		}
-		vip.Ports = append(vip.Ports, port)
+		vip.Ports = append(vip.Ports, vip.serve(winner, entry.VRID != 0, in))
 	}
 	slices.SortFunc(vip.Probes, netip.Addr.Compare)
 	vip.Probes = slices.Compact(vip.Probes)
 	return vip
+}
+
+// serve plans a port by its method. With a local policy, pods see the client as it is.
+func (v *VIP) serve(c claim, local bool, in Inputs) Port {
+	if c.port.Proxy != nil {
+		return c.port
+	}
+	port := v.weigh(c, in)
+	port.Method = c.request.Method
+	switch c.request.Method {
+	case config.DSR, config.DR:
+		if !local {
+			v.addTiers(&port, c, in)
+		}
+	case config.PROXY, config.HTTP:
+		if port.Key.Protocol == ipvs.TCP {
+			addProxy(&port, c)
+		}
+	}
+	return port
 }
 
 func (v *VIP) report(code problem.Code, subject fmt.Stringer, format string, args ...any) {
@@ -169,21 +212,18 @@ func (v *VIP) report(code problem.Code, subject fmt.Stringer, format string, arg
 }
 
 func (v *VIP) claims(entry config.VIP, in Inputs) (claims []claim) {
-	request := config.Request{Method: entry.Method, Scheduler: entry.Scheduler, Check: entry.Check, Restricted: len(entry.SourceRanges) > 0, SourceRanges: entry.SourceRanges}
+	request := config.Request{
+		Method: entry.Method, ProxyProtocol: entry.ProxyProtocol, Scheduler: entry.Scheduler, Check: entry.Check,
+		Restricted: len(entry.SourceRanges) > 0, SourceRanges: entry.SourceRanges,
+	}
+	claims = v.siteClaims(entry, request, in)
 	for _, fixed := range entry.Ports {
 		claims = append(claims, claim{v.port(fixed.Protocol, fixed.Port, request), fixedBackends(fixed, in), request})
 	}
 	for _, name := range entry.Services {
-		if in.Cluster == nil {
-			v.report(problem.ServiceMissing, v.Address, "Service %s needs a cluster; pass --kubeconfig, or list fixed backends under ports", name)
-			continue
-		}
-		service, found := in.Cluster.Service(name)
+		service, found := v.service(name, in)
 		if !found {
-			v.report(problem.ServiceMissing, v.Address, "Service %s does not exist; create it, or correct its name and namespace", name)
 			continue
-		} else if len(service.Ports) == 0 {
-			v.report(problem.ServiceMissing, v.Address, "Service %s has no ports; add one to it", name)
 		}
 		if entry.Allocated {
 			if service.LoadBalancer == nil { // its address is about to be released
@@ -194,11 +234,23 @@ func (v *VIP) claims(entry config.VIP, in Inputs) (claims []claim) {
 		endpoints := in.Cluster.Slices(name)
 		for _, sp := range service.Ports {
 			p := v.port(ipvs.Protocol(sp.Protocol), sp.Number, request)
-			p.Owner, p.Persistence = name, service.Affinity
+			p.Owner, p.Persistence = name, cmp.Or(entry.Affinity, service.Affinity)
 			claims = append(claims, claim{p, podBackends(endpoints, sp, v.Address, in.Nodes), request})
 		}
 	}
 	return claims
+}
+
+// service finds a Service, or reports why not.
+func (v *VIP) service(name informers.Name, in Inputs) (service informers.Service, found bool) {
+	if in.Cluster == nil {
+		v.report(problem.ServiceMissing, v.Address, "Service %s needs a cluster; pass --kubeconfig, or list fixed backends under ports", name)
+	} else if service, found = in.Cluster.Service(name); !found {
+		v.report(problem.ServiceMissing, v.Address, "Service %s does not exist; create it, or correct its name and namespace", name)
+	} else if len(service.Ports) == 0 {
+		v.report(problem.ServiceMissing, v.Address, "Service %s has no ports; add one to it", name)
+	}
+	return service, found
 }
 
 func (v *VIP) port(protocol ipvs.Protocol, number uint16, request config.Request) Port {
@@ -227,9 +279,9 @@ func (v *VIP) weigh(c claim, in Inputs) Port {
 			v.Probes = append(v.Probes, b.node.Addresses[0])
 			looksDead = in.Health.NodeDead(b.node.Addresses[0])
 		}
-		if c.request.Check.Type != "" && c.port.Key.Protocol == ipvs.TCP && b.tier != unusable {
-			v.Checks = append(v.Checks, Check{addr, c.request.Check})
-			looksDead = looksDead || in.Health.Failing(Check{addr, c.request.Check})
+		if check, checked := c.check(addr); checked && b.tier != unusable {
+			v.Checks = append(v.Checks, check)
+			looksDead = looksDead || in.Health.Failing(check)
 		}
 		tiers[i] = b.tier.given(looksDead)
 		best = min(best, tiers[i])
@@ -246,7 +298,7 @@ func (v *VIP) weigh(c claim, in Inputs) Port {
 	}
 	if best == unusable {
 		family := map[bool]string{true: "IPv4", false: "IPv6"}[v.Address.Is4()]
-		v.report(problem.NoBackends, c.port.Key, "connections are refused: no ready %s backend in %s; check the pods' readiness, the selector and ipFamilies", family, c.claimant())
+		v.report(problem.NoBackends, c.port.Key, "clients are turned away: no ready %s backend in %s; check the pods' readiness, the selector and ipFamilies", family, c.claimant())
 	}
 	return c.port
 }

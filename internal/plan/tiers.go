@@ -18,6 +18,8 @@ type Tiers struct {
 	// Inside takes the connections of this node and its pods, by NAT. A direct reply
 	// to them could come from their own address, or miss the way back.
 	Inside ipvs.Service
+	// Pods is a checksum of this node's backends. Nodes compare theirs, so it must never change.
+	Pods uint32
 }
 
 // Path is the way by which one port's packets reach another node's second tier.
@@ -31,7 +33,7 @@ type PathProbe struct {
 	Path
 	// From is zero if this node has no address of the VIP's family.
 	From, Via netip.Addr
-	// Pods changes whenever the node's backends do.
+	// Pods is what that node's Tiers.Pods should be.
 	Pods uint32
 }
 
@@ -66,10 +68,24 @@ func (v *VIP) addTiers(p *Port, c claim, in Inputs) {
 			second[i].Weight = 0
 		}
 	}
+	pods := map[string]uint32{} // by node
+	for addr, b := range c.backends {
+		if b.tier != unusable {
+			pods[b.node.Name] += crc32.ChecksumIEEE(append(addr.Addr().AsSlice(), byte(b.tier)))
+		}
+	}
+	p.Tiers.Pods = pods[in.Self]
+	verdicts := map[string]Verdict{}
+	carried := func(b backend, via netip.Addr) bool {
+		if _, known := verdicts[b.node.Name]; !known {
+			verdicts[b.node.Name] = v.pathTo(p.Key, b, PathProbe{Via: via, Pods: pods[b.node.Name]}, in)
+		}
+		return verdicts[b.node.Name] == Open
+	}
 	if c.request.Method == config.DR {
-		v.routeToBackends(p, c, in)
+		v.routeToBackends(p, c, in, carried)
 	} else {
-		v.routeToNodes(p, c, in)
+		routeToNodes(p, c, in, carried)
 	}
 
 	// IPVS forgets the backend's port when it makes a client stick to a service that
@@ -82,13 +98,16 @@ func (v *VIP) addTiers(p *Port, c claim, in Inputs) {
 }
 
 // routeToBackends is method DR.
-func (v *VIP) routeToBackends(p *Port, c claim, in Inputs) {
+func (v *VIP) routeToBackends(p *Port, c claim, in Inputs, carried func(backend, netip.Addr) bool) {
 	p.HashPort = p.Persistence == 0 && p.Scheduler == "mh"
+	p.Tiers.Second.HashPort = p.HashPort
 	for i, d := range p.Destinations {
 		b := c.backends[d.Address]
 		direct := d.Address.Port() == p.Key.Address.Port()
 		if !direct {
 			v.report(problem.ReachedByNAT, p.Key, "backends on port %d are reached by NAT, since DR cannot change the port; have them listen on the VIP's, or use DSR", d.Address.Port())
+		} else if behindANode := b.node.Name != "" && !slices.Contains(b.node.Addresses, d.Address.Addr()); behindANode && !b.own(in) && b.tier != unusable {
+			direct = carried(b, d.Address.Addr())
 		}
 		p.Destinations[i].Direct, p.Destinations[i].Reserved = direct, p.Scheduler == "mh" && b.tier != unusable
 		p.Tiers.Second.Destinations[i].Direct = direct && b.own(in)
@@ -97,29 +116,15 @@ func (v *VIP) routeToBackends(p *Port, c claim, in Inputs) {
 
 // routeToNodes is method DSR. Both tiers of all nodes hash over the same list, so a
 // connection finds the same pod whichever node its packets come through.
-func (v *VIP) routeToNodes(p *Port, c claim, in Inputs) {
+func routeToNodes(p *Port, c claim, in Inputs, carried func(backend, netip.Addr) bool) {
 	for _, s := range []*ipvs.Service{&p.Service, &p.Tiers.Second} {
 		s.Scheduler, s.HashPort = "mh", s.Persistence == 0
 	}
-	verdicts, pods := map[string]Verdict{}, map[string]uint32{} // by node
-	for addr, b := range c.backends {
-		pods[b.node.Name] += crc32.ChecksumIEEE(append(addr.Addr().AsSlice(), byte(b.tier)))
-	}
 	for i, d := range p.Destinations {
-		b := c.backends[d.Address]
-		if b.tier == unusable {
-			continue
+		if b := c.backends[d.Address]; b.tier != unusable {
+			p.Destinations[i].Reserved, p.Tiers.Second.Destinations[i].Reserved = true, true
+			p.Destinations[i].Direct = !b.own(in) && carried(b, d.Address.Addr())
 		}
-		p.Destinations[i].Reserved, p.Tiers.Second.Destinations[i].Reserved = true, true
-		if b.own(in) {
-			continue
-		}
-		verdict, known := verdicts[b.node.Name]
-		if !known {
-			verdict = v.pathTo(p.Key, b, PathProbe{Via: d.Address.Addr(), Pods: pods[b.node.Name]}, in)
-			verdicts[b.node.Name] = verdict
-		}
-		p.Destinations[i].Direct = verdict == Open
 	}
 }
 

@@ -23,7 +23,8 @@ func TestTiers(t *testing.T) {
 		{"a blocked path", "1 a rs, 2 b rs", "", config.DSR, Blocked, "1 1", "1 0", true},
 		{"a dead node", "1 a rs, 2 b rs", "192.0.2.2", config.DSR, Blocked, "1 0", "1 0", false},
 		{"no pod here", "1 a st, 2 b rs", "", config.DSR, Open, "0 1d", "0 1", false},
-		{"classic", "1 a rs, 2 b rs", "", config.DR, Untested, "1d 1d", "1d 0", false},
+		{"classic", "1 a rs, 2 b rs", "", config.DR, Open, "1d 1d", "1d 0", false},
+		{"classic, blocked", "1 a rs, 2 b rs", "", config.DR, Blocked, "1d 1", "1d 0", true},
 	} {
 		w := world{ports: []informers.Port{{Protocol: "TCP", Number: 80}}, silent: strings.Fields(c.silent), paths: map[string]Verdict{"192.0.2.2": c.path}}
 		for text := range strings.SplitSeq(c.pods, ",") {

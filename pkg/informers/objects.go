@@ -34,6 +34,10 @@ type Service struct {
 	Ports []Port `json:"ports,omitempty"`
 	// Affinity is the timeout of ClientIP session affinity, or zero for none.
 	Affinity time.Duration `json:"affinity,omitempty"`
+	// ClusterIP is zero for a headless Service.
+	ClusterIP netip.Addr `json:"clusterIP,omitzero"`
+	// Annotations are those with Options.AnnotationPrefix, by the rest of their name.
+	Annotations map[string]string `json:"annotations,omitempty"`
 	// LoadBalancer is nil unless that is the Service's type.
 	LoadBalancer *LoadBalancer `json:"loadBalancer,omitempty"`
 }
@@ -73,6 +77,7 @@ type Node struct {
 
 func trimService(in *corev1.Service) Service {
 	out := Service{LoadBalancer: trimLoadBalancer(in)}
+	out.ClusterIP, _ = netip.ParseAddr(in.Spec.ClusterIP)
 	for _, p := range in.Spec.Ports {
 		out.Ports = append(out.Ports, Port{p.Name, string(p.Protocol), uint16(p.Port)})
 	}

@@ -47,7 +47,9 @@ func TestDSRConnections(t *testing.T) {
 
 	for range *rounds {
 		open := connect()
-		l.Holder(vip).Sh("lbctl drain; lbctl undrain")
+		first := l.Holder(vip)
+		first.Sh("lbctl drain; lbctl undrain")
+		l.Holder(vip, first)
 		record("DSR, drain: connections lost", "%", 1, open.Lost())
 
 		record("DSR, holder dies: lost of those whose pod lives", "%", 1, holderDies(connect()))
@@ -58,6 +60,14 @@ func TestDSRConnections(t *testing.T) {
 			n.ResumeAgent()
 		}
 		record("DSR, each agent restarted: connections lost", "%", 2, open.Lost())
+
+		// A node's hashing depends a little on the order in which it learned of the pods.
+		use(l.Pods[6:])
+		use(l.Pods)
+		for _, n := range l.Others(l.Holder(vip)) {
+			n.Sh("ipvsadm -C")
+		}
+		record("DSR, holder dies and the others' tables are new: the same", "%", noTarget, holderDies(connect()))
 
 		open = connect()
 		use(slices.Concat(l.Pods, spare))

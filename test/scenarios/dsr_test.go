@@ -36,7 +36,10 @@ func TestDSR(t *testing.T) {
 			l.Service("web", l.Pods, lab.HTTP, dnsPort)
 			l.Configure(lab.Data{vip: "default/web:DSR", "lbctl.yaml": vips(dsr(vip6))})
 			l.StartAgents()
-			awaitDirect(2*2*2, l.Nodes...) // pods elsewhere, ports, families
+			awaitDirect(2*2*2, l.Nodes...)  // pods elsewhere, ports, families
+			for _, n := range l.Nodes[1:] { // Calico comes first, and accepts what it knows.
+				n.Sh("for tool in iptables ip6tables; do $tool -t mangle -I PREROUTING -m conntrack --ctstate RELATED,ESTABLISHED -m comment --comment cali:lab -j ACCEPT; done")
+			}
 
 			for target, addr := range map[string]string{web: client, web6: client6} {
 				l.Client.Answers(target+"/who", lab.Sees(addr, l.Pods...)...)
@@ -95,7 +98,7 @@ func TestDSRFallsBackToNAT(t *testing.T) {
 		l.Client.Answers("192.0.2.100:80/who", by...)
 	}
 	l.Configure(lab.Data{"lbctl.yaml": lanPool})
-	l.LoadBalancer("web", annotated("lbctl.io/method: dsr"), l.Pods, lab.HTTP)
+	service := l.LoadBalancer("web", annotated("lbctl.io/method: dsr"), l.Pods, lab.HTTP)
 	holder.StartAgent()
 	seen(client, holder.IPv4, holder.IPv4)
 	holder.AwaitLog("ReachedByNAT", "the pods on "+plain.Name)
@@ -108,6 +111,19 @@ func TestDSRFallsBackToNAT(t *testing.T) {
 	seen(client, holder.IPv4, holder.IPv4)
 	holder.RestoreRoutes()
 	seen(client, client, holder.IPv4)
+
+	// A slip in the annotation changes nothing.
+	open := l.Connect("192.0.2.100:80", 10)
+	service.Patch(`{"metadata": {"annotations": {"lbctl.io/method": "DRS"}}}`)
+	service.Await("InvalidRequest")
+	seen(client, client, holder.IPv4)
+	open.Use()
+
+	// A node that has lost sight of its pods is passed by.
+	routed.CutFromAPI(true)
+	l.Pods[1] = routed.AddPod()
+	service.SetEndpoints(l.Pods...)
+	seen(client, holder.IPv4, holder.IPv4)
 }
 
 // sendTo has a host send all of the VIP's packets to one node.
@@ -158,6 +174,28 @@ func TestDSRNeitherLoopsNorLeaks(t *testing.T) {
 	for _, n := range l.Nodes {
 		contains(t, n.Sh("iptables -t raw -S PREROUTING -v | grep ttl-lt"), "-c 0 0")
 	}
+
+	// A node that takes nothing in sends it all back, but not for long.
+	holder = l.Holder(vip)
+	other.StopAgent()
+	other.Sh("ip rule delete table 109000000; iptables -I FORWARD -j ACCEPT")
+	friend.Sh("echo 64 >/proc/sys/net/ipv4/ip_default_ttl")
+	sendTo(friend, holder)
+	friend.Fails(web, "timeout")
+	holder.Sh("iptables -t mangle -S LBCTL-RELAY -v | grep 'twice already' | grep -v -- '-c 0 0'")
+}
+
+func TestDSRWithStrictRPFilterOnAnotherLink(t *testing.T) {
+	const onB = "198.51.100.10"
+	l := lab.New(t, lab.Options{Nodes: 2})
+	l.Service("web", l.Pods, lab.HTTP)
+	l.Configure(full(dsr(onB)))
+	l.StartAgents()
+	l.Client.Answers(onB+":80/who", lab.Sees("198.51.100.200", l.Pods...)...)
+	strict := l.Others(l.Holder(onB))[0]
+	strict.Sh("echo 1 >/proc/sys/net/ipv4/conf/eth0/rp_filter")
+	strict.AwaitLog("StrictRPFilter", "net.ipv4.conf.eth0.rp_filter=2")
+	l.Client.Reaches(onB+":80", l.Pods...)
 }
 
 // TestDSRLife has all that NAT does for a VIP's backends, then takes DSR away.
@@ -165,6 +203,7 @@ func TestDSRLife(t *testing.T) {
 	l := lab.New(t, lab.Options{Nodes: 2})
 	const state = "ipvsadm -Sn | sort; iptables-save | grep '^-A' | sort; ipset save | grep ^add | sort; ip rule; ip route show table all | grep 'table 10' | sort"
 	node := l.Nodes[0]
+	pods := append([]*lab.Pod{l.Nodes[0].AddPod(), l.Nodes[1].AddPod()}, l.Pods...)
 	untouched := node.Sh(wholeState)
 	service := l.Serve(vip)
 	withNAT := node.Sh(state)
@@ -201,7 +240,6 @@ func TestDSRLife(t *testing.T) {
 	far.Terminating = false
 	service.SetEndpoints(l.Pods...)
 
-	pods := append([]*lab.Pod{l.Nodes[0].AddPod(), l.Nodes[1].AddPod()}, l.Pods...)
 	service.SetEndpoints(pods...)
 	service.Patch(`{"spec": {"sessionAffinity": "ClientIP"}}`)
 	for _, n := range l.Nodes {

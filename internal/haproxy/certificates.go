@@ -1,0 +1,88 @@
+package haproxy
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+)
+
+// certificate is what came of one of the user's paths.
+type certificate struct {
+	// copy is the last good content, under a name that changes with it. It may be empty.
+	copy string
+	// seen is the last content, good or bad, and fault is what is wrong with that.
+	seen  []byte
+	fault error
+}
+
+// certificate returns HAProxy's copy of a certificate, which is the last good one
+// if there is an error too. With a copy, a file caught half written harms no reload.
+func (d *Daemon) certificate(path string) (string, error) {
+	c := d.certificates[path]
+	pem, err := readCertificate(path)
+	if err == nil && !bytes.Equal(pem, c.seen) {
+		name := filepath.Join(d.Dir, fmt.Sprintf("%x.pem", sha256.Sum256(pem)))
+		if err = os.WriteFile(name, pem, 0o600); err == nil {
+			if c.seen, c.fault = pem, d.checkCertificate(name, pem); c.fault == nil {
+				c.copy = name
+			}
+			d.certificates[path] = c
+		}
+	}
+	if err == nil {
+		err = c.fault
+	}
+	if err != nil {
+		err = fmt.Errorf("certificate %s: %w; mount a PEM file with a chain and its key, or a folder with tls.crt and tls.key", path, err)
+	}
+	return c.copy, err
+}
+
+func readCertificate(path string) (pem []byte, err error) {
+	files := []string{path}
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
+		files = []string{filepath.Join(path, "tls.crt"), filepath.Join(path, "tls.key")}
+	}
+	for _, file := range files {
+		if info, err := os.Stat(file); err == nil && (!info.Mode().IsRegular() || info.Size() > 1<<20) {
+			return nil, errors.New("not a plain file of up to 1 MiB")
+		}
+		part, err := os.ReadFile(file)
+		if err != nil {
+			return nil, err
+		}
+		pem = append(append(pem, bytes.TrimPrefix(part, []byte("\ufeff"))...), '\n')
+	}
+	return pem, nil
+}
+
+// checkCertificate asks HAProxy too, which refuses weak keys that Go accepts.
+func (d *Daemon) checkCertificate(name string, pem []byte) error {
+	if _, err := tls.X509KeyPair(pem, pem); err != nil {
+		return err
+	}
+	alone := Listener{Address: netip.MustParseAddrPort("127.0.0.1:443"), HTTP: true, Certificates: []string{name}}
+	_, err := d.validate(Global{Socket: "/unused"}, []Listener{alone})
+	return err
+}
+
+// forgetCertificates removes the copies that no listener uses.
+func (d *Daemon) forgetCertificates(listeners []Listener) {
+	copies, _ := filepath.Glob(filepath.Join(d.Dir, "*.pem")) // the pattern is good
+	for _, name := range copies {
+		if !slices.ContainsFunc(listeners, func(l Listener) bool { return slices.Contains(l.Certificates, name) }) {
+			_ = os.Remove(name) // the next start empties the folder
+			for path, c := range d.certificates {
+				if c.copy == name {
+					delete(d.certificates, path)
+				}
+			}
+		}
+	}
+}

@@ -1,0 +1,136 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strconv"
+
+	"github.com/lbctl/lbctl/internal/config"
+	"github.com/lbctl/lbctl/internal/haproxy"
+	"github.com/lbctl/lbctl/internal/problem"
+	"github.com/lbctl/lbctl/pkg/informers"
+	"github.com/lbctl/lbctl/pkg/ipvs"
+)
+
+// balances are the nearest that HAProxy has to IPVS's schedulers, but for round robin.
+var balances = map[string]haproxy.Balance{
+	"lc": haproxy.LeastConn, "wlc": haproxy.LeastConn, "sed": haproxy.LeastConn, "nq": haproxy.LeastConn,
+	"sh": haproxy.Source, "mh": haproxy.Source, "fo": haproxy.First, "ovf": haproxy.First, "twos": haproxy.Random,
+}
+
+// Listeners returns the VIP's ports that HAProxy serves.
+func (v VIP) Listeners() (listeners []haproxy.Listener) {
+	for _, p := range v.Ports {
+		if p.Proxy != nil {
+			listeners = append(listeners, *p.Proxy)
+		}
+	}
+	return listeners
+}
+
+// proxyBackend has HAProxy do what IPVS would for a weighed port.
+func proxyBackend(id string, p Port) haproxy.Backend {
+	b := haproxy.Backend{ID: id, Balance: cmp.Or(balances[p.Scheduler], haproxy.RoundRobin), Affinity: p.Persistence}
+	for _, d := range p.Destinations {
+		if d.Weight > 0 {
+			b.Servers = append(b.Servers, d.Address)
+		} else {
+			b.Draining = append(b.Draining, d.Address)
+		}
+	}
+	return b
+}
+
+// addProxy gives a whole port to HAProxy.
+func addProxy(p *Port, c claim) {
+	backend, http := proxyBackend(p.Key.Address.String(), *p), c.request.Method == config.HTTP
+	if !http {
+		backend.ProxyProtocol = c.request.ProxyProtocol
+	}
+	p.Proxy, p.Direct, p.Near = &haproxy.Listener{Address: p.Key.Address, HTTP: http, Routes: []haproxy.Route{{Backend: backend}}}, false, nil
+}
+
+// siteClaims returns the ports of a VIP's routes and streams.
+func (v *VIP) siteClaims(entry config.VIP, request config.Request, in Inputs) (claims []claim) {
+	site := entry.Site
+	listen := func(number uint16, l haproxy.Listener) {
+		p := v.port(ipvs.TCP, number, request)
+		l.Address, p.Proxy = p.Key.Address, &l
+		claims = append(claims, claim{port: p})
+	}
+	if len(site.Routes) > 0 || v.Address.IsUnspecified() {
+		plain, secure := v.routes(site, request, in)
+		listen(cmp.Or(site.Port, 80), haproxy.Listener{HTTP: true, Routes: plain, NoRoute: site.NoRoute})
+		if len(site.Certificates) > 0 {
+			listen(cmp.Or(site.TLSPort, 443), haproxy.Listener{HTTP: true, Routes: secure, NoRoute: site.NoRoute, Certificates: site.Certificates, HSTS: site.HSTS})
+		}
+	}
+	if site.StatsPort != 0 {
+		listen(site.StatsPort, haproxy.Listener{Stats: true})
+	}
+	request.Method = config.PROXY
+	for _, target := range site.Streams {
+		if c, found := v.target(target, request, in); found {
+			claims = append(claims, c)
+		}
+	}
+	return claims
+}
+
+// routes returns those of each scheme, with the longest host first, and then the longest path.
+func (v *VIP) routes(site config.Site, request config.Request, in Inputs) (plain, secure []haproxy.Route) {
+	for _, r := range site.Routes {
+		var weighed Port // With no backends the route answers 503, rather than leave its requests to another.
+		if c, found := v.target(r.Target, request, in); found {
+			c.port.Key.Address = netip.AddrPortFrom(v.Address, cmp.Or(site.Port, 80))
+			weighed = v.weigh(c, in)
+		}
+		route := haproxy.Route{Host: r.Host, Path: r.Path, IgnoreCase: r.IgnoreCase, Backend: proxyBackend(fmt.Sprint(v.Address, " ", r, " ", r.Scheme), weighed)}
+		if route.Backend.Cookie = r.Target.Cookie; r.StripPrefix && r.Path != "" {
+			route.Backend.Strip = len(r.Path) + len("/")
+		}
+		if r.Scheme != "https" {
+			plain = append(plain, route)
+		}
+		if r.Scheme != "http" {
+			secure = append(secure, route)
+		}
+	}
+	length := func(r haproxy.Route) int {
+		return len(r.Host) + map[bool]int{false: 1000}[r.Wildcard() || r.Host == ""]
+	}
+	for _, routes := range [][]haproxy.Route{plain, secure} {
+		slices.SortStableFunc(routes, func(a, b haproxy.Route) int { return cmp.Or(length(b)-length(a), len(b.Path)-len(a.Path)) })
+	}
+	return plain, secure
+}
+
+// target returns a claim to the number of a Target's port.
+func (v *VIP) target(t config.Target, request config.Request, in Inputs) (c claim, found bool) {
+	service, found := v.service(t.Service, in)
+	if !found {
+		return c, false
+	}
+	ports := slices.DeleteFunc(slices.Clone(service.Ports), func(p informers.Port) bool {
+		return p.Protocol != string(ipvs.TCP) || t.Port != "" && t.Port != p.Name && t.Port != strconv.Itoa(int(p.Number))
+	})
+	if len(ports) != 1 {
+		v.report(problem.ServiceMissing, v.Address, "%s fits %d of the Service's TCP ports; name one of them, as in %s:80", t, len(ports), t.Service)
+		return c, false
+	}
+	request.Scheduler = cmp.Or(t.Scheduler, request.Scheduler)
+	c = claim{port: v.port(ipvs.TCP, ports[0].Number, request), request: request}
+	c.port.Owner, c.port.Persistence = t.Service, service.Affinity
+
+	endpoints := in.Cluster.Slices(t.Service)
+	if t.ViaClusterIP && service.ClusterIP.IsValid() {
+		c.backends = map[netip.AddrPort]backend{netip.AddrPortFrom(service.ClusterIP, ports[0].Number): {tier: ready}}
+	} else if c.backends = podBackends(endpoints, ports[0], v.Address, in.Nodes); len(c.backends) == 0 {
+		// Unlike IPVS, a proxy can cross to the other family.
+		other := map[bool]netip.Addr{true: netip.IPv6Unspecified(), false: netip.IPv4Unspecified()}[v.Address.Is4()]
+		c.backends = podBackends(endpoints, ports[0], other, in.Nodes)
+	}
+	return c, true
+}

@@ -19,7 +19,7 @@ lint:
 	cd test/etcd && go vet ./... && ../../bin/tools/bin/golangci-lint run --config ../../.golangci.yml ./...
 
 test: lint lab ## every check
-	CGO_ENABLED=1 go test -race ./...
+	CGO_ENABLED=1 go test -race -tags lab ./cmd/... ./internal/... ./pkg/...
 	$(MAKE) --no-print-directory scenarios
 
 scenarios: lab ## the lab's scenarios; RUN=Pattern picks some
@@ -34,7 +34,8 @@ SATURATE ?= 10m
 bench: lab ## the figures in docs/failures.md
 	$(LAB) -timeout 0 ./test/bench -run '$(RUN)' -rounds $(ROUNDS) -saturate $(SATURATE)
 
-fuzz:
+fuzz: lab
+	go test -tags lab ./internal/haproxy -run '^$$' -fuzz FuzzRender -fuzztime 1m
 	go test ./internal/config -run '^$$' -fuzz FuzzParse -fuzztime 1m
 
 demo: lab ## three nodes, one VIP, one failure; KEEP=1 leaves the lab up

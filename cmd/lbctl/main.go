@@ -19,7 +19,9 @@ import (
 func main() {
 	logrus.SetOutput(io.Discard) // moby/ipvs logs what we report ourselves
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
-	err := rootCommand().ExecuteContext(ctx)
+	root := rootCommand()
+	root.SetArgs(withCommand(os.Args[1:]))
+	err := root.ExecuteContext(ctx)
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "lbctl:", err)
@@ -40,5 +42,6 @@ func rootCommand() *cobra.Command {
 	})
 	root.AddCommand(runCommand(&agent.Options{}), checkCommand(), cleanupCommand(), versionCommand())
 	root.AddCommand(moveCommands()...)
+	root.AddCommand(keepalivedVIPCommand(&agent.Options{}), serviceLBCommand())
 	return root
 }

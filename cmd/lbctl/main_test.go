@@ -1,6 +1,8 @@
 package main
 
 import (
+	"errors"
+	"fmt"
 	"strings"
 	"testing"
 
@@ -67,5 +69,20 @@ func TestRunFlags(t *testing.T) {
 		if err := o.Resolve(); (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q", flags, err, want)
 		}
+	}
+}
+
+func TestOldFlags(t *testing.T) {
+	args := withCommand(strings.Fields("--v=2 -v 3 --logtostderr --services-configmap=a/b --vrid=150 --use-unicast=true --iface=eth1 --release-vips=false --http-port=81 --vrrp-version 2 --namespace=x"))
+	var o agent.Options
+	cmd := keepalivedVIPCommand(&o)
+	if err := errors.Join(cmd.ParseFlags(args[1:]), cmd.PreRunE(cmd, nil), o.Resolve()); err != nil || args[0] != cmd.Use {
+		t.Fatal(args, err)
+	}
+	if got := fmt.Sprint(o.Election.FirstVRID, o.Election.Groups, o.Election.Unicast, []string{o.ConfigMap, o.Interface, o.HTTPAddress, o.Namespace}); got != "150 1 true [a/b eth1 :81 x]" {
+		t.Errorf("got %s", got)
+	}
+	if help := execute("", "--help"); strings.Contains(help, "keepalived-vip") || strings.Contains(help, "service-loadbalancer") {
+		t.Errorf("the main help has an old name:\n%s", help)
 	}
 }

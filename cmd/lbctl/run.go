@@ -2,21 +2,17 @@ package main
 
 import (
 	"cmp"
-	"fmt"
-	"io"
-	"log/slog"
 	"os"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
-	"k8s.io/klog/v2"
 
 	"github.com/lbctl/lbctl/internal/agent"
 )
 
 func runCommand(o *agent.Options) *cobra.Command {
-	var level, format string
+	var logs logFlags
 	cmd := &cobra.Command{
 		Use:   "run",
 		Short: "Run the agent on this node",
@@ -24,13 +20,13 @@ func runCommand(o *agent.Options) *cobra.Command {
   lbctl run --config /etc/lbctl.yaml`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			logger, err := newLogger(cmd.ErrOrStderr(), level, format)
+			logger, err := logs.logger(cmd.ErrOrStderr())
 			if err != nil {
 				return err
 			}
-			klog.SetSlogLogger(logger)
-			hostname, _ := os.Hostname() // cannot fail on Linux
-			o.NodeName = cmp.Or(o.NodeName, os.Getenv("NODE_NAME"), strings.ToLower(hostname))
+			if old := o.KeepalivedVIP != nil; !old || os.Getenv("POD_NAME") == "" { // or else its Pod is asked
+				o.NodeName = cmp.Or(o.NodeName, nodeName())
+			}
 			if err := o.Resolve(); err != nil {
 				return err
 			}
@@ -63,21 +59,11 @@ func runCommand(o *agent.Options) *cobra.Command {
 	f.Lookup("connmark").DefValue, f.Lookup("route-mark").DefValue, f.Lookup("dsr-mark").DefValue = "0x3000", "0x6c", "0x6c0000"
 	f.StringVar(&o.HTTPAddress, "http-address", ":9412", "`ADDRESS` of /healthz, /readyz and /metrics")
 	installationFlags(cmd, &o.Installation, true)
-	f.StringVar(&level, "log-level", "info", "debug, info, warn or error")
-	f.StringVar(&format, "log-format", "text", "text or json")
+	logs.register(f)
 	return cmd
 }
 
-func newLogger(out io.Writer, levelName, format string) (*slog.Logger, error) {
-	var level slog.Level
-	if level.UnmarshalText([]byte(levelName)) != nil {
-		return nil, fmt.Errorf("--log-level %q: use debug, info, warn or error", levelName)
-	}
-	switch options := (&slog.HandlerOptions{Level: level}); format {
-	case "text":
-		return slog.New(slog.NewTextHandler(out, options)), nil
-	case "json":
-		return slog.New(slog.NewJSONHandler(out, options)), nil
-	}
-	return nil, fmt.Errorf("--log-format %q: use text or json", format)
+func nodeName() string {
+	hostname, _ := os.Hostname() // cannot fail on Linux
+	return cmp.Or(os.Getenv("NODE_NAME"), strings.ToLower(hostname))
 }

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/lbctl/lbctl/internal/controller"
 	"github.com/lbctl/lbctl/internal/problem"
@@ -28,31 +29,33 @@ const (
 
 // cluster is the agent's tie to the API server.
 type cluster struct {
-	agent           *agent
-	client          *informers.Client
-	host            string
+	agent  *agent
+	client *informers.Client
+	host   string
+	// watch has the options that depend on neither the server nor the controller.
+	watch           informers.Options
 	answers, synced atomic.Bool
 }
 
 func newCluster(a *agent) (*cluster, error) {
-	config, err := restConfig(a.Kubeconfig)
+	config, err := restConfig(a.Kubeconfig, a.APIServer)
 	if err != nil {
 		return nil, err
 	}
 	config.UserAgent = "lbctl"
 	client, err := informers.NewClient(config)
-	return &cluster{agent: a, client: client, host: config.Host}, err
+	return &cluster{agent: a, client: client, host: config.Host, watch: informers.Options{Namespace: a.Namespace}}, err
 }
 
-func restConfig(kubeconfig string) (*rest.Config, error) {
-	if kubeconfig == "" {
+func restConfig(kubeconfig, server string) (*rest.Config, error) {
+	if kubeconfig == "" && server == "" {
 		if config, err := rest.InClusterConfig(); !errors.Is(err, rest.ErrNotInCluster) {
 			return config, err
 		}
 	}
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = kubeconfig
-	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, nil).ClientConfig()
+	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{ClusterInfo: clientcmdapi.Cluster{Server: server}}).ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
 		return nil, errors.New("no cluster to read: pass --kubeconfig, run in a Pod, or use --config alone")
 	} else if err != nil {
@@ -128,9 +131,13 @@ func (c *cluster) sync(ctx context.Context, to *controller.Controller) error {
 		return fmt.Errorf("%w; apply the RBAC in deploy/lbctl.yaml", err)
 	}
 	configMaps := slices.DeleteFunc([]informers.Name{to.ConfigMap, to.Ledger}, func(n informers.Name) bool { return n.Name == "" })
-	cache, err := informers.Watch(ctx, c.client, informers.Options{ConfigMaps: configMaps, NodeSelector: selector, Notify: to.Notify})
+	c.watch.ConfigMaps, c.watch.NodeSelector, c.watch.Notify = configMaps, selector, to.Notify
+	cache, err := informers.Watch(ctx, c.client, c.watch)
 	if err != nil {
 		return err
+	}
+	if cache.FromEndpoints() {
+		c.agent.logger.Warn("this account may not list EndpointSlices, so lbctl reads Endpoints, and does without Events and Leases; the RBAC in deploy/lbctl.yaml adds dual stack, pools and terminating pods")
 	}
 	c.agent.logger.Info("caches synced", "nodeSelector", selector.String())
 	c.synced.Store(true)
@@ -145,13 +152,17 @@ func (c *cluster) introduce(ctx context.Context) (id string, selector labels.Sel
 			return "", nil, err
 		}
 	}
-	pod := informers.Name{Namespace: os.Getenv("POD_NAMESPACE"), Name: os.Getenv("POD_NAME")}
+	pod := ownPod()
 	if c.agent.NodeSelector != "" || pod.Namespace == "" || pod.Name == "" {
 		selector, err = labels.Parse(c.agent.NodeSelector)
 		return id, selector, err
 	}
-	set, err := c.client.NodeSelectorOf(ctx, pod)
+	_, set, err := c.client.PlacementOf(ctx, pod)
 	return id, labels.SelectorFromSet(set), err
+}
+
+func ownPod() informers.Name {
+	return informers.Name{Namespace: os.Getenv("POD_NAMESPACE"), Name: os.Getenv("POD_NAME")}
 }
 
 // sleep reports whether d passed before ctx ended.

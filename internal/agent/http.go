@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -37,8 +36,14 @@ func (a *agent) publicRoutes() http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("GET /healthz", answer(func(context.Context) (string, error) { return "ok", a.controller.Alive() }))
 	mux.Handle("GET /readyz", answer(func(context.Context) (string, error) {
-		return "ok", cmp.Or(a.controller.Ready(), a.elector.Ready())
+		if err := a.controller.Ready(); err != nil || a.elector == nil {
+			return "ok", err
+		}
+		return "ok", a.elector.Ready()
 	}))
+	if a.KeepalivedVIP != nil {
+		mux.Handle("GET /health", answer(func(context.Context) (string, error) { return "OK", a.controller.Alive() }))
+	}
 	mux.Handle("GET /metrics", a.metrics.Handler())
 	return mux
 }

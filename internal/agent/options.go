@@ -23,6 +23,7 @@ import (
 	"github.com/lbctl/lbctl/internal/host"
 	"github.com/lbctl/lbctl/internal/plan"
 	"github.com/lbctl/lbctl/internal/pool"
+	"github.com/lbctl/lbctl/internal/predecessor"
 	"github.com/lbctl/lbctl/internal/state"
 	"github.com/lbctl/lbctl/pkg/informers"
 	"github.com/lbctl/lbctl/pkg/keepalived"
@@ -57,6 +58,12 @@ type Options struct {
 	DrainTimeout     time.Duration
 	IPTablesBackend  string
 	Marks            firewall.Marks
+	// APIServer, if set, replaces the address in the kubeconfig.
+	APIServer string
+	// Namespace, if set, is the only one whose Services are seen.
+	Namespace string
+	// KeepalivedVIP is set if the agent stands in for that tool.
+	KeepalivedVIP *predecessor.KeepalivedVIP
 }
 
 var instanceName = regexp.MustCompile(`^[a-z0-9]{0,12}$`)
@@ -153,7 +160,7 @@ func (o *Options) Resolve() error {
 		return fmt.Errorf("--vrrp-groups %d: use 1 to %d", e.Groups, maxGroups)
 	case e.FirstVRID < 1 || int(e.FirstVRID)+int(e.Groups) > 256:
 		return fmt.Errorf("--vrid %d: with %d groups, use 1 to %d", e.FirstVRID, e.Groups, 256-int(e.Groups))
-	case o.clustered() && e.FirstVRID <= local.LastVRID && int(local.FirstVRID) < int(e.FirstVRID)+int(e.Groups):
+	case o.servesPools() && e.FirstVRID <= local.LastVRID && int(local.FirstVRID) < int(e.FirstVRID)+int(e.Groups):
 		return fmt.Errorf("--vrid %d: its groups overlap --local-vrids %s; move one of the two", e.FirstVRID, o.LocalVRIDs)
 	case !keepalived.ValidInterval(e.Interval):
 		return fmt.Errorf("--vrrp-interval %s: use a multiple of 10ms, up to 40s", e.Interval)
@@ -177,6 +184,11 @@ func (o *Options) Resolve() error {
 
 // clustered reports whether the agent has an API server to talk to.
 func (o *Options) clustered() bool { return o.ConfigMap != "" || o.Kubeconfig != "" }
+
+// servesPools is false for a second installation, since two allocators would fight over each Service.
+func (o *Options) servesPools() bool {
+	return o.clustered() && o.Instance == "" && o.KeepalivedVIP == nil
+}
 
 // ledger names the ConfigMap of allocated addresses, and the allocator's Lease.
 func (o *Options) ledger() informers.Name {

@@ -24,6 +24,7 @@ import (
 	"github.com/lbctl/lbctl/internal/metrics"
 	"github.com/lbctl/lbctl/internal/plan"
 	"github.com/lbctl/lbctl/internal/pool"
+	"github.com/lbctl/lbctl/internal/predecessor"
 	"github.com/lbctl/lbctl/internal/problem"
 	"github.com/lbctl/lbctl/pkg/ipvs"
 )
@@ -36,7 +37,8 @@ type agent struct {
 	metrics    *metrics.Metrics
 	node       *node
 	proxy      *haproxy.Daemon
-	cluster    *cluster // nil with no API server
+	notifier   *predecessor.Notifier // nil unless it stands in for kube-keepalived-vip
+	cluster    *cluster              // nil with no API server
 	controller *controller.Controller
 	elector    *election.Elector
 	allocator  *pool.Allocator // nil where pools are not served
@@ -56,6 +58,14 @@ func Run(ctx context.Context, o Options, version string, logger *slog.Logger) er
 
 	a := &agent{Options: o, logger: logger, problems: problem.NewBoard(logger)}
 	a.metrics = metrics.New(a.problems)
+	if a.clustered() {
+		if a.cluster, err = newCluster(a); err != nil {
+			return err
+		}
+	}
+	if a.NodeName == "" && !a.findNode(ctx) {
+		return nil
+	}
 	if err := a.assemble(); err != nil {
 		return err
 	}
@@ -65,7 +75,7 @@ func Run(ctx context.Context, o Options, version string, logger *slog.Logger) er
 		return err
 	}
 
-	logger.Info("lbctl started", "version", version, "node", o.NodeName, "iptables", a.node.backend)
+	logger.Info("lbctl started", "version", version, "node", a.NodeName, "iptables", a.node.backend)
 
 	// Forwarding goes on following its sources until the handover is done.
 	working, stopWork := context.WithCancel(context.WithoutCancel(ctx))
@@ -81,6 +91,9 @@ func Run(ctx context.Context, o Options, version string, logger *slog.Logger) er
 	}
 	if a.cluster != nil {
 		start(func(ctx context.Context) { a.cluster.follow(ctx, a.controller) })
+	}
+	if a.notifier != nil {
+		start(a.notifier.Run)
 	}
 	if a.allocator != nil {
 		start(a.allocator.Run)
@@ -145,7 +158,7 @@ func (a *agent) assemble() error {
 		return err
 	}
 	plane, err := dataplane.New(dataplane.Options{
-		Table: ipvs.NewTable(kernel, a.DrainTimeout), Sets: a.sets(), Proxy: a.proxy, Record: a.record(),
+		Table: ipvs.NewTable(kernel, a.DrainTimeout), Sets: a.sets(), Proxy: a.proxy, Adopts: a.KeepalivedVIP != nil, Record: a.record(),
 		Prepare: func(family firewall.Family) error { return a.node.prepare(family) },
 		Relay:   func(vip netip.Addr, on bool) error { return a.node.relay(vip, on) }, FirstMark: a.Marks.Tiers,
 		OnRecord: func(err error) { a.problems.Report("record", problem.StateUnusable, a.record(), err) },
@@ -168,12 +181,10 @@ func (a *agent) assemble() error {
 		Plane: plane, Links: host.Links, OnFlush: suspectKubeProxy(a.problems), Logger: a.logger, Problems: a.problems, Metrics: a.metrics,
 	}
 	options.ConfigMap, _ = config.ParseName(a.ConfigMap) // zero if there is none
-	if a.clustered() {
-		if a.cluster, err = newCluster(a); err != nil {
-			return err
-		}
+	if old := a.KeepalivedVIP; old != nil {
+		options.Translate, options.Inherit, a.notifier = old.Translate, a.inherit(), old.NewNotifier(a.logger)
 	}
-	if a.clustered() && a.Instance == "" { // Two allocators would fight over each Service.
+	if a.servesPools() {
 		a.allocator = pool.NewAllocator(a.cluster.client, a.ledger(), a.NodeName, a.logger, a.problems)
 		options.Ledger, options.Allocator, options.Allocation = a.ledger(), a.allocator, a.Allocation
 		options.Probe = func(vips []plan.Candidate, own []netip.Addr) map[netip.Addr]string {
@@ -205,14 +216,17 @@ func (a *agent) assembleElector() (err error) {
 			return errors.New("--heartbeat-key-file: the key is shorter than 16 bytes; make one with \"openssl rand -hex 32\"")
 		}
 	}
-	a.elector, err = election.New(election.Options{
+	options := election.Options{
 		Node: a.NodeName, Settings: a.Election, Interface: a.Interface, RunDir: a.RunDir,
 		HeartbeatPort: a.HeartbeatPort, HeartbeatKey: key, Probe: a.ProbeAddresses,
 		APIContact: func() bool { return a.cluster != nil && a.cluster.inTouch() },
 		OnChange:   a.controller.ElectorChanged,
 		Logger:     a.logger, Problems: a.problems, Metrics: a.metrics,
-	})
-	if err != nil {
+	}
+	if a.KeepalivedVIP != nil {
+		options.Succeeds, options.OnState = true, a.notifier.Transition
+	}
+	if a.elector, err = election.New(options); err != nil {
 		return err
 	}
 	drained, err := a.drained().Load()

@@ -44,6 +44,9 @@ type VIP struct {
 	// Affinity, if set, replaces that of the Services.
 	Affinity time.Duration `json:"affinity,omitempty"`
 
+	// Short means that it was written in the short form.
+	Short bool `json:"-"`
+
 	// Allocated means that it comes from a pool. Each Service then has its own
 	// Request, in place of the method, scheduler, check and source ranges above.
 	Allocated bool `json:"allocated,omitempty"`
@@ -97,8 +100,10 @@ type Error struct {
 	VIP  netip.Addr
 	Pool string
 	// Route means that it spoils only one of the VIP's routes.
-	Route   bool
-	Message string
+	Route bool
+	// Advisory means that it spoils nothing, and no old value is kept for it.
+	Advisory bool
+	Message  string
 }
 
 func (e Error) Error() string {
@@ -130,7 +135,7 @@ type Result struct {
 // Vague reports whether a fault cannot be tied to an entry, so that any entry
 // missing from the source may be missing by mistake.
 func (r Result) Vague() bool {
-	return slices.ContainsFunc(r.Errors, func(e Error) bool { return !e.VIP.IsValid() && e.Pool == "" })
+	return slices.ContainsFunc(r.Errors, func(e Error) bool { return !e.VIP.IsValid() && e.Pool == "" && !e.Advisory })
 }
 
 // Over returns the config to run, given the last one run from this source. A

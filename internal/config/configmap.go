@@ -50,7 +50,7 @@ func parseShort(key, value string) (VIP, error) {
 	if err != nil {
 		return VIP{}, err
 	}
-	vip := VIP{Address: addr, Method: NAT, Scheduler: defaultScheduler}
+	vip := VIP{Address: addr, Method: NAT, Scheduler: defaultScheduler, Short: true}
 	seen, methodSet := map[string]bool{}, false
 	for line := range strings.FieldsFuncSeq(value, func(r rune) bool { return r == '\n' || r == '\r' }) {
 		line, _, _ = strings.Cut(line, "#")

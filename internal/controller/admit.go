@@ -34,7 +34,7 @@ func (c *Controller) admit(ctx context.Context, p *pass) {
 		if !c.Plane.Owns(entry.Address) {
 			refusal := err // with no list of links, no address is known to be safe
 			if refusal == nil {
-				refusal = plan.Admit(entry.Address, c.nodes, c.sources.merged.Neighbours, links)
+				refusal = c.admitNew(entry.Address, links)
 			}
 			if refusal != nil {
 				problems = append(problems, problem.New(problem.AddressRefused, entry.Address, "%v", refusal))
@@ -59,4 +59,18 @@ func (c *Controller) admit(ctx context.Context, p *pass) {
 			c.Problems.Set("apply " + addr.String())
 		}
 	}
+}
+
+func (c *Controller) admitNew(addr netip.Addr, links []host.Link) error {
+	if c.Inherit == nil {
+		return plan.Admit(addr, c.nodes, c.sources.merged.Neighbours, links)
+	}
+	links = slices.Clone(links)
+	for i, link := range links { // A predecessor may have left the VIP on one.
+		links[i].Addresses = link.Subnets()
+	}
+	if err := plan.Admit(addr, c.nodes, c.sources.merged.Neighbours, links); err != nil {
+		return err
+	}
+	return c.Inherit(addr)
 }

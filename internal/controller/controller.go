@@ -40,6 +40,7 @@ type Cluster interface {
 	Nodes() []informers.Node
 	ConfigMap(informers.Name) (data map[string]string, found bool)
 	Records() []informers.Record
+	ServiceNames() []informers.Name
 }
 
 // Elector runs the node's elections; see election.Elector.
@@ -57,6 +58,12 @@ type Options struct {
 	// ConfigMap and File name the config sources. Either may be zero.
 	ConfigMap informers.Name
 	File      string
+	// Translate, if set, gives the ConfigMap's short entries another meaning.
+	Translate func(config.VIP) config.VIP
+	// Derive, if set, is a source that makes its config from all the Services.
+	Derive func(Cluster) config.Result
+	// Inherit, if set, clears away what a predecessor left of a VIP that is new to lbctl.
+	Inherit func(netip.Addr) error
 	// Ledger names the record of allocated addresses, if there is an Allocator.
 	Ledger informers.Name
 	// Identity turns the cluster's ID, empty if none, into the installation's.
@@ -182,6 +189,9 @@ func (c *Controller) Notify(changed informers.Key) {
 		c.loop.Add(key{kind: kindService, service: changed.Name})
 		if c.Allocator != nil && changed.Kind == informers.KindService {
 			c.Allocator.Changed()
+		}
+		if c.Derive != nil && changed.Kind == informers.KindService {
+			c.loop.Add(key{kind: kindConfig})
 		}
 	case informers.KindNode:
 		c.loop.Add(key{kind: kindNodes})

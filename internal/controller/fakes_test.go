@@ -156,6 +156,8 @@ func (r *rig) Slices(name informers.Name) []informers.Slice {
 
 func (r *rig) Nodes() []informers.Node { return r.cluster.NodeList }
 
+func (r *rig) ServiceNames() []informers.Name { return nil }
+
 func (r *rig) Records() []informers.Record { return nil }
 
 func (r *rig) ConfigMap(name informers.Name) (map[string]string, bool) {

@@ -55,6 +55,9 @@ func (s *savedCluster) Nodes() []informers.Node { return s.NodeList }
 // ConfigMap finds nothing: Sources has its entries, already parsed.
 func (s *savedCluster) ConfigMap(informers.Name) (map[string]string, bool) { return nil, false }
 
+// ServiceNames has none: Sources has what was made of them.
+func (s *savedCluster) ServiceNames() []informers.Name { return nil }
+
 // Records has none: nothing is allocated without the API server.
 func (s *savedCluster) Records() []informers.Record { return nil }
 

@@ -29,9 +29,11 @@ type source struct {
 
 // sources merges the file, the ConfigMap and the ledger. One that is not in use is nil.
 type sources struct {
-	problems                *problem.Board
-	file, configMap, ledger *source
-	merged                  config.Config
+	problems                         *problem.Board
+	file, configMap, ledger, derived *source
+	translate                        func(config.VIP) config.VIP
+	derive                           func(Cluster) config.Result
+	merged                           config.Config
 	// allRead means that each source has been looked at, if only to find it gone.
 	allRead bool
 }
@@ -41,7 +43,10 @@ func newSources(o Options, saved map[string]config.Config) sources {
 		good, whole := saved[name]
 		return &source{name: name, good: good, whole: whole}
 	}
-	s := sources{problems: o.Problems}
+	s := sources{problems: o.Problems, translate: o.Translate, derive: o.Derive}
+	if o.Derive != nil {
+		s.derived = restore("the Services")
+	}
 	if o.File != "" {
 		s.file = restore("file " + o.File)
 	}
@@ -62,7 +67,7 @@ func inUse(list ...*source) []*source {
 func (s *sources) configs() []*source { return inUse(s.file, s.configMap) }
 
 // all is in order of precedence: an address in use stays with its Service.
-func (s *sources) all() []*source { return inUse(s.ledger, s.file, s.configMap) }
+func (s *sources) all() []*source { return inUse(s.ledger, s.file, s.configMap, s.derived) }
 
 // read parses the sources anew. file is nil until it has been looked at.
 func (s *sources) read(cluster *view, file *fileContent) {
@@ -75,13 +80,22 @@ func (s *sources) read(cluster *view, file *fileContent) {
 	}
 	if s.configMap != nil {
 		if data, found := cluster.ConfigMap(s.configMap.object); found {
-			s.update(s.configMap, config.ParseConfigMap(data))
+			parsed := config.ParseConfigMap(data)
+			for i, vip := range parsed.VIPs {
+				if vip.Short && s.translate != nil {
+					parsed.VIPs[i] = s.translate(vip)
+				}
+			}
+			s.update(s.configMap, parsed)
 		} else if !cluster.stale {
 			s.unreadable(s.configMap, "it does not exist; create it, empty if its VIPs are to go")
 		}
 	}
 	if s.ledger != nil {
 		s.readLedger(cluster)
+	}
+	if s.derived != nil && !cluster.stale {
+		s.update(s.derived, s.derive(cluster))
 	}
 	s.allRead = !cluster.stale && (s.file == nil || file != nil)
 

@@ -33,6 +33,8 @@ type claim struct {
 type verdict struct {
 	granted bool
 	probes  int
+	// quiet counts the probes in a row that no one has answered, since one was.
+	quiet int
 	// problem is zero if there is none. A granted claim can have one too.
 	problem problem.Problem
 }
@@ -44,6 +46,8 @@ type claims struct {
 	probe    func(link string, addresses []netip.Addr) lan.Answers
 	speakers func() []lan.Speaker
 	onResult func()
+	// quietProbes is how many it takes until an address that was in use counts as free.
+	quietProbes int
 
 	mu       sync.Mutex
 	verdicts map[claim]verdict
@@ -56,7 +60,8 @@ func newClaims(probe func(string, []netip.Addr) lan.Answers, speakers func() []l
 
 // filter returns the instances with only their granted VIPs, and starts probes
 // for the rest. settled means that each VIP is granted or known to be stuck.
-func (c *claims) filter(instances []keepalived.Instance, links []host.Link) (granted []keepalived.Instance, problems []problem.Problem, settled bool) {
+// A predecessor counts as the group's master.
+func (c *claims) filter(instances []keepalived.Instance, links []host.Link, predecessor func(lan.Speaker) bool) (granted []keepalived.Instance, problems []problem.Problem, settled bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	up := map[string]bool{}
@@ -95,14 +100,14 @@ func (c *claims) filter(instances []keepalived.Instance, links []host.Link) (gra
 	for link, keys := range pending {
 		if !c.probing[link] {
 			c.probing[link] = true
-			go c.run(link, keys)
+			go c.run(link, keys, predecessor)
 		}
 	}
 	return granted, problems, settled
 }
 
 // run probes one link once.
-func (c *claims) run(link string, keys []claim) {
+func (c *claims) run(link string, keys []claim, predecessor func(lan.Speaker) bool) {
 	// An advert gives the master's address, and the probe its MAC address.
 	asked := map[netip.Addr]bool{}
 	for _, key := range keys {
@@ -118,7 +123,7 @@ func (c *claims) run(link string, keys []claim) {
 	again := false
 	for _, key := range keys {
 		if v, wanted := c.verdicts[key]; wanted {
-			v = judge(key, v, speakers, answers)
+			v = c.judge(key, v, speakers, predecessor, answers)
 			c.verdicts[key] = v
 			again = again || v.probes >= probesBeforeReport
 		}
@@ -134,7 +139,7 @@ func (c *claims) run(link string, keys []claim) {
 	c.onResult()
 }
 
-func judge(key claim, v verdict, speakers []lan.Speaker, answers lan.Answers) verdict {
+func (c *claims) judge(key claim, v verdict, speakers []lan.Speaker, predecessor func(lan.Speaker) bool, answers lan.Answers) verdict {
 	v.probes++
 	if err := answers[key.address].Err; err != nil {
 		v.problem = problem.New(problem.ProbeFailed, key.address, "cannot probe %s (%v); fix the link, or pass --probe-addresses=false", key.id.Interface, err)
@@ -143,14 +148,18 @@ func judge(key claim, v verdict, speakers []lan.Speaker, answers lan.Answers) ve
 	var masters []string
 	for _, s := range speakers {
 		// keepalived hears only adverts of its own mode.
-		if s.VRID == key.id.VRID && s.Advertises == key.anchor && s.Multicast != key.unicast {
+		if s.VRID == key.id.VRID && s.Advertises == key.anchor && s.Multicast != key.unicast || predecessor(s) {
 			masters = append(masters, answers[s.Source].MACs...)
 		}
 	}
 	all := answers[key.address].MACs
 	others := slices.DeleteFunc(slices.Clone(all), func(mac string) bool { return slices.Contains(masters, mac) })
 	slices.Sort(others)
+	if v.quiet++; len(all) > 0 {
+		v.quiet = 0
+	}
 	switch inService := v.granted || len(others) < len(all); {
+	case !inService && len(all) == 0 && v.problem.Code == problem.AddressInUse && v.quiet < c.quietProbes:
 	case len(others) == 0:
 		return verdict{granted: true}
 	case inService:

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/lbctl/lbctl/internal/host"
+	"github.com/lbctl/lbctl/internal/lan"
 	"github.com/lbctl/lbctl/internal/neighbours"
 	"github.com/lbctl/lbctl/internal/plan"
 	"github.com/lbctl/lbctl/internal/problem"
@@ -49,14 +50,15 @@ func (e *Elector) apply(ctx context.Context, in *Input) error {
 	next := applied{settings: e.Settings, links: links, peers: planPeers(e.mesh.Peers())}
 	next.settings.Identity = in.Identity
 	e.last = plan.Elect(plan.ElectionInputs{
-		Settings: next.settings, Node: e.Node, NodeAddresses: in.NodeAddresses, Links: links, Peers: next.peers, VIPs: e.withDefaultLink(in.VIPs),
+		Settings: next.settings, Node: e.Node, NodeAddresses: in.NodeAddresses, Links: links, Peers: next.peers, VIPs: e.withDefaultLink(in.VIPs, links, in.NodeAddresses),
 	}, e.last)
-	problems := slices.Concat(e.last.Problems, e.listen(e.last.Instances, next.peers))
+	old := func(s lan.Speaker) bool { return e.isPredecessor(s, in.VIPs, next.peers) }
+	problems := slices.Concat(e.last.Problems, e.listen(e.last.Instances, next.peers, old))
 
 	cleared, probed := e.last.Instances, true
 	if e.Probe {
 		var waiting []problem.Problem
-		cleared, waiting, probed = e.claims.filter(cleared, links)
+		cleared, waiting, probed = e.claims.filter(cleared, links, old)
 		problems = append(problems, waiting...)
 	}
 	e.Problems.Set("election", problems...)
@@ -77,10 +79,14 @@ func (e *Elector) apply(ctx context.Context, in *Input) error {
 	return nil
 }
 
-func (e *Elector) withDefaultLink(vips []plan.Candidate) []plan.Candidate {
+func (e *Elector) withDefaultLink(vips []plan.Candidate, links []host.Link, nodeAddresses []netip.Addr) []plan.Candidate {
+	link := e.Interface
+	if e.Succeeds && link == "" {
+		link = predecessorsLink(links, nodeAddresses)
+	}
 	vips = slices.Clone(vips)
 	for i := range vips {
-		vips[i].Interface = cmp.Or(vips[i].Interface, e.Interface)
+		vips[i].Interface = cmp.Or(vips[i].Interface, link)
 	}
 	return vips
 }
@@ -129,7 +135,7 @@ func (e *Elector) record(in *Input, next applied) {
 
 // listen follows the adverts on the instances' links, and reports strangers
 // who use our VRIDs.
-func (e *Elector) listen(instances []keepalived.Instance, peers []plan.Peer) (problems []problem.Problem) {
+func (e *Elector) listen(instances []keepalived.Instance, peers []plan.Peer, predecessor func(lan.Speaker) bool) (problems []problem.Problem) {
 	var errs []error
 	anchors := map[keepalived.ID]netip.Addr{}
 	for i, in := range instances {
@@ -145,7 +151,7 @@ func (e *Elector) listen(instances []keepalived.Instance, peers []plan.Peer) (pr
 		anchor, ours := anchors[keepalived.ID{Interface: s.Link, VRID: s.VRID}]
 		subject := fmt.Sprintf("VRID %d on %s", s.VRID, s.Link)
 		switch {
-		case !ours || anchor.Is4() != s.Source.Is4():
+		case !ours || anchor.Is4() != s.Source.Is4() || predecessor(s):
 		case anchor != s.Advertises:
 			problems = append(problems, problem.New(problem.VRIDClash, subject,
 				"%s sends VRRP adverts for %s and is not of this installation; give one of the two another --vrid", s.Source, s.Advertises))

@@ -36,6 +36,10 @@ type Options struct {
 	HeartbeatKey  []byte
 	// Probe has the LAN asked about each VIP before its first claim.
 	Probe bool
+	// Succeeds means that neighbours may still run kube-keepalived-vip on the first VRID.
+	Succeeds bool
+	// OnState, if set, is told of each transition. It must not block.
+	OnState func(state keepalived.State, priority uint8)
 	// APIContact reports whether the node is in touch with an API server.
 	APIContact func() bool
 	// OnChange runs when Cleared or Carries has changed for some VIP.
@@ -123,6 +127,9 @@ func New(o Options) (e *Elector, err error) {
 		return nil, err
 	}
 	e.claims = newClaims(lan.Probe, e.adverts.Speakers, e.replan)
+	if o.Succeeds {
+		e.claims.quietProbes = oldTakeoverProbes
+	}
 	e.mesh, err = neighbours.Listen(netip.AddrPortFrom(netip.IPv6Unspecified(), o.HeartbeatPort), o.HeartbeatKey, e.wake.raise)
 	return e, err
 }
@@ -201,6 +208,9 @@ func (e *Elector) statesChanged() {
 		if e.states[id] != state {
 			e.Logger.Info("VRRP state", "interface", id.Interface, "vrid", id.VRID, "state", state)
 			e.Metrics.Transitions.WithLabelValues(string(state)).Inc()
+			if e.OnState != nil {
+				e.OnState(state, plan.Priority(e.Node, id.VRID))
+			}
 		}
 	}
 	e.states = states

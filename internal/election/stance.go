@@ -35,14 +35,15 @@ const (
 
 // stance is the stance loop's memory.
 type stance struct {
-	arrivedAt     time.Time // when the node was first free to join
-	joined        bool
-	aloneSince    time.Time // without the API server that a neighbour has
-	behindSince   map[keepalived.ID]time.Time
-	masterOf      int // how many groups
-	promotedAt    time.Time
-	outnumberedAt time.Time
-	peers         []plan.Peer
+	arrivedAt      time.Time // when the node was first free to join
+	joined         bool
+	listeningSince time.Time // to adverts
+	aloneSince     time.Time // without the API server that a neighbour has
+	behindSince    map[keepalived.ID]time.Time
+	masterOf       int // how many groups
+	promotedAt     time.Time
+	outnumberedAt  time.Time
+	peers          []plan.Peer
 }
 
 func (e *Elector) runStance(ctx context.Context) {
@@ -84,7 +85,9 @@ func (e *Elector) step(s *stance, now time.Time) {
 	}
 	problems := exclusions(in, self, heard)
 	s.join(now, in, config.settings, peers)
-	standing := s.joined && len(problems) == 0
+	holdsOff, why := e.holdsOff(s, now, in, config, peers)
+	standing := s.joined && len(problems) == 0 && !holdsOff
+	problems = append(problems, why...)
 
 	err := e.daemon.SetPenalty(s.penalty(now, self, peers))
 	for _, instance := range config.instances {

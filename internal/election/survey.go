@@ -17,7 +17,7 @@ func (e *Elector) Survey(vips []plan.Candidate, nodeAddresses []netip.Addr) map[
 		return nil
 	}
 	macs := map[netip.Addr]string{}
-	in := plan.ElectionInputs{Settings: plan.Settings{Groups: 1}, NodeAddresses: nodeAddresses, Links: links, VIPs: e.withDefaultLink(vips)}
+	in := plan.ElectionInputs{Settings: plan.Settings{Groups: 1}, NodeAddresses: nodeAddresses, Links: links, VIPs: e.withDefaultLink(vips, links, nodeAddresses)}
 	for _, onLink := range plan.Elect(in, plan.Election{}).Instances { // one group, so one for each link
 		for addr, answer := range lan.Probe(onLink.ID.Interface, onLink.Addresses) {
 			if len(answer.MACs) > 0 {

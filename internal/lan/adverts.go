@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// A speaker is forgotten after this silence, or after 3 of its intervals.
+	// A speaker is forgotten after this silence, or after 4 of its intervals.
 	speakerMemory = 5 * time.Second
 	maxSpeakers   = 1024
 )
@@ -30,6 +30,13 @@ type Speaker struct {
 	Multicast  bool
 }
 
+// heard is what follows from a Speaker's last advert.
+type heard struct {
+	forget time.Time
+	// succeeded is when any backup of the Speaker will have spoken, if it speaks no more.
+	succeeded time.Time
+}
+
 // Adverts listens to VRRP, beside keepalived. It is safe for concurrent use.
 type Adverts struct {
 	v4 *ipv4.PacketConn
@@ -37,12 +44,12 @@ type Adverts struct {
 
 	mu       sync.Mutex
 	links    map[int]string // those joined, by index
-	speakers map[Speaker]time.Time
+	speakers map[Speaker]heard
 }
 
 // ListenAdverts starts to listen, on no link yet.
 func ListenAdverts() (*Adverts, error) {
-	a := &Adverts{links: map[int]string{}, speakers: map[Speaker]time.Time{}}
+	a := &Adverts{links: map[int]string{}, speakers: map[Speaker]heard{}}
 	conn, err := net.ListenPacket("ip4:112", "0.0.0.0")
 	if err != nil {
 		return nil, fmt.Errorf("listen for VRRP: %w", err)
@@ -95,11 +102,23 @@ func (a *Adverts) Join(link string) error {
 func (a *Adverts) Speakers() (speakers []Speaker) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	maps.DeleteFunc(a.speakers, func(_ Speaker, expiry time.Time) bool { return time.Now().After(expiry) })
+	maps.DeleteFunc(a.speakers, func(_ Speaker, h heard) bool { return time.Now().After(h.forget) })
 	for s := range a.speakers {
 		speakers = append(speakers, s)
 	}
 	return speakers
+}
+
+// Contender returns a Speaker that matches, and that is a master or may yet be succeeded by a backup.
+func (a *Adverts) Contender(match func(Speaker) bool) (Speaker, bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for s, h := range a.speakers {
+		if time.Now().Before(h.succeeded) && match(s) {
+			return s, true
+		}
+	}
+	return Speaker{}, false
 }
 
 // arrival is how a packet came.
@@ -139,6 +158,10 @@ func (a *Adverts) record(came arrival, source netip.Addr, advert []byte) {
 	defer a.mu.Unlock()
 	speaker := Speaker{a.links[came.link], advert[1], source, first, came.to.IsMulticast()}
 	if _, known := a.speakers[speaker]; speaker.Link != "" && (known || len(a.speakers) < maxSpeakers) {
-		a.speakers[speaker] = time.Now().Add(max(speakerMemory, 3*interval))
+		wait := 4 * interval // three missed adverts and the skew
+		if resigns := advert[2] == 0; resigns {
+			wait = interval
+		}
+		a.speakers[speaker] = heard{time.Now().Add(max(speakerMemory, 4*interval)), time.Now().Add(wait)}
 	}
 }

@@ -31,6 +31,7 @@ const (
 	AddressInUse      Code = "AddressInUse"
 	ProbeFailed       Code = "ProbeFailed"
 	VRIDClash         Code = "VRIDClash"
+	PredecessorActive Code = "PredecessorActive"
 	NotSelected       Code = "NotSelected"
 	SettingsDiffer    Code = "SettingsDiffer"
 	BadHeartbeat      Code = "BadHeartbeat"

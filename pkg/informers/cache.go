@@ -37,6 +37,12 @@ type Options struct {
 	ConfigMaps []Name
 	// NodeSelector decides Node.Selected. All Nodes are cached.
 	NodeSelector labels.Selector
+	// Namespace limits the Services and their endpoints to one.
+	Namespace string
+	// AnnotationPrefix picks the Service.Annotations. With none, there are none.
+	AnnotationPrefix string
+	// NodesOptional makes a Cache that may not list Nodes have none.
+	NodesOptional bool
 	// Notify runs after each change has reached the Cache. It must not block.
 	Notify func(Key)
 }
@@ -44,10 +50,11 @@ type Options struct {
 // Cache is a live view of the cluster, safe for concurrent use. What its
 // methods return is shared, and must not be changed.
 type Cache struct {
-	services   *store[Record]
-	slices     *store[Slice]
-	nodes      *store[Node]
-	configMaps map[Name]*store[map[string]string]
+	services      *store[Record]
+	slices        *store[[]Slice]
+	fromEndpoints bool
+	nodes         *store[Node]
+	configMaps    map[Name]*store[map[string]string]
 }
 
 // Watch starts the informers, which run until ctx ends. It returns once every
@@ -57,14 +64,27 @@ func Watch(ctx context.Context, client *Client, o Options) (*Cache, error) {
 		return func(name Name) { o.Notify(Key{kind, name}) }
 	}
 	c := &Cache{configMaps: map[Name]*store[map[string]string]{}}
-	c.services = newStore(client.source(client.core, "services", "", metav1.ListOptions{}),
-		&corev1.Service{}, func(s *corev1.Service) (Record, string) { return recordOf(s), s.Name }, notify(KindService))
-	c.slices = newStore(client.source(client.discovery, "endpointslices", "", metav1.ListOptions{LabelSelector: discoveryv1.LabelServiceName}),
-		&discoveryv1.EndpointSlice{}, trimSlice, notify(KindEndpoints))
+	c.services = newStore(client.source(client.core, "services", o.Namespace, metav1.ListOptions{}), &corev1.Service{},
+		func(s *corev1.Service) (Record, string) {
+			record := recordOf(s)
+			record.Service.Annotations = withPrefix(s.Annotations, o.AnnotationPrefix)
+			return record, s.Name
+		}, notify(KindService))
+	if c.fromEndpoints = client.forbids(ctx, client.discovery, "endpointslices", o.Namespace); c.fromEndpoints {
+		c.slices = newStore(client.source(client.core, "endpoints", o.Namespace, metav1.ListOptions{}), &oldEndpoints{}, trimEndpoints, notify(KindEndpoints))
+	} else {
+		c.slices = newStore(client.source(client.discovery, "endpointslices", o.Namespace, metav1.ListOptions{LabelSelector: discoveryv1.LabelServiceName}),
+			&discoveryv1.EndpointSlice{}, func(s *discoveryv1.EndpointSlice) ([]Slice, string) {
+				slice, service := trimSlice(s)
+				return []Slice{slice}, service
+			}, notify(KindEndpoints))
+	}
 	c.nodes = newStore(client.source(client.core, "nodes", "", metav1.ListOptions{}),
 		&corev1.Node{}, func(n *corev1.Node) (Node, string) { return trimNode(n, o.NodeSelector) }, notify(KindNode))
-	synced := []cache.InformerSynced{c.services.start(ctx), c.slices.start(ctx), c.nodes.start(ctx)}
-
+	synced := []cache.InformerSynced{c.services.start(ctx), c.slices.start(ctx)}
+	if !o.NodesOptional || !client.forbids(ctx, client.core, "nodes", "") {
+		synced = append(synced, c.nodes.start(ctx))
+	}
 	for _, name := range o.ConfigMaps {
 		// Selecting by name lets RBAC grant this one ConfigMap alone.
 		only := metav1.ListOptions{FieldSelector: "metadata.name=" + name.Name}
@@ -85,7 +105,20 @@ func (c *Cache) Service(name Name) (service Service, found bool) {
 }
 
 // Slices returns the named Service's EndpointSlices, in no particular order.
-func (c *Cache) Slices(service Name) []Slice { return c.slices.about(service) }
+func (c *Cache) Slices(service Name) []Slice { return slices.Concat(c.slices.about(service)...) }
+
+// FromEndpoints reports whether the Slices come from Endpoints objects, since the
+// account may not list EndpointSlices. Those leave out terminating pods.
+func (c *Cache) FromEndpoints() bool { return c.fromEndpoints }
+
+// ServiceNames returns the names of all Services, in order.
+func (c *Cache) ServiceNames() (names []Name) {
+	for _, record := range values[Record](c.services.indexer.List()) {
+		names = append(names, record.Name)
+	}
+	slices.SortFunc(names, Name.Compare)
+	return names
+}
 
 // Nodes returns all Nodes, sorted by name.
 func (c *Cache) Nodes() []Node {

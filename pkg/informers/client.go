@@ -41,7 +41,8 @@ func NewClient(config *rest.Config) (*Client, error) {
 	}
 	config = rest.CopyConfig(config)
 	config.Dial = c.dialer.DialContext
-	config.QPS = -1 // the callers pace themselves
+	config.WarningHandler = rest.NoWarnings{} // of Endpoints, which a Cache reports itself
+	config.QPS = -1                           // the callers pace themselves
 	config.ContentType = runtime.ContentTypeProtobuf
 	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
 	httpClient, err := rest.HTTPClientFor(config)
@@ -91,13 +92,27 @@ func (c *Client) ClusterID(ctx context.Context) (string, error) {
 	return string(namespace.UID), nil
 }
 
-// NodeSelectorOf returns the nodeSelector of a Pod.
-func (c *Client) NodeSelectorOf(ctx context.Context, name Name) (map[string]string, error) {
+// PlacementOf returns the node and the nodeSelector of a Pod.
+func (c *Client) PlacementOf(ctx context.Context, name Name) (node string, selector map[string]string, err error) {
 	var pod corev1.Pod
 	if err := c.core.Get().Namespace(name.Namespace).Resource("pods").Name(name.Name).Do(ctx).Into(&pod); err != nil {
-		return nil, fmt.Errorf("read the node selector of Pod %s: %w", name, err)
+		return "", nil, fmt.Errorf("read Pod %s: %w", name, err)
 	}
-	return pod.Spec.NodeSelector, nil
+	return pod.Spec.NodeName, pod.Spec.NodeSelector, nil
+}
+
+// forbids reports whether the server refuses to list a resource. It asks until it knows.
+func (c *Client) forbids(ctx context.Context, group *rest.RESTClient, resource, namespace string) bool {
+	for ctx.Err() == nil {
+		_, err := whenUp(ctx, c, func() (runtime.Object, error) {
+			return group.Get().NamespaceIfScoped(namespace, namespace != "").Resource(resource).Param("limit", "1").Timeout(10 * time.Second).Do(ctx).Get()
+		})
+		if err == nil || apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) {
+			return apierrors.IsForbidden(err)
+		}
+		time.Sleep(time.Second)
+	}
+	return false
 }
 
 // source lists and watches the objects that match the selectors in only.

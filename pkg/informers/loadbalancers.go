@@ -58,15 +58,21 @@ func trimLoadBalancer(in *corev1.Service) *LoadBalancer {
 	if old := strings.TrimSpace(in.Annotations[corev1.AnnotationLoadBalancerSourceRangesKey]); old != "" && len(out.SourceRanges) == 0 {
 		out.SourceRanges = strings.Split(old, ",")
 	}
-	for key, value := range in.Annotations {
-		if name, ours := strings.CutPrefix(key, Prefix); ours {
-			if out.Annotations == nil {
-				out.Annotations = map[string]string{}
+	out.Annotations = withPrefix(in.Annotations, Prefix)
+	return out
+}
+
+// withPrefix returns the annotations that have a prefix, by the rest of their name.
+func withPrefix(annotations map[string]string, prefix string) (found map[string]string) {
+	for key, value := range annotations {
+		if name, has := strings.CutPrefix(key, prefix); has && prefix != "" {
+			if found == nil {
+				found = map[string]string{}
 			}
-			out.Annotations[name] = value
+			found[name] = value
 		}
 	}
-	return out
+	return found
 }
 
 // recordOf leaves out the ResourceVersion, so that equal Records mean no news.

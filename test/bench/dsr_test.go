@@ -25,11 +25,11 @@ func TestDSRConnections(t *testing.T) {
 	spare := morePods(l, 3)
 	service := l.Service("web", l.Pods, lab.HTTP)
 	l.Configure(lab.Data{vip: "web:DSR"})
-	l.StartAgents()
+	l.StartAgents("--drain-timeout", "2s") // A pod that is draining still counts as a change of pods.
 	use := func(pods []*lab.Pod) {
 		service.SetEndpoints(pods...)
 		for _, n := range l.Nodes {
-			n.Await("grep -qx 0 /run/lbctl/keepalived/penalty && test $(ipvsadm -Ln -t %s | grep -c 'Route *1') = %d", web, len(pods)*2/3)
+			n.Await("grep -qx 0 /run/lbctl/keepalived/penalty && test $(ipvsadm -Ln -t %s | grep -c 'Route *1') = %d && test $(ipvsadm -Sn | grep -c ^-a) = %d", web, len(pods)*2/3, 3*len(pods))
 		}
 	}
 	connect := func() lab.Connections {
@@ -68,6 +68,9 @@ func TestDSRConnections(t *testing.T) {
 			n.Sh("ipvsadm -C")
 		}
 		record("DSR, holder dies and the others' tables are new: the same", "%", noTarget, holderDies(connect()))
+		for _, n := range l.Nodes {
+			n.Sh("ipvsadm -C")
+		}
 
 		open = connect()
 		use(slices.Concat(l.Pods, spare))

@@ -29,6 +29,7 @@ func (l *Lab) resetObjects() {
 		l.must(client.CoreV1().Services("default").Delete(background, s.Name, now))
 	}
 	l.must(client.DiscoveryV1().EndpointSlices("default").DeleteCollection(background, now, all))
+	l.must(client.CoreV1().Endpoints("default").DeleteCollection(background, now, all))
 	l.must(client.CoreV1().Nodes().DeleteCollection(background, now, all))
 	l.must(client.CoreV1().Pods(namespace).DeleteCollection(background, now, all))
 	l.must(client.CoreV1().Pods("default").DeleteCollection(background, now, all))

@@ -121,6 +121,7 @@ func TestDSRFallsBackToNAT(t *testing.T) {
 
 	// A node that has lost sight of its pods is passed by.
 	routed.CutFromAPI(true)
+	routed.AwaitLog("APIUnreachable")
 	l.Pods[1] = routed.AddPod()
 	service.SetEndpoints(l.Pods...)
 	seen(client, holder.IPv4, holder.IPv4)
@@ -134,55 +135,46 @@ func sendTo(h *lab.Host, n *lab.Node) {
 func TestDSRNeitherLoopsNorLeaks(t *testing.T) {
 	l := lab.New(t, lab.Options{Nodes: 2})
 	friend, stranger := l.AddHost("friend", 201), l.AddHost("stranger", 202)
-	// Each node believes that the only backend is on the other.
-	for i, n := range l.Nodes {
-		n.Listen(2222)
-		l.Service(n.Name, l.Pods[1-i:2-i], lab.HTTP)
-		n.WriteConfig(vips("address: 192.0.2.10, method: DSR, sourceRanges: 192.0.2.201, services: " + n.Name))
-		n.Sh("iptables -t raw -A PREROUTING -d %s -p tcp --syn -m ttl --ttl-lt 190 -m ttl --ttl-gt 64", vip) // counts what has gone round
-	}
-	l.Configure(nil)
-	l.StartAgents("--config", lab.ConfigFile)
+	l.Service("web", l.Pods, lab.HTTP)
+	l.Configure(full(dsr(vip) + ", sourceRanges: 192.0.2.201"))
+	l.StartAgents()
 	awaitDirect(1, l.Nodes...)
-	holder := l.Holder(vip)
-	other := l.Others(holder)[0]
-	for _, twoHolders := range []bool{false, true} {
-		if twoHolders {
-			other.Sh("iptables -I INPUT -p 112 -j DROP")
-			other.Await("ip address show dev eth0 | grep -w %s", vip)
-		}
-		for i, n := range l.Nodes {
-			sendTo(friend, n)
-			friend.Reaches(web, l.Pods[i]) // passed on once, and sent back by NAT
-		}
-	}
-	other.Sh("iptables -D INPUT -p 112 -j DROP")
 
 	// Straight to the node that is no holder, also with the TTL of a node's own packets.
-	other = l.Others(l.Holder(vip))[0]
-	sendTo(friend, other)
-	sendTo(stranger, other)
-	for _, ttl := range []int{64, 192} {
+	other := l.Others(l.Holder(vip))[0]
+	other.Listen(2222)
+	for _, ttl := range []int{192, 64} {
 		for _, h := range []*lab.Host{friend, stranger} {
 			h.Sh("echo %d >/proc/sys/net/ipv4/ip_default_ttl", ttl)
+			sendTo(h, other)
 		}
 		_, err := friend.Tally(web, 2)
 		equal(t, "the error of a client in range", err, nil)
 		stranger.Fails(web, "timeout")
 		friend.Fails(vip+":2222", "timeout")
 	}
-	for _, n := range l.Nodes {
-		contains(t, n.Sh("iptables -t raw -S PREROUTING -v | grep ttl-lt"), "-c 0 0")
+
+	// With the agents stopped, each node is told that the only pod is on the other.
+	for i, n := range l.Nodes {
+		n.StopAgent()
+		n.Sh(`ipvsadm -Sn | sed '/ %s:/d; s/-w 0/-w 1/' >/run/table; ipvsadm -C; ipvsadm -R </run/table
+			ipvsadm -Ln -t %s | grep Route`, l.Pods[i].IPv4, web)
+	}
+	for _, holder := range l.Nodes { // first one holder, then two
+		holder.Sh("ip address add %s/32 dev eth0", vip)
+		for i, n := range l.Nodes {
+			sendTo(friend, n)
+			friend.Reaches(web, l.Pods[i]) // passed on once, and sent back by NAT
+		}
 	}
 
 	// A node that takes nothing in sends it all back, but not for long.
-	holder = l.Holder(vip)
-	other.StopAgent()
-	other.Sh("ip rule delete table 109000000; iptables -I FORWARD -j ACCEPT")
-	friend.Sh("echo 64 >/proc/sys/net/ipv4/ip_default_ttl")
-	sendTo(friend, holder)
+	const dropped = "iptables -t mangle -S LBCTL-RELAY -v | grep 'twice already' | grep %s -- '-c 0 0'"
+	l.Nodes[0].Sh(dropped, "")
+	l.Nodes[1].Sh("ip address delete %s/32 dev eth0; ip rule delete table 109000000; iptables -I FORWARD -j ACCEPT", vip)
+	sendTo(friend, l.Nodes[0])
 	friend.Fails(web, "timeout")
-	holder.Sh("iptables -t mangle -S LBCTL-RELAY -v | grep 'twice already' | grep -v -- '-c 0 0'")
+	l.Nodes[0].Sh(dropped, "-v")
 }
 
 func TestDSRWithStrictRPFilterOnAnotherLink(t *testing.T) {

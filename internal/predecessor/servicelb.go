@@ -1,0 +1,181 @@
+package predecessor
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/lbctl/lbctl/internal/config"
+	"github.com/lbctl/lbctl/pkg/informers"
+)
+
+// AnnotationPrefix starts the annotations of service-loadbalancer.
+const AnnotationPrefix = "serviceloadbalancer/lb."
+
+var algorithms = map[string]string{"roundrobin": "rr", "leastconn": "lc", "first": "fo", "source": "sh"}
+
+// ParseAlgorithm returns the scheduler that stands for one of HAProxy's algorithms.
+func ParseAlgorithm(text string) (scheduler string, err error) {
+	if scheduler = algorithms[strings.ToLower(strings.TrimSpace(text))]; scheduler == "" {
+		err = fmt.Errorf("%q is no algorithm; use one of %s", text, strings.Join(slices.Sorted(maps.Keys(algorithms)), ", "))
+	}
+	return scheduler, err
+}
+
+// ParseTCPServices reads "name:port,...".
+func ParseTCPServices(text string) (ports map[string][]uint16, err error) {
+	ports = map[string][]uint16{}
+	for _, item := range strings.Fields(strings.ReplaceAll(text, ",", " ")) {
+		name, number, _ := strings.Cut(item, ":")
+		port, err := strconv.ParseUint(number, 10, 16)
+		if err != nil || port == 0 || name == "" {
+			return nil, fmt.Errorf("%q is not a Service and its port; write them like mysql:3306,redis:6379", item)
+		}
+		ports[name] = append(ports[name], uint16(port))
+	}
+	return ports, nil
+}
+
+// ServiceLB is how service-loadbalancer was started.
+type ServiceLB struct {
+	// Site has all but the routes and the streams.
+	Site          config.Site
+	Scheduler     string
+	TCPServices   map[string][]uint16
+	TargetService string
+	ViaClusterIP  bool
+}
+
+// Services is the part of a cluster that Translate reads.
+type Services interface {
+	ServiceNames() []informers.Name
+	Service(informers.Name) (informers.Service, bool)
+}
+
+// Translate exposes the Services on all the node's addresses. A Service's bad
+// annotation is reported and left out, and the first claim to a path wins.
+func (s ServiceLB) Translate(cluster Services) config.Result {
+	t := translation{vip: config.VIP{Address: netip.IPv4Unspecified(), Method: config.HTTP, Scheduler: s.Scheduler, Site: s.Site}, taken: map[config.Route]informers.Name{}}
+	for _, name := range cluster.ServiceNames() {
+		service, _ := cluster.Service(name)
+		if service.LoadBalancer != nil || s.TargetService != "" && s.TargetService != name.Name && s.TargetService != name.String() {
+			continue
+		}
+		t.service = name
+		wish := t.annotations(service.Annotations, len(s.Site.Certificates) > 0)
+		for _, port := range service.Ports {
+			wish.Target.Service, wish.Target.Port, wish.Target.ViaClusterIP = name, fmt.Sprint(port.Number), s.ViaClusterIP
+			switch {
+			case port.Protocol != "TCP":
+			case slices.Contains(s.TCPServices[name.Name], port.Number):
+				t.vip.Site.Streams = append(t.vip.Site.Streams, wish.Target)
+			default:
+				t.expose(wish, "/"+name.Name+strings.TrimSuffix(fmt.Sprint(":", port.Number), ":80"))
+			}
+		}
+	}
+	return config.Result{Config: config.Config{VIPs: []config.VIP{t.vip}}, Errors: t.errors}
+}
+
+type translation struct {
+	vip     config.VIP
+	service informers.Name
+	taken   map[config.Route]informers.Name
+	errors  []config.Error
+}
+
+// wish is what a Service's annotations ask for.
+type wish struct {
+	config.Route
+	prefixes []string
+}
+
+func (t *translation) fail(format string, args ...any) {
+	t.errors = append(t.errors, config.Error{Advisory: true, Message: fmt.Sprint("Service ", t.service, ": ") + fmt.Sprintf(format, args...)})
+}
+
+func (t *translation) annotations(all map[string]string, haveTLS bool) (w wish) {
+	w.Scheme = "http"
+	for _, name := range slices.Sorted(maps.Keys(all)) {
+		var err error
+		text, on := strings.TrimSpace(all[name]), false
+		switch name {
+		case "algorithm":
+			w.Target.Scheduler, err = ParseAlgorithm(text)
+		case "host":
+			w.Host, err = config.ParseHost(text)
+		case "aclMatch":
+			w.prefixes, w.IgnoreCase, err = parseACL(text)
+		case "cookie-sticky-session":
+			if on, err = parseBool(text); on {
+				w.Target.Cookie = "SERVERID"
+			}
+		case "sslTerm": // In doubt it stays off the plain port.
+			if on, err = parseBool(text); on || err != nil {
+				w.Scheme = "https"
+			}
+			if on && !haveTLS {
+				err = errors.New("it is not served, since there is no --ssl-cert; add one")
+			}
+		}
+		if err != nil {
+			t.fail("annotation %s%s: %v", AnnotationPrefix, name, err)
+		}
+	}
+	if w.Scheme != "https" {
+		w.prefixes, w.IgnoreCase = nil, false
+	}
+	return w
+}
+
+func parseBool(text string) (bool, error) {
+	on, err := strconv.ParseBool(text)
+	if err != nil {
+		err = fmt.Errorf("%q is neither true nor false; write one of the two", text)
+	}
+	return on, err
+}
+
+// parseACL reads the arguments of HAProxy's path_beg, of which only -i and paths are safe.
+func parseACL(text string) (prefixes []string, ignoreCase bool, err error) {
+	for _, word := range strings.Fields(text) {
+		if word == "-i" {
+			ignoreCase = true
+		} else if prefix, err := config.ParsePrefix(word); err != nil {
+			return nil, false, fmt.Errorf("%w; only -i and paths are understood", err)
+		} else {
+			prefixes = append(prefixes, prefix)
+		}
+	}
+	return prefixes, ignoreCase, nil
+}
+
+// expose adds one port's routes: by path, and by host with or without that path.
+func (t *translation) expose(w wish, path string) {
+	add := func(host, path string, strip bool) {
+		key := config.Route{Host: host, Path: path, Scheme: w.Scheme}
+		if first, taken := t.taken[key]; !taken {
+			route := w.Route
+			route.Host, route.Path, route.StripPrefix = host, path, strip
+			t.vip.Site.Routes, t.taken[key] = append(t.vip.Site.Routes, route), t.service
+		} else if first != t.service {
+			t.fail("%s already leads to %s; rename one, or pass --namespace", key, first)
+		}
+	}
+	for _, prefix := range w.prefixes {
+		add("", prefix, false)
+	}
+	if w.prefixes == nil {
+		add("", path, true)
+	}
+	if w.Host != "" {
+		add(w.Host, "", false)
+		if w.prefixes == nil {
+			add(w.Host, path, true)
+		}
+	}
+}

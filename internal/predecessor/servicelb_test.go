@@ -1,0 +1,46 @@
+package predecessor
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/lbctl/lbctl/internal/config"
+	"github.com/lbctl/lbctl/pkg/informers"
+)
+
+type cluster map[informers.Name]informers.Service
+
+func (c cluster) ServiceNames() []informers.Name {
+	return slices.SortedFunc(maps.Keys(c), informers.Name.Compare)
+}
+func (c cluster) Service(name informers.Name) (informers.Service, bool) { return c[name], true }
+
+func TestTranslateAnnotations(t *testing.T) {
+	for _, c := range []struct {
+		annotations   map[string]string
+		routes, fault string
+	}{
+		{nil, "http /web true, http /web:8080 true", ""},
+		{map[string]string{"host": "A.example"}, "http /web true, http a.example false, http a.example/web true, http /web:8080 true, http a.example/web:8080 true", ""},
+		{map[string]string{"sslTerm": "true", "aclMatch": "-i /a /b"}, "https /a false, https /b false", ""},
+		{map[string]string{"sslTerm": "maybe"}, "https /web true, https /web:8080 true", "neither true nor false"},
+		{map[string]string{"sslTerm": "true", "aclMatch": "-f /etc/passwd"}, "https /web true, https /web:8080 true", "only -i and paths"},
+		{map[string]string{"host": "a\n bind :1", "algorithm": "x y"}, "http /web true, http /web:8080 true", "not a host name"},
+	} {
+		ports := []informers.Port{{Protocol: "TCP", Number: 80}, {Protocol: "TCP", Number: 8080}, {Protocol: "TCP", Number: 3306}, {Protocol: "UDP", Number: 53}}
+		r := ServiceLB{Site: config.Site{Certificates: []string{"/c"}}, TCPServices: map[string][]uint16{"web": {3306}}}.Translate(cluster{
+			{Namespace: "a", Name: "web"}: {Ports: ports, Annotations: c.annotations}, {Namespace: "a", Name: "lb"}: {Ports: ports, LoadBalancer: &informers.LoadBalancer{}},
+		})
+		var routes []string
+		for _, route := range r.VIPs[0].Site.Routes {
+			routes = append(routes, fmt.Sprint(route.Scheme, " ", route, " ", route.StripPrefix))
+		}
+		if strings.Join(routes, ", ") != c.routes || fmt.Sprint(r.VIPs[0].Site.Streams) != "[a/web:3306]" || r.Vague() ||
+			(len(r.Errors) == 0) != (c.fault == "") || !strings.Contains(fmt.Sprint(r.Errors), c.fault) {
+			t.Errorf("%v: got %q and %v", c.annotations, routes, r.Errors)
+		}
+	}
+}

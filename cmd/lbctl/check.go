@@ -19,25 +19,10 @@ func checkCommand() *cobra.Command {
 		Example: `  lbctl check deploy/configmap.yaml
   kubectl -n lbctl-system get configmap lbctl -o yaml | lbctl check -`,
 		Args: cobra.ExactArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			var data []byte
-			name := args[0]
-			if name == "-" {
-				name = "standard input"
-				data, err = agent.ReadConfig(cmd.InOrStdin())
-			} else {
-				data, err = agent.ReadConfigFile(name)
-			}
+		RunE: func(cmd *cobra.Command, args []string) error {
+			result, _, err := readConfig(cmd, args[0])
 			if err != nil {
 				return err
-			}
-			result := config.ParseAny(data)
-			slices.SortStableFunc(result.Errors, func(a, b config.Error) int { return cmp.Compare(a.Line, b.Line) })
-			for _, e := range result.Errors {
-				cmd.PrintErrf("%s: %v\n", name, e)
-			}
-			if len(result.Errors) > 0 {
-				return fmt.Errorf("%s has %s", name, count(len(result.Errors), "error"))
 			}
 			slices.SortFunc(result.VIPs, func(a, b config.VIP) int { return a.Address.Compare(b.Address) })
 			for _, vip := range result.VIPs {
@@ -53,6 +38,28 @@ func checkCommand() *cobra.Command {
 			return nil
 		},
 	}
+}
+
+// readConfig reads a file, or with "-" standard input, and prints its faults.
+func readConfig(cmd *cobra.Command, name string) (result config.Result, data []byte, err error) {
+	if name == "-" {
+		name = "standard input"
+		data, err = agent.ReadConfig(cmd.InOrStdin())
+	} else {
+		data, err = agent.ReadConfigFile(name)
+	}
+	if err != nil {
+		return result, nil, err
+	}
+	result = config.ParseAny(data)
+	slices.SortStableFunc(result.Errors, func(a, b config.Error) int { return cmp.Compare(a.Line, b.Line) })
+	for _, e := range result.Errors {
+		cmd.PrintErrf("%s: %v\n", name, e)
+	}
+	if len(result.Errors) > 0 {
+		err = fmt.Errorf("%s has %s", name, count(len(result.Errors), "error"))
+	}
+	return result, data, err
 }
 
 // describe says how an entry was understood.

@@ -4,10 +4,12 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"syscall"
 
 	"github.com/sirupsen/logrus"
@@ -16,6 +18,9 @@ import (
 	"github.com/lbctl/lbctl/internal/agent"
 )
 
+// errFound ends a command that has worked, and has printed a problem or a difference.
+var errFound = errors.New("exit status 2")
+
 func main() {
 	logrus.SetOutput(io.Discard) // moby/ipvs logs what we report ourselves
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
@@ -23,7 +28,9 @@ func main() {
 	root.SetArgs(withCommand(os.Args[1:]))
 	err := root.ExecuteContext(ctx)
 	stop()
-	if err != nil {
+	if errors.Is(err, errFound) {
+		os.Exit(2)
+	} else if err != nil {
 		fmt.Fprintln(os.Stderr, "lbctl:", err)
 		os.Exit(1)
 	}
@@ -36,11 +43,14 @@ func rootCommand() *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
+	if filepath.Base(os.Args[0]) == "kubectl-lb" {
+		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl lb"}
+	}
 	root.SetOut(os.Stdout)
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see \"%s --help\"", err, cmd.CommandPath())
 	})
-	root.AddCommand(runCommand(&agent.Options{}), checkCommand(), cleanupCommand(), versionCommand())
+	root.AddCommand(runCommand(&agent.Options{}), statusCommand(), explainCommand(), planCommand(), doctorCommand(), checkCommand(), cleanupCommand(), versionCommand())
 	root.AddCommand(moveCommands()...)
 	root.AddCommand(keepalivedVIPCommand(&agent.Options{}), serviceLBCommand())
 	return root

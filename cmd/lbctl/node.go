@@ -18,9 +18,10 @@ func installationFlags(cmd *cobra.Command, in *agent.Installation, withState boo
 func cleanupCommand() *cobra.Command {
 	var in agent.Installation
 	cmd := &cobra.Command{
-		Use:   "cleanup",
-		Short: "Remove all that lbctl made on this node; stop the agent first",
-		Args:  cobra.NoArgs,
+		Use:     "cleanup",
+		Short:   "Remove all that lbctl made on this node; stop the agent first",
+		Example: "  lbctl cleanup\n  lbctl cleanup --instance cp",
+		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := in.Resolve(); err != nil {
 				return err
@@ -53,7 +54,7 @@ func moveCommands() (commands []*cobra.Command) {
 				if err := in.Resolve(); err != nil {
 					return err
 				}
-				text, err := agent.Ask(cmd.Context(), in, command)
+				text, err := agent.Ask(cmd.Context(), in, command, nil)
 				if err == nil {
 					cmd.Println(text)
 				}

@@ -57,7 +57,8 @@ func runCommand(o *agent.Options) *cobra.Command {
 	f.Uint32Var(&o.Marks.Route, "route-mark", 0x6c, "the packet mark that routes this node's own connections to a VIP")
 	f.Uint32Var(&o.Marks.Tiers, "dsr-mark", 0x6c0000, "the first of the 0x4000 packet marks that DSR and DR use")
 	f.Lookup("connmark").DefValue, f.Lookup("route-mark").DefValue, f.Lookup("dsr-mark").DefValue = "0x3000", "0x6c", "0x6c0000"
-	f.StringVar(&o.HTTPAddress, "http-address", ":9412", "`ADDRESS` of /healthz, /readyz and /metrics")
+	f.StringVar(&o.HTTPAddress, "http-address", ":9412", "`ADDRESS` of /healthz, /readyz, /metrics and /status")
+	f.StringVar(&o.DaemonSet, "daemonset", "", "`NAMESPACE/NAME` of the agent's DaemonSet; once that is deleted, the agent cleans the node as it stops")
 	installationFlags(cmd, &o.Installation, true)
 	logs.register(f)
 	return cmd

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/url"
@@ -10,6 +11,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -33,8 +36,9 @@ type cluster struct {
 	client *informers.Client
 	host   string
 	// watch has the options that depend on neither the server nor the controller.
-	watch           informers.Options
-	answers, synced atomic.Bool
+	watch   informers.Options
+	answers atomic.Bool
+	cache   atomic.Pointer[informers.Cache] // nil until it has synced
 }
 
 func newCluster(a *agent) (*cluster, error) {
@@ -64,7 +68,7 @@ func restConfig(kubeconfig, server string) (*rest.Config, error) {
 	return config, nil
 }
 
-func (c *cluster) inTouch() bool { return c.answers.Load() && c.synced.Load() }
+func (c *cluster) inTouch() bool { return c.answers.Load() && c.cache.Load() != nil }
 
 // follow feeds the controller, and keeps track of the server, until ctx ends.
 func (c *cluster) follow(ctx context.Context, to *controller.Controller) {
@@ -140,7 +144,7 @@ func (c *cluster) sync(ctx context.Context, to *controller.Controller) error {
 		c.agent.logger.Warn("this account may not list EndpointSlices, so lbctl reads Endpoints, and does without Events and Leases; the RBAC in deploy/lbctl.yaml adds dual stack, pools and terminating pods")
 	}
 	c.agent.logger.Info("caches synced", "nodeSelector", selector.String())
-	c.synced.Store(true)
+	c.cache.Store(cache)
 	to.SetCluster(id, cache)
 	return nil
 }
@@ -159,6 +163,17 @@ func (c *cluster) introduce(ctx context.Context) (id string, selector labels.Sel
 	}
 	_, set, err := c.client.PlacementOf(ctx, pod)
 	return id, labels.SelectorFromSet(set), err
+}
+
+// uninstalled reports whether the DaemonSet has been deleted, or with it the agent's rights.
+func (c *cluster) uninstalled(daemonSet informers.Name) bool {
+	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Second)
+	defer cancel()
+	text, err := c.client.Core().Get().AbsPath("/apis/apps/v1/namespaces", daemonSet.Namespace, "daemonsets", daemonSet.Name).
+		SetHeader("Accept", "application/json").MaxRetries(0).DoRaw(ctx)
+	var object metav1.PartialObjectMetadata
+	return apierrors.IsNotFound(err) || apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) ||
+		err == nil && json.Unmarshal(text, &object) == nil && object.DeletionTimestamp != nil
 }
 
 func ownPod() informers.Name {

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,9 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/lbctl/lbctl/internal/doctor"
+	"github.com/lbctl/lbctl/internal/status"
 )
 
 // Command is something that an operator asks of a running agent.
@@ -20,17 +24,32 @@ const (
 	Drain     Command = "drain"
 	Undrain   Command = "undrain"
 	Rebalance Command = "rebalance"
+
+	// These answer in JSON: a status.Report, a Preview, and a list of doctor.Check.
+	Status  Command = "status"
+	Plan    Command = "plan"
+	Checkup Command = "doctor"
 )
+
+// Running reports whether an agent listens on the installation's control socket.
+func Running(in Installation) bool {
+	conn, err := net.Dial("unix", in.socket())
+	if err == nil {
+		_ = conn.Close()
+	}
+	return err == nil
+}
 
 // Ask sends a command over the installation's control socket, and returns the
 // agent's account of it.
-func Ask(ctx context.Context, in Installation, command Command) (string, error) {
+func Ask(ctx context.Context, in Installation, command Command, input []byte) (string, error) {
 	client := &http.Client{Timeout: 30 * time.Second, Transport: &http.Transport{
+		DisableKeepAlives: true,
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 			return (&net.Dialer{}).DialContext(ctx, "unix", in.socket())
 		},
 	}}
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://agent/"+string(command), nil)
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://agent/"+string(command), bytes.NewReader(input))
 	if err != nil {
 		return "", err
 	}
@@ -58,6 +77,15 @@ func (a *agent) controlRoutes() http.Handler {
 			return do(ctx)
 		}))
 	}
+	mux.Handle("POST /"+string(Status), answerJSON(func(r *http.Request) (status.Report, error) { return a.report(r.Context()) }))
+	mux.Handle("POST /"+string(Checkup), answerJSON(func(r *http.Request) ([]doctor.Check, error) { return a.doctor(r.Context()) }))
+	mux.Handle("POST /"+string(Plan), answerJSON(func(r *http.Request) (Preview, error) {
+		text, err := ReadConfig(r.Body)
+		if err != nil {
+			return Preview{}, err
+		}
+		return a.preview(r.Context(), text)
+	}))
 	return mux
 }
 

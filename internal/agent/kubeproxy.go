@@ -1,9 +1,9 @@
 package agent
 
 import (
-	"net"
 	"time"
 
+	"github.com/lbctl/lbctl/internal/doctor"
 	"github.com/lbctl/lbctl/internal/problem"
 )
 
@@ -17,7 +17,7 @@ func suspectKubeProxy(problems *problem.Board) (deleted func()) {
 	const topic = "kube-proxy"
 	forget := time.AfterFunc(0, func() { problems.Set(topic) })
 	return func() {
-		if _, err := net.InterfaceByName("kube-ipvs0"); err == nil {
+		if doctor.KubeProxyUsesIPVS() {
 			problems.Set(topic, problem.New(problem.KubeProxyConflict, topic,
 				"lbctl's IPVS services were deleted, as kube-proxy does in ipvs mode; set its --ipvs-exclude-cidrs (ipvs.excludeCIDRs) to cover all VIPs and pools"))
 			forget.Reset(kubeProxyMemory)

@@ -58,6 +58,8 @@ type Options struct {
 	DrainTimeout     time.Duration
 	IPTablesBackend  string
 	Marks            firewall.Marks
+	// DaemonSet, if set, is the NAMESPACE/NAME of the one whose deletion has the agent clean up.
+	DaemonSet string
 	// APIServer, if set, replaces the address in the kubeconfig.
 	APIServer string
 	// Namespace, if set, is the only one whose Services are seen.
@@ -141,9 +143,9 @@ func (o *Options) Resolve() error {
 	if err := o.Installation.Resolve(); err != nil {
 		return err
 	}
-	if o.ConfigMap != "" {
-		if _, err := config.ParseName(o.ConfigMap); err != nil {
-			return fmt.Errorf("--configmap: %w", err)
+	for flag, name := range map[string]string{"--configmap": o.ConfigMap, "--daemonset": o.DaemonSet} {
+		if _, err := config.ParseName(name); name != "" && err != nil {
+			return fmt.Errorf("%s: %w", flag, err)
 		}
 	}
 	if _, err := labels.Parse(o.NodeSelector); err != nil {

@@ -26,12 +26,14 @@ import (
 	"github.com/lbctl/lbctl/internal/pool"
 	"github.com/lbctl/lbctl/internal/predecessor"
 	"github.com/lbctl/lbctl/internal/problem"
+	"github.com/lbctl/lbctl/internal/status"
 	"github.com/lbctl/lbctl/pkg/ipvs"
 )
 
 // agent is a running lbctl.
 type agent struct {
 	Options
+	version    string
 	logger     *slog.Logger
 	problems   *problem.Board
 	metrics    *metrics.Metrics
@@ -44,9 +46,23 @@ type agent struct {
 	allocator  *pool.Allocator // nil where pools are not served
 }
 
-// Run runs the agent until ctx ends, then hands its VIPs over. It leaves IPVS
-// and the firewall in place for the next one. o must be resolved.
+// Run runs the agent until ctx ends, then hands its VIPs over. Unless its DaemonSet has
+// gone, it leaves IPVS and the firewall in place for the next one. o must be resolved.
 func Run(ctx context.Context, o Options, version string, logger *slog.Logger) error {
+	a := &agent{Options: o, version: version, logger: logger, problems: problem.NewBoard(logger)}
+	if err := a.run(ctx); err != nil {
+		return err
+	}
+	if daemonSet, err := config.ParseName(o.DaemonSet); err == nil && a.cluster != nil && a.cluster.uninstalled(daemonSet) {
+		vips, err := Cleanup(o.Installation, func(err error) { logger.Warn("cleaning up without a record", "error", err) })
+		logger.Info("the DaemonSet has gone, so lbctl has left this node", "vips", len(vips))
+		return err
+	}
+	return nil
+}
+
+func (a *agent) run(ctx context.Context) error {
+	o := a.Options
 	if err := preflight(o); err != nil {
 		return err
 	}
@@ -56,7 +72,6 @@ func Run(ctx context.Context, o Options, version string, logger *slog.Logger) er
 	}
 	defer func() { _ = lock.Close() }()
 
-	a := &agent{Options: o, logger: logger, problems: problem.NewBoard(logger)}
 	a.metrics = metrics.New(a.problems)
 	if a.clustered() {
 		if a.cluster, err = newCluster(a); err != nil {
@@ -75,7 +90,11 @@ func Run(ctx context.Context, o Options, version string, logger *slog.Logger) er
 		return err
 	}
 
-	logger.Info("lbctl started", "version", version, "node", a.NodeName, "iptables", a.node.backend)
+	a.metrics.Follow(func() status.Report {
+		r, _ := a.report(context.Background()) // a gap in some series is better than a failed scrape
+		return r
+	})
+	a.logger.Info("lbctl started", "version", a.version, "node", a.NodeName, "iptables", a.node.backend)
 
 	// Forwarding goes on following its sources until the handover is done.
 	working, stopWork := context.WithCancel(context.WithoutCancel(ctx))
@@ -92,6 +111,10 @@ func Run(ctx context.Context, o Options, version string, logger *slog.Logger) er
 	if a.cluster != nil {
 		start(func(ctx context.Context) { a.cluster.follow(ctx, a.controller) })
 	}
+	if a.cluster != nil && a.KeepalivedVIP == nil {
+		start(a.announceProblems)
+	}
+	start(a.checkups)
 	if a.notifier != nil {
 		start(a.notifier.Run)
 	}

@@ -130,6 +130,8 @@ func (e Error) Error() string {
 type Result struct {
 	Config
 	Errors []Error
+	// Manifest means that it came from a Kubernetes manifest.
+	Manifest bool
 }
 
 // Vague reports whether a fault cannot be tied to an entry, so that any entry

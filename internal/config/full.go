@@ -53,7 +53,7 @@ func parseFull(roots []*yaml.Node) Result {
 	if len(roots) > 1 {
 		r.fail(roots[1], "a second YAML document starts here; remove the \"---\" and join the lists")
 	}
-	return Result{config, r.errors}
+	return Result{Config: config, Errors: r.errors}
 }
 
 func (r *reader) vip(n *yaml.Node) VIP {

@@ -17,7 +17,7 @@ func ParseAny(data []byte) Result {
 	if !slices.ContainsFunc(roots, func(n *yaml.Node) bool { return lookup(n, "kind") != nil }) {
 		return parseFull(roots)
 	}
-	var all Result
+	all := Result{Manifest: true}
 	configMaps := findConfigMaps(roots)
 	for _, n := range configMaps {
 		result := parseManifest(n)

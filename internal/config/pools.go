@@ -2,6 +2,7 @@ package config
 
 import (
 	"fmt"
+	"math/big"
 	"net/netip"
 	"slices"
 	"strings"
@@ -36,6 +37,15 @@ func (r Range) overlaps(other Range) bool {
 // Contains reports whether the pool has addr.
 func (p Pool) Contains(addr netip.Addr) bool {
 	return slices.ContainsFunc(p.Ranges, Range{addr, addr}.overlaps)
+}
+
+// Size returns how many addresses the pool has, which for IPv6 may be past any integer.
+func (p Pool) Size() (size float64) {
+	for _, r := range p.Ranges {
+		span, _ := new(big.Int).Sub(new(big.Int).SetBytes(r.Last.AsSlice()), new(big.Int).SetBytes(r.First.AsSlice())).Float64()
+		size += span + 1
+	}
+	return size
 }
 
 // Serves reports whether Services of the namespace may use the pool.

@@ -119,6 +119,10 @@ type Controller struct {
 	file     atomic.Pointer[fileContent]
 	started  atomic.Bool
 	lastPass atomic.Pointer[time.Time]
+	// notified is when the oldest change that no pass has taken up was heard of.
+	notified atomic.Pointer[time.Time]
+	// busy has a token while a pass, or a look from outside, uses the fields below.
+	busy chan struct{}
 
 	// The rest belongs to the loop.
 	saved       Snapshot
@@ -146,7 +150,7 @@ type view struct {
 // New returns a Controller that remembers what the snapshot holds.
 func New(o Options) *Controller {
 	c := &Controller{
-		Options: o, saves: make(chan Snapshot, 1), vips: map[netip.Addr]*vip{},
+		Options: o, saves: make(chan Snapshot, 1), busy: make(chan struct{}, 1), vips: map[netip.Addr]*vip{},
 		loop: ratelimit.New[key](ratelimit.Options{Interval: 20 * time.Millisecond, MinRetry: 50 * time.Millisecond, MaxRetry: 5 * time.Second}),
 	}
 	var err error
@@ -177,6 +181,7 @@ func (c *Controller) Run(ctx context.Context, elector Elector) {
 	c.loop.Add(key{kind: kindDrift})
 	c.loop.Add(key{kind: kindFlush})
 	c.loop.Run(ctx, c.reconcile)
+	c.busy <- struct{}{} // for good: the drivers are about to stop
 	c.save()
 	close(c.saves)
 	<-saved
@@ -184,6 +189,7 @@ func (c *Controller) Run(ctx context.Context, elector Elector) {
 
 // Notify queues a change in the cluster.
 func (c *Controller) Notify(changed informers.Key) {
+	c.notified.CompareAndSwap(nil, new(time.Now()))
 	switch changed.Kind {
 	case informers.KindService, informers.KindEndpoints:
 		c.loop.Add(key{kind: kindService, service: changed.Name})

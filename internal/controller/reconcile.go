@@ -39,7 +39,10 @@ type pass struct {
 }
 
 func (c *Controller) reconcile(ctx context.Context, keys []key) (failed []key) {
+	c.busy <- struct{}{}
+	defer func() { <-c.busy }()
 	c.lastPass.Store(new(time.Now()))
+	notified := c.notified.Swap(nil)
 	p := &pass{kinds: map[kind]bool{}, dirty: map[netip.Addr]bool{}}
 	for _, k := range keys {
 		p.kinds[k.kind] = true
@@ -63,7 +66,9 @@ func (c *Controller) reconcile(ctx context.Context, keys []key) (failed []key) {
 		}
 	}
 
-	c.apply(p, c.replan(ctx, p))
+	if changed := c.apply(p, c.replan(ctx, p)); len(changed) > 0 && notified != nil && c.started.Load() {
+		c.Metrics.ChangeLatency.Observe(time.Since(*notified).Seconds())
+	}
 	flushed := (p.kinds[kindFlush] || p.kinds[kindDrift]) && c.Plane.Flushed()
 	if flushed {
 		c.OnFlush()
@@ -108,7 +113,9 @@ func (c *Controller) chooseView(p *pass) (ok bool) {
 // readInputs takes in the changes that can concern any VIP.
 func (c *Controller) readInputs(ctx context.Context, p *pass) {
 	if p.kinds[kindNodes] && c.view.Cluster != nil {
-		c.nodes = c.nodes.Update(c.view.Nodes(), c.Plane.Owns)
+		nodes := c.view.Nodes()
+		c.nodes = c.nodes.Update(nodes, c.Plane.Owns)
+		c.Problems.Set("nodes", plan.Mistaken(nodes, c.Plane.Owns)...)
 	}
 	if p.kinds[kindConfig] {
 		pruned := c.prunes()
@@ -138,12 +145,17 @@ func (c *Controller) readInputs(ctx context.Context, p *pass) {
 // lists can be removed.
 func (c *Controller) prunes() bool { return !c.view.stale && c.sources.allRead }
 
-// replan plans the dirty VIPs, and returns those that the kernel lacks.
-func (c *Controller) replan(ctx context.Context, p *pass) (pending []plan.VIP) {
+func (c *Controller) inputs() plan.Inputs {
 	in := plan.Inputs{Nodes: c.nodes, Listed: c.otherNeighbours, Own: c.ownAddresses(), Self: c.Node, Health: c.health, LinkOf: c.elector.Cleared}
 	if c.view.Cluster != nil {
 		in.Cluster = c.view
 	}
+	return in
+}
+
+// replan plans the dirty VIPs, and returns those that the kernel lacks.
+func (c *Controller) replan(ctx context.Context, p *pass) (pending []plan.VIP) {
+	in := c.inputs()
 	for _, addr := range slices.SortedFunc(maps.Keys(p.dirty), netip.Addr.Compare) {
 		entry, admitted := c.entries[addr]
 		if !admitted {
@@ -199,6 +211,7 @@ func (c *Controller) apply(p *pass, plans []plan.VIP) map[string][]netip.Addr {
 func (c *Controller) finish(p *pass, addr netip.Addr, err error) {
 	c.Problems.Report("apply "+addr.String(), problem.ApplyFailed, addr, err)
 	if err != nil {
+		c.Metrics.ApplyErrors.Inc()
 		p.failed = append(p.failed, key{kind: kindVIP, vip: addr})
 	}
 }

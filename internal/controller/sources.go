@@ -81,11 +81,7 @@ func (s *sources) read(cluster *view, file *fileContent) {
 	if s.configMap != nil {
 		if data, found := cluster.ConfigMap(s.configMap.object); found {
 			parsed := config.ParseConfigMap(data)
-			for i, vip := range parsed.VIPs {
-				if vip.Short && s.translate != nil {
-					parsed.VIPs[i] = s.translate(vip)
-				}
-			}
+			s.translateAll(parsed.VIPs)
 			s.update(s.configMap, parsed)
 		} else if !cluster.stale {
 			s.unreadable(s.configMap, "it does not exist; create it, empty if its VIPs are to go")
@@ -119,6 +115,14 @@ func (s *sources) read(cluster *view, file *fileContent) {
 	}
 	s.merged = merged
 	s.problems.Set("clashes", problems...)
+}
+
+func (s *sources) translateAll(vips []config.VIP) {
+	for i, vip := range vips {
+		if vip.Short && s.translate != nil {
+			vips[i] = s.translate(vip)
+		}
+	}
 }
 
 func (s *sources) update(src *source, parsed config.Result) {

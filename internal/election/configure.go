@@ -62,6 +62,7 @@ func (e *Elector) apply(ctx context.Context, in *Input) error {
 		problems = append(problems, waiting...)
 	}
 	e.Problems.Set("election", problems...)
+	e.Problems.Set("audit", e.audit(in)...)
 	next.standFor(cleared, in, probed, problems)
 
 	// Until keepalived confirms, it may hold addresses of either config.

@@ -82,7 +82,9 @@ type Elector struct {
 	wake    signal // the stance loop
 
 	drained, stopping atomic.Bool
-	last              plan.Election // the config loop's own
+	// These two are the config loop's own.
+	last       plan.Election
+	suspicions suspicions
 
 	mu      sync.Mutex
 	input   *Input

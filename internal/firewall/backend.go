@@ -50,6 +50,19 @@ func Detect() Backend {
 	return NFT
 }
 
+// InUseByOthers returns the back ends that have rules other than lbctl's.
+func InUseByOthers() (backends []Backend) {
+	for _, b := range []Backend{Legacy, NFT} {
+		if (b.inUse(IPv4) || b.inUse(IPv6)) && b.evidence() > 0 {
+			backends = append(backends, b)
+		}
+	}
+	return backends
+}
+
+// Mixed reports whether the legacy back end is loaded beside nftables. It runs no program.
+func Mixed() bool { return (Legacy.inUse(IPv4) || Legacy.inUse(IPv6)) && NFT.inUse(IPv4) }
+
 // evidence weighs the signs that others on this host use the back end.
 func (b Backend) evidence() (weight int) {
 	for _, family := range []Family{IPv4, IPv6} {

@@ -2,7 +2,9 @@ package firewall
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
+	"strings"
 	"time"
 
 	"github.com/godbus/dbus/v5"
@@ -54,4 +56,40 @@ func followBus(ctx context.Context, logger *slog.Logger, flushed func()) error {
 		}
 	}
 	return nil
+}
+
+// FirewalldLacks returns the options of firewall-cmd that it takes to let VRRP and the
+// heartbeats in on a link, and its zone. It returns none if firewalld does not run.
+func FirewalldLacks(ctx context.Context, link string, heartbeatPort uint16) (zone string, options []string) {
+	bus, err := dbus.ConnectSystemBus(dbus.WithContext(ctx))
+	if err != nil {
+		return "", nil
+	}
+	defer func() { _ = bus.Close() }()
+	call := func(result any, method string, args ...any) {
+		if err == nil {
+			err = bus.Object(firewalldName, "/org/fedoraproject/FirewallD1").CallWithContext(ctx, firewalldName+"."+method, dbus.FlagNoAutoStart, args...).Store(result)
+		}
+	}
+	if call(&zone, "zone.getZoneOfInterface", link); zone == "" {
+		call(&zone, "getDefaultZone")
+	}
+	var (
+		vrrp, heartbeats bool
+		richRules        []string
+	)
+	port := fmt.Sprint(heartbeatPort)
+	call(&vrrp, "zone.queryProtocol", zone, "vrrp")
+	call(&heartbeats, "zone.queryPort", zone, port, "udp")
+	if call(&richRules, "zone.getRichRules", zone); err != nil || zone == "trusted" {
+		return "", nil
+	}
+	rich := strings.Join(richRules, " ")
+	if !vrrp && !strings.Contains(rich, `"vrrp"`) && !strings.Contains(rich, `"112"`) {
+		options = append(options, "--add-protocol=vrrp")
+	}
+	if !heartbeats && !strings.Contains(rich, port) {
+		options = append(options, "--add-port="+port+"/udp")
+	}
+	return zone, options
 }

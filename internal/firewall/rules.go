@@ -61,11 +61,7 @@ func (r *Rules) Install(layer Layer) error {
 			whole = append(whole, other)
 		}
 	}
-	var text strings.Builder
-	for _, c := range in.chains {
-		text.WriteString(c.createText())
-	}
-	if r.restore(layer.Family, text.String()) != nil { // Some are there, so it takes a look.
+	if r.restore(layer.Family, r.Describe(layer)) != nil { // Some are there, so it takes a look.
 		if _, err := r.write(in, true); err != nil {
 			return err
 		}
@@ -75,6 +71,14 @@ func (r *Rules) Install(layer Layer) error {
 		in.fingerprint = r.backend.fingerprint(in.Family)
 	}
 	return nil
+}
+
+// Describe returns a layer's chains as input to iptables-restore.
+func (r *Rules) Describe(layer Layer) (text string) {
+	for _, c := range layout(r.sets, layer, r.marks) {
+		text += c.createText()
+	}
+	return text
 }
 
 // Uninstall removes a layer's chains, whoever wrote them.

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"strings"
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
@@ -85,6 +86,18 @@ type Sets struct{ Prefix string }
 
 func (s Sets) name(set Set, family Family) string {
 	return fmt.Sprintf("%s-%s%d", s.Prefix, set, family)
+}
+
+// Describe returns a member as "ipset save" has it, but for its mark.
+func (s Sets) Describe(m Member) string {
+	text := fmt.Sprintf("add %s %s", s.name(m.Set, FamilyOf(m.Addr())), m.Addr())
+	if m.Key.Protocol != "" {
+		text += fmt.Sprintf(",%s:%d", strings.ToLower(string(m.Key.Protocol)), m.Key.Address.Port())
+	}
+	if m.Source.IsValid() {
+		text += "," + m.Source.String()
+	}
+	return text
 }
 
 func (s Sets) each(do func(name string, set Set, family Family) error) error {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/vishvananda/netlink"
@@ -35,6 +36,23 @@ func LoadModule(name string) error {
 	return nil
 }
 
+// MissingModules returns those that are neither loaded, built in nor installed.
+func MissingModules(names []string) []string {
+	var index string
+	return slices.DeleteFunc(slices.Clone(names), func(name string) bool {
+		if _, err := os.Stat("/sys/module/" + name); err == nil {
+			return true
+		}
+		if index == "" {
+			for _, list := range []string{"modules.builtin", "modules.order"} {
+				text, _ := os.ReadFile(filepath.Join("/lib/modules", Sysctl("kernel/osrelease"), list))
+				index += string(text) + "\n"
+			}
+		}
+		return strings.Contains(index, "/"+name+".ko")
+	})
+}
+
 const sysctlRoot = "/proc/sys"
 
 // Needs are the optional parts of forwarding.
@@ -56,13 +74,13 @@ func EnsureSysctls(needs Needs) (changed []string, err error) {
 		names = append(names, "net/ipv4/ip_forward")
 	}
 	if name := "net/ipv6/conf/all/forwarding"; needs.IPv6 {
-		if readSysctl(name) == "0" {
+		if Sysctl(name) == "0" {
 			err = keepRouterAdverts()
 		}
 		names = append(names, name)
 	}
 	for _, name := range names {
-		if value := readSysctl(name); value == "0" || value == "" {
+		if value := Sysctl(name); value == "0" || value == "" {
 			err = cmp.Or(err, writeSysctl(name, "1")) // one cause, one line
 			changed = append(changed, strings.ReplaceAll(name, "/", "."))
 		}
@@ -76,7 +94,7 @@ func StrictLink(index int) (name string) {
 	if err != nil {
 		return ""
 	}
-	if name = link.Attrs().Name; max(readSysctl("net/ipv4/conf/all/rp_filter"), readSysctl("net/ipv4/conf/"+name+"/rp_filter")) != "1" {
+	if name = link.Attrs().Name; max(Sysctl("net/ipv4/conf/all/rp_filter"), Sysctl("net/ipv4/conf/"+name+"/rp_filter")) != "1" {
 		return ""
 	}
 	return name
@@ -88,15 +106,15 @@ func keepRouterAdverts() error {
 	paths, err := filepath.Glob(sysctlRoot + "/net/ipv6/conf/*/accept_ra")
 	for _, path := range paths {
 		name := strings.TrimPrefix(path, sysctlRoot+"/")
-		if link := filepath.Base(filepath.Dir(name)); link != "all" && link != "default" && readSysctl(name) == "1" {
+		if link := filepath.Base(filepath.Dir(name)); link != "all" && link != "default" && Sysctl(name) == "1" {
 			err = cmp.Or(err, writeSysctl(name, "2"))
 		}
 	}
 	return err
 }
 
-// readSysctl returns "" on failure, which the write that follows explains.
-func readSysctl(name string) string {
+// Sysctl returns a setting, named with slashes, or "" if it cannot be read.
+func Sysctl(name string) string {
 	value, _ := os.ReadFile(filepath.Join(sysctlRoot, name))
 	return strings.TrimSpace(string(value))
 }

@@ -1,5 +1,5 @@
-// Package metrics declares what lbctl exports to Prometheus. Every label has a
-// small, fixed set of values.
+// Package metrics declares what lbctl exports to Prometheus. A label is a VIP, a pool,
+// or one of a few fixed values.
 package metrics
 
 import (
@@ -26,6 +26,8 @@ const (
 
 // Metrics are an agent's counters.
 type Metrics struct {
+	ChangeLatency     prometheus.Histogram
+	ApplyErrors       prometheus.Counter
 	IPVSWrites        prometheus.Counter
 	Transitions       *prometheus.CounterVec
 	KeepalivedLoads   prometheus.Counter
@@ -46,7 +48,11 @@ func New(board *problem.Board) *Metrics {
 		return prometheus.CounterOpts{Namespace: "lbctl", Name: name, Help: help}
 	}
 	m := &Metrics{
-		driftRepairs:      with.NewCounterVec(named("drift_repairs_total", "Times that lbctl undid an outside change."), []string{"kind"}),
+		driftRepairs: with.NewCounterVec(named("drift_repairs_total", "Times that lbctl undid an outside change."), []string{"kind"}),
+		ChangeLatency: with.NewHistogram(prometheus.HistogramOpts{
+			Name: "lbctl_change_latency_seconds", Help: "Time from hearing of a change to having applied it.", Buckets: prometheus.ExponentialBuckets(0.001, 3, 10),
+		}),
+		ApplyErrors:       with.NewCounter(named("apply_errors_total", "Times that a change to a VIP failed, and was left to be retried.")),
 		IPVSWrites:        with.NewCounter(named("ipvs_writes_total", "Changes to IPVS services and destinations.")),
 		Transitions:       with.NewCounterVec(named("vrrp_transitions_total", "Times that a group entered a VRRP state."), []string{"state"}),
 		KeepalivedLoads:   with.NewCounter(named("keepalived_loads_total", "Starts, reloads and stops of keepalived for a new config.")),
@@ -54,6 +60,9 @@ func New(board *problem.Board) *Metrics {
 		HAProxyLoads:      with.NewCounter(named("haproxy_loads_total", "Starts and reloads of HAProxy.")),
 		HAProxyCrashes:    with.NewCounter(named("haproxy_crashes_total", "Times that HAProxy died or hung.")),
 		registry:          registry,
+	}
+	for _, state := range []string{"MASTER", "BACKUP", "FAULT"} {
+		m.Transitions.WithLabelValues(state)
 	}
 	for _, kind := range []string{DriftIPVS, DriftIPSet, DriftIPTables, DriftSysctl, DriftRoute, DriftHAProxy} {
 		m.driftRepairs.WithLabelValues(kind)

@@ -20,6 +20,10 @@ const (
 	unusable
 )
 
+func (t tier) String() string {
+	return map[tier]string{ready: "ready", terminating: "it is terminating", unusable: "it is not ready"}[t]
+}
+
 func (t tier) given(looksDead bool) tier {
 	switch {
 	case looksDead && t == ready:
@@ -34,6 +38,21 @@ type backend struct {
 	tier tier
 	// node is where it runs, or zero if that is not known.
 	node informers.Node
+	// absence says why it is unusable, if it is not for lack of readiness.
+	absence string
+}
+
+// Backend says how a backend stands.
+type Backend struct {
+	Address netip.AddrPort
+	// Service is zero for a fixed backend, and Node empty if it is not known.
+	Service informers.Name
+	Node    string
+	// Route is the one that leads to it, if any, and Pool is its backend in HAProxy.
+	Route, Pool string
+	// InUse means that it takes new connections, which as a last resort it may despite Reason.
+	InUse  bool
+	Reason string
 }
 
 func (b backend) own(in Inputs) bool { return b.node.Name == in.Self }
@@ -47,7 +66,7 @@ func (c *claim) keepLocal(in Inputs) Standing {
 			check, checked := c.check(addr)
 			best = min(best, b.tier.given(checked && in.Health.Failing(check)))
 		} else {
-			b = backend{tier: unusable} // listed still, so that its connections can finish
+			b = backend{tier: unusable, absence: "it is on another node, and the traffic policy is Local"} // listed still, so that its connections can finish
 		}
 		local[addr] = b
 	}
@@ -69,7 +88,7 @@ func fixedBackends(port config.Port, in Inputs) map[netip.AddrPort]backend {
 		} else if !known && slices.Contains(in.Listed, addr.Addr()) {
 			node = informers.Node{Name: addr.Addr().String(), Addresses: []netip.Addr{addr.Addr()}}
 		}
-		backends[addr] = backend{ready, node}
+		backends[addr] = backend{tier: ready, node: node}
 	}
 	return backends
 }
@@ -103,11 +122,11 @@ func podBackend(e informers.Endpoint, nodes Nodes) backend {
 	node, exists := nodes.byName[e.Node]
 	switch {
 	case e.Node != "" && !exists && len(nodes.list) > 0: // the pod outlives its deleted Node for a while
-		return backend{tier: unusable}
+		return backend{tier: unusable, absence: "its Node has been deleted"}
 	case e.Ready && !e.Terminating:
-		return backend{ready, node}
+		return backend{tier: ready, node: node}
 	case e.Serving && e.Terminating:
-		return backend{terminating, node}
+		return backend{tier: terminating, node: node}
 	}
-	return backend{unusable, node}
+	return backend{tier: unusable, node: node}
 }

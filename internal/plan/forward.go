@@ -92,6 +92,8 @@ type Port struct {
 	Tiers *Tiers
 	// Proxy is set if HAProxy serves the port. It then has no IPVS service.
 	Proxy *haproxy.Listener
+	// Backends explains the Destinations, or for a site those of all its routes.
+	Backends []Backend
 	// Near are the backends on this node that may see the client's address.
 	Near []netip.Addr
 	// Restricted means that only Sources may connect, even if that is no one.
@@ -173,7 +175,7 @@ func Forward(entry config.VIP, in Inputs, last Owners) VIP {
 	for _, key := range order {
 		winner := claims[key][0]
 		for _, loser := range claims[key][1:] {
-			vip.report(problem.PortClash, key, "refused for %s, since it serves %s; change one port, or use another VIP", loser.claimant(), winner.claimant())
+			vip.reportOn(loser.port.Owner, problem.PortClash, key, "refused for %s, since it serves %s; change one port, or use another VIP", loser.claimant(), winner.claimant())
 		}
 		if entry.VRID != 0 {
 			vip.Standing = min(vip.Standing, winner.keepLocal(in))
@@ -206,7 +208,12 @@ func (v *VIP) serve(c claim, local bool, in Inputs) Port {
 }
 
 func (v *VIP) report(code problem.Code, subject fmt.Stringer, format string, args ...any) {
-	if p := problem.New(code, subject, format, args...); !slices.Contains(v.Problems, p) {
+	v.reportOn(informers.Name{}, code, subject, format, args...)
+}
+
+func (v *VIP) reportOn(service informers.Name, code problem.Code, subject fmt.Stringer, format string, args ...any) {
+	p := problem.New(code, subject, format, args...)
+	if p.Service = service.String(); !slices.Contains(v.Problems, p) {
 		v.Problems = append(v.Problems, p)
 	}
 }
@@ -244,11 +251,11 @@ func (v *VIP) claims(entry config.VIP, in Inputs) (claims []claim) {
 // service finds a Service, or reports why not.
 func (v *VIP) service(name informers.Name, in Inputs) (service informers.Service, found bool) {
 	if in.Cluster == nil {
-		v.report(problem.ServiceMissing, v.Address, "Service %s needs a cluster; pass --kubeconfig, or list fixed backends under ports", name)
+		v.reportOn(name, problem.ServiceMissing, v.Address, "Service %s needs a cluster; pass --kubeconfig, or list fixed backends under ports", name)
 	} else if service, found = in.Cluster.Service(name); !found {
-		v.report(problem.ServiceMissing, v.Address, "Service %s does not exist; create it, or correct its name and namespace", name)
+		v.reportOn(name, problem.ServiceMissing, v.Address, "Service %s does not exist; create it, or correct its name and namespace", name)
 	} else if len(service.Ports) == 0 {
-		v.report(problem.ServiceMissing, v.Address, "Service %s has no ports; add one to it", name)
+		v.reportOn(name, problem.ServiceMissing, v.Address, "Service %s has no ports; add one to it", name)
 	}
 	return service, found
 }
@@ -274,22 +281,27 @@ func (v *VIP) weigh(c claim, in Inputs) Port {
 	tiers := make([]tier, len(addresses))
 	best := unusable
 	for i, addr := range addresses {
-		b, looksDead := c.backends[addr], false
+		b, suspicion := c.backends[addr], ""
 		if !b.own(in) && len(b.node.Addresses) > 0 {
 			v.Probes = append(v.Probes, b.node.Addresses[0])
-			looksDead = in.Health.NodeDead(b.node.Addresses[0])
+			if in.Health.NodeDead(b.node.Addresses[0]) {
+				suspicion = "its node does not answer pings"
+			}
 		}
 		if check, checked := c.check(addr); checked && b.tier != unusable {
 			v.Checks = append(v.Checks, check)
-			looksDead = looksDead || in.Health.Failing(check)
+			if suspicion == "" && in.Health.Failing(check) {
+				suspicion = "it fails its check"
+			}
 		}
-		tiers[i] = b.tier.given(looksDead)
+		tiers[i] = b.tier.given(suspicion != "")
+		c.port.Backends = append(c.port.Backends, Backend{Address: addr, Service: c.port.Owner, Node: b.node.Name, Reason: cmp.Or(b.absence, suspicion, b.tier.String())})
 		best = min(best, tiers[i])
 	}
 	for i, addr := range addresses {
 		d := ipvs.Destination{Address: addr}
 		if tiers[i] == best && best != unusable {
-			d.Weight = 1
+			d.Weight, c.port.Backends[i].InUse = 1, true
 		}
 		c.port.Destinations = append(c.port.Destinations, d)
 		if c.port.Direct && c.backends[addr].own(in) {
@@ -298,7 +310,7 @@ func (v *VIP) weigh(c claim, in Inputs) Port {
 	}
 	if best == unusable {
 		family := map[bool]string{true: "IPv4", false: "IPv6"}[v.Address.Is4()]
-		v.report(problem.NoBackends, c.port.Key, "clients are turned away: no ready %s backend in %s; check the pods' readiness, the selector and ipFamilies", family, c.claimant())
+		v.reportOn(c.port.Owner, problem.NoBackends, c.port.Key, "clients are turned away: no ready %s backend in %s; check the pods' readiness, the selector and ipFamilies", family, c.claimant())
 	}
 	return c.port
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/lbctl/lbctl/internal/host"
 	"github.com/lbctl/lbctl/internal/neighbours"
+	"github.com/lbctl/lbctl/internal/problem"
 	"github.com/lbctl/lbctl/pkg/informers"
 )
 
@@ -41,6 +42,20 @@ func (n Nodes) Update(list []informers.Node, isVIP func(netip.Addr) bool) Nodes 
 		}
 	}
 	return IndexNodes(list)
+}
+
+// Mistaken reports the Nodes whose kubelet or CNI has taken a VIP for their address.
+func Mistaken(list []informers.Node, isVIP func(netip.Addr) bool) (problems []problem.Problem) {
+	for _, node := range list {
+		if i := slices.IndexFunc(node.Addresses, isVIP); i >= 0 {
+			problems = append(problems, problem.New(problem.VIPIsNodeAddress, node.Name, "its kubelet has taken the VIP %s for the node's address; set its --node-ip", node.Addresses[i]))
+		}
+		if i := slices.IndexFunc(node.CNIAddresses, isVIP); i >= 0 {
+			problems = append(problems, problem.New(problem.VIPIsNodeAddress, node.Name,
+				"its CNI has taken the VIP %s for the node's address; have it use the Node's own (flannel: --public-ip, Calico: IP_AUTODETECTION_METHOD=kubernetes-internal-ip)", node.CNIAddresses[i]))
+		}
+	}
+	return problems
 }
 
 // List returns the Nodes in their first order.

@@ -49,26 +49,29 @@ func addProxy(p *Port, c claim) {
 	if !http {
 		backend.ProxyProtocol = c.request.ProxyProtocol
 	}
+	for i := range p.Backends {
+		p.Backends[i].Pool = backend.Name()
+	}
 	p.Proxy, p.Direct, p.Near = &haproxy.Listener{Address: p.Key.Address, HTTP: http, Routes: []haproxy.Route{{Backend: backend}}}, false, nil
 }
 
 // siteClaims returns the ports of a VIP's routes and streams.
 func (v *VIP) siteClaims(entry config.VIP, request config.Request, in Inputs) (claims []claim) {
 	site := entry.Site
-	listen := func(number uint16, l haproxy.Listener) {
+	listen := func(number uint16, l haproxy.Listener, backends []Backend) {
 		p := v.port(ipvs.TCP, number, request)
-		l.Address, p.Proxy = p.Key.Address, &l
+		l.Address, p.Proxy, p.Method, p.Backends = p.Key.Address, &l, config.HTTP, backends
 		claims = append(claims, claim{port: p})
 	}
 	if len(site.Routes) > 0 || v.Address.IsUnspecified() {
-		plain, secure := v.routes(site, request, in)
-		listen(cmp.Or(site.Port, 80), haproxy.Listener{HTTP: true, Routes: plain, NoRoute: site.NoRoute})
+		plain, secure, backends := v.routes(site, request, in)
+		listen(cmp.Or(site.Port, 80), haproxy.Listener{HTTP: true, Routes: plain, NoRoute: site.NoRoute}, backends)
 		if len(site.Certificates) > 0 {
-			listen(cmp.Or(site.TLSPort, 443), haproxy.Listener{HTTP: true, Routes: secure, NoRoute: site.NoRoute, Certificates: site.Certificates, HSTS: site.HSTS})
+			listen(cmp.Or(site.TLSPort, 443), haproxy.Listener{HTTP: true, Routes: secure, NoRoute: site.NoRoute, Certificates: site.Certificates, HSTS: site.HSTS}, backends)
 		}
 	}
 	if site.StatsPort != 0 {
-		listen(site.StatsPort, haproxy.Listener{Stats: true})
+		listen(site.StatsPort, haproxy.Listener{Stats: true}, nil)
 	}
 	request.Method = config.PROXY
 	for _, target := range site.Streams {
@@ -80,7 +83,7 @@ func (v *VIP) siteClaims(entry config.VIP, request config.Request, in Inputs) (c
 }
 
 // routes returns those of each scheme, with the longest host first, and then the longest path.
-func (v *VIP) routes(site config.Site, request config.Request, in Inputs) (plain, secure []haproxy.Route) {
+func (v *VIP) routes(site config.Site, request config.Request, in Inputs) (plain, secure []haproxy.Route, backends []Backend) {
 	for _, r := range site.Routes {
 		var weighed Port // With no backends the route answers 503, rather than leave its requests to another.
 		if c, found := v.target(r.Target, request, in); found {
@@ -90,6 +93,10 @@ func (v *VIP) routes(site config.Site, request config.Request, in Inputs) (plain
 		route := haproxy.Route{Host: r.Host, Path: r.Path, IgnoreCase: r.IgnoreCase, Backend: proxyBackend(fmt.Sprint(v.Address, " ", r, " ", r.Scheme), weighed)}
 		if route.Backend.Cookie = r.Target.Cookie; r.StripPrefix && r.Path != "" {
 			route.Backend.Strip = len(r.Path) + len("/")
+		}
+		for _, b := range weighed.Backends {
+			b.Route, b.Pool = r.String(), route.Backend.Name()
+			backends = append(backends, b)
 		}
 		if r.Scheme != "https" {
 			plain = append(plain, route)
@@ -104,7 +111,7 @@ func (v *VIP) routes(site config.Site, request config.Request, in Inputs) (plain
 	for _, routes := range [][]haproxy.Route{plain, secure} {
 		slices.SortStableFunc(routes, func(a, b haproxy.Route) int { return cmp.Or(length(b)-length(a), len(b.Path)-len(a.Path)) })
 	}
-	return plain, secure
+	return plain, secure, backends
 }
 
 // target returns a claim to the number of a Target's port.
@@ -117,7 +124,7 @@ func (v *VIP) target(t config.Target, request config.Request, in Inputs) (c clai
 		return p.Protocol != string(ipvs.TCP) || t.Port != "" && t.Port != p.Name && t.Port != strconv.Itoa(int(p.Number))
 	})
 	if len(ports) != 1 {
-		v.report(problem.ServiceMissing, v.Address, "%s fits %d of the Service's TCP ports; name one of them, as in %s:80", t, len(ports), t.Service)
+		v.reportOn(t.Service, problem.ServiceMissing, v.Address, "%s fits %d of the Service's TCP ports; name one of them, as in %s:80", t, len(ports), t.Service)
 		return c, false
 	}
 	request.Scheduler = cmp.Or(t.Scheduler, request.Scheduler)

@@ -92,15 +92,7 @@ func (a api) announce(ctx context.Context, r informers.Record, c metav1.Conditio
 	if old, _ := conditionOf(r, c.Type); old.Reason == c.Reason && old.Message == c.Message {
 		return nil
 	}
-	event := &corev1.Event{
-		ObjectMeta:     metav1.ObjectMeta{Namespace: r.Name.Namespace, GenerateName: r.Name.Name + "-"},
-		InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "Service", Namespace: r.Name.Namespace, Name: r.Name.Name, UID: types.UID(r.UID)},
-		Type:           corev1.EventTypeNormal, Reason: c.Reason, Message: c.Message,
-		Source:         corev1.EventSource{Component: "lbctl", Host: a.node},
-		FirstTimestamp: metav1.Now(), LastTimestamp: metav1.Now(), Count: 1,
-	}
-	if c.Status != metav1.ConditionTrue {
-		event.Type = corev1.EventTypeWarning
-	}
-	return put(ctx, a.Core(), "events", event).Error()
+	return a.Announce(ctx, informers.Event{
+		About: informers.Key{Kind: informers.KindService, Name: r.Name}, UID: r.UID, Node: a.node, Reason: c.Reason, Message: c.Message, Warning: c.Status != metav1.ConditionTrue,
+	})
 }

@@ -27,6 +27,12 @@ func conditionOf(r informers.Record, kind string) (metav1.Condition, bool) {
 	return metav1.Condition{}, false
 }
 
+// Refusal returns why a Service is not served as it asks, if that is so.
+func Refusal(r informers.Record) (p problem.Problem, refused bool) {
+	c, found := conditionOf(r, allocatedCondition)
+	return problem.Problem{Code: problem.Code(c.Reason), Subject: r.Name.String(), Message: c.Message, Service: r.Name.String()}, found && c.Status != metav1.ConditionTrue
+}
+
 func vridOf(r informers.Record) (vrid uint8) {
 	condition, _ := conditionOf(r, electionCondition)
 	_, _ = fmt.Sscanf(condition.Reason, vridFormat, &vrid) // 0 if there is none

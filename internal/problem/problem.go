@@ -10,7 +10,7 @@ import (
 	"sync"
 )
 
-// Code is the stable name of a kind of problem. docs/operations.md lists them.
+// Code is the stable name of a kind of problem. docs/troubleshooting.md lists them.
 type Code string
 
 // The codes.
@@ -39,7 +39,29 @@ const (
 	AllocationFailed  Code = "AllocationFailed"
 	KubeProxyConflict Code = "KubeProxyConflict"
 	StateUnusable     Code = "StateUnusable"
+	AdvertsMissing    Code = "AdvertsMissing"
+	HeartbeatsMissing Code = "HeartbeatsMissing"
+	VIPIsNodeAddress  Code = "VIPIsNodeAddress"
+	NoPrivilege       Code = "NoPrivilege"
+	ProgramMissing    Code = "ProgramMissing"
+	ModuleMissing     Code = "ModuleMissing"
+	SysctlWrong       Code = "SysctlWrong"
+	ConntrackFull     Code = "ConntrackFull"
+	IPTablesMismatch  Code = "IPTablesMismatch"
+	FirewalldBlocks   Code = "FirewalldBlocks"
+	NoHolder          Code = "NoHolder"
+	TwoHolders        Code = "TwoHolders"
+	AgentUnreachable  Code = "AgentUnreachable"
+	NotServed         Code = "NotServed"
 )
+
+// Shared reports whether every agent is apt to see such a problem alike, so that one can speak for all.
+func (c Code) Shared() bool {
+	return slices.Contains([]Code{
+		BadConfig, SourceUnreadable, ConfigClash, AddressRefused, ServiceMissing, PortClash, NoBackends, NodeDead, CheckFailing,
+		ReachedByNAT, AddressInUse, VRIDClash, PredecessorActive, VIPIsNodeAddress, NoHolder, TwoHolders,
+	}, c)
+}
 
 // Problem is one fault.
 type Problem struct {
@@ -48,11 +70,20 @@ type Problem struct {
 	Subject string `json:"subject"`
 	// Message names the cause and the cure.
 	Message string `json:"message"`
+	// Service is the NAMESPACE/NAME of one that it concerns, if any.
+	Service string `json:"service,omitempty"`
+	// Node is where it was seen, in a report on several.
+	Node string `json:"node,omitempty"`
 }
 
 // New returns a Problem with a formatted message.
 func New(code Code, subject any, format string, args ...any) Problem {
-	return Problem{code, fmt.Sprint(subject), fmt.Sprintf(format, args...)}
+	return Problem{Code: code, Subject: fmt.Sprint(subject), Message: fmt.Sprintf(format, args...)}
+}
+
+// Compare orders problems by subject.
+func Compare(x, y Problem) int {
+	return cmp.Or(cmp.Compare(x.Subject, y.Subject), cmp.Compare(x.Code, y.Code), cmp.Compare(x.Message, y.Message))
 }
 
 // Board holds the current problems. It is safe for concurrent use.
@@ -116,8 +147,6 @@ func (b *Board) List() []Problem {
 	for _, problems := range b.byTopic {
 		all = append(all, problems...)
 	}
-	slices.SortFunc(all, func(x, y Problem) int {
-		return cmp.Or(cmp.Compare(x.Subject, y.Subject), cmp.Compare(x.Code, y.Code), cmp.Compare(x.Message, y.Message))
-	})
+	slices.SortFunc(all, Compare)
 	return all
 }

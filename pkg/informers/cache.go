@@ -127,6 +127,17 @@ func (c *Cache) Nodes() []Node {
 	return nodes
 }
 
+// UID returns that of a Service or a watched ConfigMap, or "" if there is none.
+func (c *Cache) UID(key Key) string {
+	switch {
+	case key.Kind == KindService:
+		return c.services.uid(key.Name)
+	case key.Kind == KindConfigMap && c.configMaps[key.Name] != nil:
+		return c.configMaps[key.Name].uid(key.Name)
+	}
+	return ""
+}
+
 // ConfigMap returns the data of a watched ConfigMap.
 func (c *Cache) ConfigMap(name Name) (data map[string]string, found bool) {
 	if c.configMaps[name] == nil {

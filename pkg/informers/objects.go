@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -70,6 +71,8 @@ type Node struct {
 	Name string `json:"name"`
 	// Addresses has the internal addresses first.
 	Addresses []netip.Addr `json:"addresses,omitempty"`
+	// CNIAddresses are those that flannel or Calico has taken for the node's.
+	CNIAddresses []netip.Addr `json:"cniAddresses,omitempty"`
 	// Selected means that the node matches Options.NodeSelector.
 	Selected bool `json:"selected,omitempty"`
 	Cordoned bool `json:"cordoned,omitempty"`
@@ -122,6 +125,12 @@ func trimNode(in *corev1.Node, selector labels.Selector) (Node, string) {
 			if addr, err := netip.ParseAddr(a.Address); err == nil && a.Type == kind && !slices.Contains(out.Addresses, addr) {
 				out.Addresses = append(out.Addresses, addr)
 			}
+		}
+	}
+	for _, key := range []string{"flannel.alpha.coreos.com/public-ip", "flannel.alpha.coreos.com/public-ipv6", "projectcalico.org/IPv4Address", "projectcalico.org/IPv6Address"} {
+		text, _, _ := strings.Cut(in.Annotations[key], "/")
+		if addr, err := netip.ParseAddr(text); err == nil {
+			out.CNIAddresses = append(out.CNIAddresses, addr)
 		}
 	}
 	return out, in.Name

@@ -51,7 +51,7 @@ func newStore[O apiObject, T any](source cache.ListerWatcher, example O, trim fu
 				return obj, nil
 			}
 			value, subject := trim(full)
-			meta := metav1.ObjectMeta{Namespace: full.GetNamespace(), Name: full.GetName(), ResourceVersion: full.GetResourceVersion()}
+			meta := metav1.ObjectMeta{Namespace: full.GetNamespace(), Name: full.GetName(), UID: full.GetUID(), ResourceVersion: full.GetResourceVersion()}
 			return &entry[T]{meta, Name{meta.Namespace, subject}, value}, nil
 		},
 		Indexers: cache.Indexers{bySubject: func(obj any) ([]string, error) {
@@ -87,6 +87,13 @@ func (s *store[T]) get(name Name) (value T, found bool) {
 		return all[0], true
 	}
 	return value, false
+}
+
+func (s *store[T]) uid(name Name) string {
+	if obj, found, _ := s.indexer.GetByKey(name.String()); found {
+		return string(obj.(*entry[T]).UID)
+	}
+	return ""
 }
 
 func values[T any](objects []any) []T {

@@ -1,0 +1,55 @@
+package main
+
+import (
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lbctl/lbctl/internal/agent"
+)
+
+func planCommand() *cobra.Command {
+	var (
+		in     agent.Installation
+		output format
+		file   string
+	)
+	cmd := &cobra.Command{
+		Use:   "plan -f FILE",
+		Short: "Show what a new config would change on this node; exit with 2 if anything",
+		Example: `  lbctl plan -f /etc/lbctl/next.yaml
+  kubectl -n lbctl-system exec -i ds/lbctl -- lbctl plan -f - <configmap.yaml`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := in.Resolve(); err != nil {
+				return err
+			}
+			_, text, err := readConfig(cmd, file)
+			if err != nil {
+				return err
+			}
+			preview, err := ask[agent.Preview](cmd.Context(), in, agent.Plan, text)
+			if err != nil {
+				return err
+			}
+			return output.print(cmd.OutOrStdout(), preview, len(preview.Changes)+len(preview.Problems) > 0, func(p *printer) {
+				p.line("", "In place of "+preview.Source+", this would change"+map[bool]string{true: " nothing.", false: ":"}[len(preview.Changes) == 0])
+				for _, change := range preview.Changes {
+					p.paragraph()
+					for line := range strings.Lines(change.Diff) {
+						p.line(map[byte]colour{'+': green, '-': red}[line[0]], strings.TrimSuffix(line, "\n"))
+					}
+				}
+				if len(preview.Problems) > 0 {
+					p.paragraph()
+					p.problems(preview.Problems)
+				}
+			})
+		},
+	}
+	cmd.Flags().StringVarP(&file, "filename", "f", "", "config `FILE` or ConfigMap manifest, or - for standard input")
+	_ = cmd.MarkFlagRequired("filename") // the flag exists
+	output.register(cmd)
+	installationFlags(cmd, &in, false)
+	return cmd
+}

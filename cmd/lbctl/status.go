@@ -1,0 +1,213 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/lbctl/lbctl/internal/agent"
+	"github.com/lbctl/lbctl/internal/status"
+	"github.com/lbctl/lbctl/pkg/informers"
+)
+
+// ask sends a command that is answered in JSON to this node's agent.
+func ask[T any](ctx context.Context, in agent.Installation, command agent.Command, input []byte) (value T, err error) {
+	text, err := agent.Ask(ctx, in, command, input)
+	if err == nil {
+		err = json.Unmarshal([]byte(text), &value)
+	}
+	return value, err
+}
+
+// vantage is where reports come from: this node's agent, or all through the cluster.
+type vantage struct {
+	agent.Installation
+	kubeconfig, context, namespace, selector string
+}
+
+func (v *vantage) register(cmd *cobra.Command) {
+	f := cmd.Flags()
+	f.StringVar(&v.kubeconfig, "kubeconfig", "", "kubeconfig `FILE`; ask all agents, even on a node (default: kubectl's)")
+	f.StringVar(&v.context, "context", "", "kubeconfig context `NAME`")
+	f.StringVarP(&v.namespace, "namespace", "n", "lbctl-system", "`NAMESPACE` of lbctl's Pods")
+	f.StringVarP(&v.selector, "selector", "l", "app.kubernetes.io/name=lbctl", "label `SELECTOR` of lbctl's Pods")
+	installationFlags(cmd, &v.Installation, false)
+}
+
+// open returns what takes a report.
+func (v *vantage) open(cmd *cobra.Command) (func() (status.Report, error), error) {
+	changed := func(flags ...string) bool { return slices.ContainsFunc(flags, cmd.Flags().Changed) }
+	if err := v.Resolve(); err != nil {
+		return nil, err
+	}
+	if changed("run-dir", "instance") || !changed("kubeconfig", "context", "namespace", "selector") && cmd.Root().DisplayName() == "lbctl" && agent.Running(v.Installation) {
+		return func() (status.Report, error) {
+			r, err := ask[status.Report](cmd.Context(), v.Installation, agent.Status, nil)
+			return status.Merge([]status.Report{r}), err
+		}, nil
+	}
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	rules.ExplicitPath = v.kubeconfig
+	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: v.context}).ClientConfig()
+	if clientcmd.IsEmptyConfig(err) {
+		return nil, errors.New("no agent answers here, and there is no kubeconfig: run this as root on a node or in an agent's Pod, or pass --kubeconfig")
+	} else if err != nil {
+		return nil, err
+	}
+	client, err := informers.NewClient(config)
+	return func() (status.Report, error) { return status.OfCluster(cmd.Context(), client, v.namespace, v.selector) }, err
+}
+
+func statusCommand() *cobra.Command {
+	var (
+		from   vantage
+		output format
+		watch  bool
+	)
+	cmd := &cobra.Command{
+		Use:   "status",
+		Short: "Show the problems and the VIPs; exit with 2 if there is a problem",
+		Example: `  lbctl status             # on a node: as its agent sees them
+  kubectl lb status -o wide  # from a workstation: the whole cluster
+  lbctl status --watch`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			take, err := from.open(cmd)
+			if err != nil {
+				return err
+			}
+			if watch {
+				return watchStatus(cmd, output, take)
+			}
+			r, err := take()
+			if err != nil {
+				return err
+			}
+			return output.print(cmd.OutOrStdout(), r, len(r.Problems) > 0, func(p *printer) { showStatus(p, r, nil) })
+		},
+	}
+	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "repeat every 2 s, with rates")
+	output.register(cmd)
+	from.register(cmd)
+	return cmd
+}
+
+func watchStatus(cmd *cobra.Command, output format, take func() (status.Report, error)) error {
+	var last sample
+	for out := cmd.OutOrStdout(); ; {
+		r, err := take()
+		if cmd.Context().Err() != nil {
+			return nil
+		} else if err != nil && last.at.IsZero() {
+			return err
+		} else if err != nil { // An agent that restarts is worth waiting for.
+			cmd.PrintErrln("lbctl:", err)
+		} else if err := output.print(out, r, false, func(p *printer) {
+			if showStatus(p, r, &last); isTerminal(out) {
+				cmd.Print("\x1b[H\x1b[2J")
+			} else {
+				p.paragraph()
+			}
+		}); err != nil {
+			return err
+		} else if last = (sample{r, time.Now()}); output == "yaml" {
+			cmd.Println("---")
+		}
+		select {
+		case <-cmd.Context().Done():
+			return nil
+		case <-time.After(2 * time.Second):
+		}
+	}
+}
+
+// sample is an earlier report, to take rates from.
+type sample struct {
+	status.Report
+	at time.Time
+}
+
+func (s *sample) rates(v status.VIP) []string {
+	i := slices.IndexFunc(s.VIPs, func(old status.VIP) bool { return old.Address == v.Address && old.SeenFrom == v.SeenFrom })
+	if i < 0 {
+		return []string{"-", "-", "-"}
+	}
+	rate := func(now, before uint64) string {
+		if now < before { // It has wrapped, or started anew.
+			return "-"
+		}
+		value, unit := float64(now-before)/time.Since(s.at).Seconds(), 0
+		for ; value >= 10000; value /= 1000 {
+			unit++
+		}
+		return fmt.Sprintf("%.0f%s", value, []string{"", "k", "M", "G", "T", "P", "E"}[unit])
+	}
+	now, before := v.Traffic(), s.VIPs[i].Traffic()
+	return []string{rate(now.Connections, before.Connections), rate(now.BytesIn, before.BytesIn), rate(now.BytesOut, before.BytesOut)}
+}
+
+func showStatus(p *printer, r status.Report, last *sample) {
+	p.problems(r.Problems)
+	p.paragraph()
+	rows := [][]string{{"VIP", "HOLDER", "METHOD", "SERVICES", "BACKENDS", "CONNECTIONS"}}
+	if last != nil {
+		rows[0] = append(rows[0], "CONNECTIONS/S", "BYTES-IN/S", "BYTES-OUT/S")
+	}
+	if p.wide {
+		rows[0] = append(rows[0], "PORTS", "INTERFACE", "VRID", "SOURCE")
+	}
+	list := func(items []string, none string) string { return cmp.Or(strings.Join(items, ","), none) }
+	for _, v := range r.VIPs {
+		var methods, services, ports []string
+		for _, port := range v.Ports {
+			methods, ports = append(methods, port.Method), append(ports, fmt.Sprint(port.Port, "/", port.Protocol))
+		}
+		for _, s := range v.Services {
+			services = append(services, s.Name)
+		}
+		healthy, total := v.Backends()
+		row := []string{
+			v.Address.String(), list(v.Holders, "<none>"), list(slices.Compact(slices.Sorted(slices.Values(methods))), "-"), list(services, "-"),
+			fmt.Sprint(healthy, "/", total), cmp.Or(when(v.Held(), fmt.Sprint(v.Traffic().Active)), "-"),
+		}
+		if last != nil {
+			row = append(row, last.rates(v)...)
+		}
+		if p.wide {
+			row = append(row, list(ports, "-"), cmp.Or(v.Interface, "-"), cmp.Or(when(v.VRID > 0, fmt.Sprint(v.VRID)), "-"), v.Source)
+		}
+		rows = append(rows, row)
+	}
+	if len(r.VIPs) == 0 {
+		p.line("", "There are no VIPs.")
+	} else {
+		p.table(rows)
+	}
+	if p.wide {
+		showNodesAndPools(p, r)
+	}
+}
+
+func showNodesAndPools(p *printer, r status.Report) {
+	nodes, pools := [][]string{{"NODE", "READY", "DRAINED", "VERSION"}}, [][]string{{"POOL", "USED", "SIZE"}}
+	for _, n := range r.Nodes {
+		nodes = append(nodes, []string{n.Name, fmt.Sprint(n.Ready), fmt.Sprint(n.Drained), n.Version})
+	}
+	for _, pool := range r.Pools {
+		pools = append(pools, []string{pool.Name, fmt.Sprint(pool.Used), fmt.Sprint(pool.Size)})
+	}
+	for _, rows := range [][][]string{nodes, pools} {
+		if len(rows) > 1 {
+			p.paragraph()
+			p.table(rows)
+		}
+	}
+}

@@ -1,0 +1,90 @@
+package agent
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/lbctl/lbctl/internal/doctor"
+	"github.com/lbctl/lbctl/internal/host"
+	"github.com/lbctl/lbctl/internal/plan"
+	"github.com/lbctl/lbctl/internal/problem"
+	"github.com/lbctl/lbctl/internal/status"
+)
+
+// report says how this node and its VIPs stand. Beside an error it lacks the VIPs.
+func (a *agent) report(ctx context.Context) (status.Report, error) {
+	ctx, cancel := context.WithTimeout(ctx, 4*time.Second)
+	defer cancel()
+	r, err := a.controller.Inspect(ctx, a.proxy.Stats)
+	r.Nodes = []status.Node{{Name: a.NodeName, Version: a.version, Ready: a.ready() == nil, Drained: a.elector.Drained()}}
+	r.Problems = append(a.problems.List(), r.Problems...)
+	for i := range r.Problems {
+		r.Problems[i].Node = a.NodeName
+	}
+	seats := a.elector.Seats()
+	for i, vip := range r.VIPs {
+		seat := seats[vip.Address]
+		r.VIPs[i].Interface, r.VIPs[i].VRID, r.VIPs[i].Holders = seat.ID.Interface, seat.ID.VRID, seat.Holders
+	}
+	return r, err
+}
+
+func (a *agent) ready() error {
+	if err := a.controller.Ready(); err != nil || a.elector == nil {
+		return err
+	}
+	return a.elector.Ready()
+}
+
+// checkups has the doctor look at the node soon after the start, and then now and again.
+func (a *agent) checkups(ctx context.Context) {
+	for pause := 30 * time.Second; sleep(ctx, pause); pause = 5 * time.Minute {
+		a.checkup(ctx)
+	}
+}
+
+func (a *agent) checkup(ctx context.Context) doctor.Setup {
+	setup := doctor.Setup{Links: a.elector.Links(), HeartbeatPort: a.HeartbeatPort, Backend: a.node.backend}
+	if len(setup.Links) == 0 {
+		links, _ := host.Links() // with none, there is less to check
+		setup.Links = lanLinks(links)
+	}
+	a.problems.Set("doctor", doctor.Node(ctx, setup)...)
+	return setup
+}
+
+func (a *agent) doctor(ctx context.Context) ([]doctor.Check, error) {
+	setup := a.checkup(ctx)
+	r, err := a.report(ctx)
+	return doctor.Sort(r.Problems, doctor.Details(setup), true), err
+}
+
+// lanLinks guesses at the links of VIPs: that of the default route, or else all with a subnet.
+func lanLinks(links []host.Link) (names []string) {
+	hasDefault := slices.ContainsFunc(links, func(l host.Link) bool { return l.DefaultRoute })
+	for _, link := range links {
+		if link.DefaultRoute || !hasDefault && len(link.Subnets()) > 0 {
+			names = append(names, link.Name)
+		}
+	}
+	return names
+}
+
+// Doctor checks a node that has no agent, for one that is to run with these options and VIPs.
+func Doctor(ctx context.Context, o Options, vips []plan.Candidate) ([]doctor.Check, error) {
+	links, err := host.Links()
+	if err != nil {
+		return nil, err
+	}
+	setup := doctor.Setup{Links: lanLinks(links), HeartbeatPort: o.HeartbeatPort}
+	findings, details := doctor.Node(ctx, setup), doctor.Details(setup)
+	if slices.ContainsFunc(findings, func(p problem.Problem) bool { return p.Code == problem.NoPrivilege }) {
+		return doctor.Sort(findings, details, false)[:1], nil // The rest would be guesswork.
+	}
+	if vips == nil {
+		details["clashes"] = "VRIDs only; -f FILE adds the addresses"
+	}
+	clashes, err := doctor.LAN(ctx, links, o.Election, vips)
+	return doctor.Sort(append(findings, clashes...), details, false), err
+}

@@ -1,0 +1,112 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/lbctl/lbctl/internal/firewall"
+	"github.com/lbctl/lbctl/internal/host"
+	"github.com/lbctl/lbctl/internal/problem"
+)
+
+// Setup is how lbctl runs, or is to run, on the node.
+type Setup struct {
+	// Links are those of the VIPs.
+	Links         []string
+	HeartbeatPort uint16
+	// Backend is the running agent's, or empty if there is none.
+	Backend firewall.Backend
+}
+
+var modules = strings.Fields(`ip_vs ip_vs_rr nf_conntrack ip_set ip_set_hash_ip ip_set_hash_ipport ip_set_hash_ipportnet ip_set_hash_netiface
+	xt_set xt_mark xt_addrtype xt_connmark xt_conntrack xt_comment xt_MASQUERADE`)
+
+// Node checks the machine itself. An agent does so too, now and then.
+func Node(ctx context.Context, s Setup) (findings []problem.Problem) {
+	report := func(code problem.Code, subject any, format string, args ...any) {
+		findings = append(findings, problem.New(code, subject, format, args...))
+	}
+	if err := host.CheckPrivilege(); err != nil {
+		report(problem.NoPrivilege, "lbctl", "%v", err)
+	}
+	for _, program := range []string{"keepalived", "iptables-nft"} {
+		if _, err := exec.LookPath(program); err != nil {
+			report(problem.ProgramMissing, program, "it is not on PATH; install it, or run this in lbctl's image")
+		}
+	}
+	if missing := host.MissingModules(modules); len(missing) > 0 {
+		report(problem.ModuleMissing, "kernel", "it lacks %s; install its extra modules, and mount /lib/modules into the container", strings.Join(missing, ", "))
+	}
+	findings = append(findings, sysctls(s.Links)...)
+
+	if firewall.Mixed() {
+		if used := firewall.InUseByOthers(); len(used) > 1 {
+			report(problem.IPTablesMismatch, "iptables", "both back ends have rules, and a packet must pass those of each; remove the stale ones, which iptables-legacy-save or iptables-nft-save shows")
+		} else if len(used) == 1 && s.Backend != "" && used[0] != s.Backend {
+			report(problem.IPTablesMismatch, "iptables", "the host uses %s and lbctl %s; restart lbctl, or set --iptables-backend", used[0], s.Backend)
+		}
+	}
+	// A running agent sees for itself whether kube-proxy spares its services.
+	if s.Backend == "" && KubeProxyUsesIPVS() {
+		report(problem.KubeProxyConflict, "kube-proxy", "in ipvs mode it deletes others' IPVS services; make sure that its --ipvs-exclude-cidrs (ipvs.excludeCIDRs) covers all VIPs and pools")
+	}
+	ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
+	defer cancel()
+	for _, link := range s.Links {
+		if zone, options := firewall.FirewalldLacks(ctx, link, s.HeartbeatPort); len(options) > 0 {
+			report(problem.FirewalldBlocks, link, "firewalld keeps the neighbours out; run firewall-cmd --permanent --zone=%s %s, then firewall-cmd --reload", zone, strings.Join(options, " "))
+		}
+	}
+	return findings
+}
+
+func sysctls(links []string) (findings []problem.Problem) {
+	wrong := func(name, effect, cure string, values ...string) {
+		if value := host.Sysctl(name); slices.Contains(values, value) {
+			findings = append(findings, problem.New(problem.SysctlWrong, strings.ReplaceAll(name, "/", "."), "at %s, %s; set it to %s", value, effect, cure))
+		}
+	}
+	for _, link := range append([]string{"all"}, links...) {
+		wrong("net/ipv4/conf/"+link+"/arp_ignore", "the node answers no ARP for a VIP", "0 or 1", "2", "8")
+	}
+	wrong("net/ipv4/vs/backup_only", "IPVS stops balancing while a sync daemon runs", "0", "1")
+	if file, err := os.OpenFile("/proc/sys/net/ipv4/ip_forward", os.O_WRONLY, 0); err == nil {
+		_ = file.Close()
+	} else if host.CheckPrivilege() == nil && host.Sysctl("net/ipv4/vs/conntrack") != "1" {
+		findings = append(findings, problem.New(problem.SysctlWrong, "net.ipv4.vs.conntrack", "it is off, and /proc/sys is read-only; run privileged, or set it to 1 on the host"))
+	}
+	var count, limit int
+	if _, err := fmt.Sscan(host.Sysctl("net/netfilter/nf_conntrack_count")+" "+host.Sysctl("net/netfilter/nf_conntrack_max"), &count, &limit); err == nil && limit > 0 && count*10 >= limit*9 {
+		findings = append(findings, problem.New(problem.ConntrackFull, "net.netfilter.nf_conntrack_max", "the table is over 90%% full, and a full one drops new connections; raise it from %d", limit))
+	}
+	return findings
+}
+
+// KubeProxyUsesIPVS reports whether its link for that mode is there.
+func KubeProxyUsesIPVS() bool {
+	_, err := net.InterfaceByName("kube-ipvs0")
+	return err == nil
+}
+
+// Details says what the checks have seen where nothing is wrong.
+func Details(s Setup) map[string]string {
+	mode := "does not answer on this node"
+	client := http.Client{Timeout: 2 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}}
+	if response, err := client.Get("http://127.0.0.1:10249/proxyMode"); err == nil {
+		text, _ := io.ReadAll(io.LimitReader(response.Body, 16))
+		_ = response.Body.Close()
+		mode = fmt.Sprintf("mode %q", text)
+	}
+	if s.Backend == "" {
+		s.Backend = firewall.Detect()
+	}
+	return map[string]string{"kube-proxy": mode, "iptables": "back end " + string(s.Backend)}
+}

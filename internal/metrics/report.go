@@ -1,0 +1,61 @@
+package metrics
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/lbctl/lbctl/internal/status"
+)
+
+var (
+	buildDesc       = prometheus.NewDesc("lbctl_build_info", "Always 1.", []string{"version"}, nil)
+	readyDesc       = prometheus.NewDesc("lbctl_ready", "1 if this node could take over its VIPs.", nil, nil)
+	heldDesc        = prometheus.NewDesc("lbctl_vip_held", "1 if this node holds the VIP.", []string{"vip"}, nil)
+	backendsDesc    = prometheus.NewDesc("lbctl_vip_backends", "The VIP's backends.", []string{"vip", "state"}, nil)
+	activeDesc      = prometheus.NewDesc("lbctl_vip_active_connections", "Open connections through this node.", []string{"vip"}, nil)
+	connectionsDesc = prometheus.NewDesc("lbctl_vip_connections_total", "Connections through this node.", []string{"vip"}, nil)
+	bytesDesc       = prometheus.NewDesc("lbctl_vip_bytes_total", "Bytes through this node, from and to clients.", []string{"vip", "direction"}, nil)
+	poolDesc        = prometheus.NewDesc("lbctl_pool_addresses", "The pool's addresses.", []string{"pool", "state"}, nil)
+)
+
+// Follow adds the metrics that come from a report, which is taken at each scrape.
+func (m *Metrics) Follow(report func() status.Report) {
+	m.registry.MustRegister(reporter(report))
+}
+
+type reporter func() status.Report
+
+func (reporter) Describe(out chan<- *prometheus.Desc) {
+	for _, desc := range []*prometheus.Desc{buildDesc, readyDesc, heldDesc, backendsDesc, activeDesc, connectionsDesc, bytesDesc, poolDesc} {
+		out <- desc
+	}
+}
+
+func (report reporter) Collect(out chan<- prometheus.Metric) {
+	gauge := func(desc *prometheus.Desc, value float64, labels ...string) {
+		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
+	}
+	counter := func(desc *prometheus.Desc, value uint64, labels ...string) {
+		out <- prometheus.MustNewConstMetric(desc, prometheus.CounterValue, float64(value), labels...)
+	}
+	one, r := map[bool]float64{true: 1}, report()
+	for _, n := range r.Nodes {
+		gauge(buildDesc, 1, n.Version)
+		gauge(readyDesc, one[n.Ready])
+	}
+	for _, v := range r.VIPs {
+		vip, traffic := v.Address.String(), v.Traffic()
+		gauge(heldDesc, one[v.Held()], vip)
+		if healthy, total := v.Backends(); len(v.Ports)+len(v.Services) > 0 {
+			gauge(backendsDesc, float64(healthy), vip, "healthy")
+			gauge(backendsDesc, float64(total-healthy), vip, "unhealthy")
+			gauge(activeDesc, float64(traffic.Active), vip)
+			counter(connectionsDesc, traffic.Connections, vip)
+			counter(bytesDesc, traffic.BytesIn, vip, "in")
+			counter(bytesDesc, traffic.BytesOut, vip, "out")
+		}
+	}
+	for _, p := range r.Pools {
+		gauge(poolDesc, float64(p.Used), p.Name, "used")
+		gauge(poolDesc, p.Size-float64(p.Used), p.Name, "free")
+	}
+}

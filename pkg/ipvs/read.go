@@ -1,0 +1,46 @@
+package ipvs
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+
+	"golang.org/x/sys/unix"
+)
+
+// Reading is what the kernel has of one service.
+type Reading struct {
+	// Connections counts those ever scheduled, and wraps at 2^32.
+	Connections       uint32
+	BytesIn, BytesOut uint64
+	Destinations      map[netip.AddrPort]DestinationReading
+}
+
+// DestinationReading is what the kernel has of one destination.
+type DestinationReading struct {
+	Weight int
+	// Active counts established connections, or for UDP the live flows.
+	Active int
+}
+
+// Read returns nil if the kernel has no such service.
+func (t *Table) Read(key Key) (*Reading, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	s := &serviceSync{Table: t, service: key.encode()}
+	service, err := t.kernel.GetService(s.service)
+	if errors.Is(err, unix.ESRCH) {
+		return nil, nil
+	} else if err != nil {
+		return nil, fmt.Errorf("read IPVS service %s: %w", key, err)
+	}
+	r := &Reading{service.Stats.Connections, service.Stats.BytesIn, service.Stats.BytesOut, map[netip.AddrPort]DestinationReading{}}
+	destinations, err := s.destinations()
+	for addr, d := range destinations {
+		if key.Protocol == UDP {
+			d.ActiveConnections += d.InactiveConnections
+		}
+		r.Destinations[addr] = DestinationReading{d.Weight, d.ActiveConnections}
+	}
+	return r, err
+}

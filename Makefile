@@ -4,10 +4,31 @@ SUDO    := $(if $(filter 0,$(shell id -u)),,sudo)
 LAB     := go test -tags lab -count=1 -v $(if $(SUDO),-exec $(SUDO))
 export CGO_ENABLED ?= 0
 
-.PHONY: build unit lint test scenarios chaos bench fuzz demo demo-down lab clean
+IMAGE   ?= lbctl:dev
+ARCH    ?= $(shell go env GOARCH)
+RELEASE := go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
+
+.PHONY: image dist test-deploy build unit lint test scenarios chaos bench fuzz demo demo-down lab clean
 
 build: ## the static bin/lbctl
 	go build -ldflags '-X main.version=$(VERSION)' -o bin/lbctl ./cmd/lbctl
+
+image: ## dist/lbctl-image-ARCH.tar, which has the image IMAGE
+	mkdir -p dist
+	GOARCH=$(ARCH) $(RELEASE) -o bin/image/linux-$(ARCH)/lbctl ./cmd/lbctl
+	deploy/image.sh $(IMAGE) $(ARCH) dist/lbctl-image-$(ARCH).tar
+
+ARCHS ?= amd64 arm64
+dist: ## release archives and their checksums, in dist/
+	rm -rf bin/dist dist/*.tar.gz && mkdir -p dist
+	set -e; for arch in $(ARCHS); do \
+		name=lbctl-$(VERSION)-linux-$$arch; \
+		GOARCH=$$arch $(RELEASE) -o bin/dist/$$name/lbctl ./cmd/lbctl; \
+		ln -s lbctl bin/dist/$$name/kubectl-lb; \
+		cp -r README.md docs deploy bin/dist/$$name; \
+		tar -C bin/dist --owner 0 --group 0 --sort name -czf dist/$$name.tar.gz $$name; \
+	done
+	cd dist && sha256sum *.tar.gz >SHA256SUMS
 
 unit: ## unit tests; they need no privilege and no set-up
 	go test ./...
@@ -23,7 +44,14 @@ test: lint lab ## every check
 	$(MAKE) --no-print-directory scenarios
 
 scenarios: lab ## the lab's scenarios; RUN=Pattern picks some
+	test/setup.sh manifests
 	$(LAB) -timeout 60m ./test/scenarios -run '$(RUN)'
+
+test-deploy: lab image ## the image under a real kubelet, and the binaries of an archive and of a clone
+	test/setup.sh kubelet
+	$(MAKE) --no-print-directory dist ARCHS=$(ARCH)
+	test/deploy/prepare.sh
+	$(LAB) -timeout 30m ./test/deploy -run '$(RUN)'
 
 STEPS ?= 200
 chaos: lab ## random faults under traffic; SEED=n replays a run
@@ -50,4 +78,4 @@ lab: build
 	go build -o bin/lab ./test/demo
 
 clean:
-	rm -rf bin
+	rm -rf bin dist

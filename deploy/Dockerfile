@@ -1,7 +1,10 @@
-# From the repository's root:  make build && docker build -f deploy/Dockerfile -t lbctl:dev bin
-FROM debian:bookworm-slim
+# "make image" builds this. Its context is bin/image, which has a binary for each platform.
+ARG BASE=debian:bookworm-slim
+FROM $BASE
 RUN apt-get update \
- && apt-get install -y --no-install-recommends keepalived iptables ipvsadm ipset iproute2 kmod \
- && rm -rf /var/lib/apt/lists/*
-COPY lbctl /usr/local/bin/lbctl
+ && apt-get install -y --no-install-recommends keepalived haproxy iptables ipvsadm ipset iproute2 kmod \
+ && rm -rf /var/lib/apt/lists/* /var/cache/apt/*.bin /var/cache/apt/archives/*.deb
+ARG TARGETARCH
+COPY linux-$TARGETARCH/lbctl /usr/local/bin/lbctl
+ENV PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 ENTRYPOINT ["lbctl"]

@@ -10,7 +10,7 @@ spec:
   priorityClassName: system-node-critical
   containers:
     - name: lbctl
-      image: lbctl:dev # build it from deploy/Dockerfile
+      image: lbctl:dev # see docs/install.md
       # Its own name, VRID, ports and marks keep it apart from the DaemonSet.
       args:
         - run

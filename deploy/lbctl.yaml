@@ -71,6 +71,11 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get]
+  # An agent that stops and finds its DaemonSet gone cleans its node.
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    resourceNames: [lbctl]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -91,6 +96,9 @@ spec:
     matchLabels:
       app.kubernetes.io/name: lbctl
   minReadySeconds: 5
+  # One node at a time, and only once the last is ready to take VIPs back.
+  updateStrategy:
+    rollingUpdate: {maxUnavailable: 1, maxSurge: 0}
   template:
     metadata:
       labels:
@@ -104,10 +112,12 @@ spec:
         kubernetes.io/os: linux
       tolerations:
         - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
+        - {key: CriticalAddonsOnly, operator: Exists}
       containers:
         - name: lbctl
-          image: lbctl:dev # build it from deploy/Dockerfile
-          args: [run, --configmap=lbctl-system/lbctl]
+          image: lbctl:dev # see docs/install.md
+          imagePullPolicy: IfNotPresent
+          args: [run, --configmap=lbctl-system/lbctl, --daemonset=lbctl-system/lbctl]
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
@@ -123,6 +133,7 @@ spec:
           readinessProbe:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 2
+          # With a CPU limit, a throttled holder would be taken for dead.
           resources:
             requests: {cpu: 100m, memory: 64Mi}
           volumeMounts:

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what the checks need, unless it is there:  setup.sh lint|lab
+# Installs what the checks need, unless it is there:  setup.sh lint|lab|manifests|image|kubelet
 # Downloads go to a cache folder, which bin/tools links to.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -95,6 +95,39 @@ firewalld() {
 	[ -x "$cache/firewalld/usr/sbin/firewalld" ] || unpack firewalld "$cache/firewalld"
 }
 
+manifest_tools() {
+	if [ ! -x "$cache/bin/helm" ]; then
+		if have helm; then
+			ln -sf "$(command -v helm)" "$cache/bin/"
+		elif from_conda "$cache/conda-helm" kubernetes-helm; then
+			ln -sf "$cache/conda-helm/bin/helm" "$cache/bin/"
+		else
+			say "building Helm"
+			GOBIN=$cache/bin go install helm.sh/helm/v3/cmd/helm@v3.19.0
+		fi
+	fi
+	if [ ! -x "$cache/bin/promtool" ]; then # Installing it would start a Prometheus.
+		unpack prometheus "$cache/prometheus"
+		ln -sf "$cache/prometheus/usr/bin/promtool" "$cache/bin/"
+	fi
+}
+
+kubelet() {
+	local program
+	need runc:runc systemd:systemd-analyze
+	[ -x "$cache/containerd/usr/bin/containerd" ] || unpack containerd "$cache/containerd"
+	for program in kubelet kube-scheduler; do
+		[ ! -x "$cache/bin/$program" ] || continue
+		if have $program; then
+			ln -sf "$(command -v $program)" "$cache/bin/"
+			continue
+		fi
+		[ -x "$cache/conda-node/bin/$program" ] || from_conda "$cache/conda-node" kubernetes-node=1.34 kubernetes-server=1.34 ||
+			die "put $program 1.34 on PATH, or install micromamba"
+		ln -sf "$cache/conda-node/bin/$program" "$cache/bin/"
+	done
+}
+
 # guest prepares a kernel and an initramfs for a machine whose own has no IPVS.
 guest() {
 	local dir=$cache/guest package version module
@@ -126,6 +159,12 @@ guest() {
 
 case ${1:-} in
 lint) linter ;;
+manifests) manifest_tools ;;
+image)
+	need buildah:buildah mmdebstrap:mmdebstrap
+	[ "$2" = "$(dpkg --print-architecture)" ] || need qemu-user-static:qemu-aarch64-static binfmt-support:update-binfmts arch-test:arch-test
+	;;
+kubelet) kubelet ;;
 lab)
 	need nftables:nft keepalived:keepalived ipvsadm:ipvsadm iptables:iptables-nft ipset:ipset iproute2:ip kmod:modprobe \
 		curl:curl iputils-ping:ping util-linux:nsenter procps:ps gcc:gcc haproxy:haproxy wrk:wrk
@@ -139,5 +178,5 @@ lab)
 		touch bin/use-guest
 	fi
 	;;
-*) die "usage: $0 lint|lab" ;;
+*) die "usage: $0 lint|lab|manifests|image|kubelet" ;;
 esac

@@ -11,6 +11,7 @@ import (
 	"net/netip"
 	"os"
 	"os/exec"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -30,7 +31,7 @@ func newDaemon(t *testing.T) *Daemon {
 		t.Fatal(err)
 	}
 	d, err := New(Options{Dir: dir, DrainTimeout: time.Minute, Logger: slog.New(slog.DiscardHandler), OnLoad: func() {}, OnExit: func(error) {}})
-	if err != nil || os.MkdirAll(d.jail(), 0o700) != nil {
+	if err != nil || os.MkdirAll(d.jail(), 0o755) != nil {
 		t.Fatal("no folder:", err)
 	}
 	t.Cleanup(func() {
@@ -110,6 +111,45 @@ func TestOddTextMatchesAsTextAndABadListenerStopsNoOther(t *testing.T) {
 		_ = response.Body.Close()
 		if got := response.Header.Get("Path"); got != want {
 			t.Errorf("%s arrived as %q, not %q", asked, got, want)
+		}
+	}
+}
+
+func awaitAnswer(t *testing.T, d *Daemon, command, pattern string) {
+	t.Helper()
+	for deadline := time.Now().Add(time.Minute); ; time.Sleep(20 * time.Millisecond) {
+		if answer, _ := ask(d.current.socket, command, askTimeout); regexp.MustCompile(pattern).MatchString(answer) {
+			return
+		} else if time.Now().After(deadline) {
+			t.Fatalf("%s: %s", command, answer)
+		}
+	}
+}
+
+func TestAffinityOutlastsAReload(t *testing.T) {
+	var pods []netip.AddrPort
+	for _, name := range []string{"a", "b"} {
+		pod := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Pod", name) }))
+		defer pod.Close()
+		pods = append(pods, netip.MustParseAddrPort(pod.Listener.Addr().String()))
+	}
+	addr, listener := freePort(t)
+	_ = listener.Close()
+	d := newDaemon(t)
+	d.Confine = os.Getuid() == 0
+	for i, servers := range [][]netip.AddrPort{pods[1:], pods, pods} {
+		routes := []Route{{Backend: Backend{Balance: RoundRobin, Affinity: time.Hour, Servers: servers}}}
+		if err := d.Apply(map[netip.Addr][]Listener{addr.Addr(): {{Address: addr, HTTP: true, Routes: routes, NoRoute: Page{Status: 400 + i}}}})[addr.Addr()].Err; err != nil {
+			t.Fatal(err)
+		}
+		// HAProxy hands its table on only once it has itself been taught, or has given up on that.
+		awaitAnswer(t, d, "show peers", `id=self .*flags=0x[0-9a-f]*[37bf] `)
+		response, err := (&http.Client{Transport: &http.Transport{DisableKeepAlives: true}}).Get("http://" + addr.String())
+		if err != nil {
+			t.Fatal(err)
+		}
+		if _ = response.Body.Close(); response.Header.Get("Pod") != "b" {
+			t.Errorf("after %d reloads the client is on pod %q", i, response.Header.Get("Pod"))
 		}
 	}
 }

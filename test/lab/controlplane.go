@@ -73,7 +73,7 @@ func apiServerCommand(port int) *exec.Cmd {
 		"--etcd-servers=http://127.0.0.1:2379", "--cert-dir="+WorkDir+"/certs", "--bind-address=::", "--advertise-address="+api4,
 		"--token-auth-file="+WorkDir+"/tokens.csv", "--authorization-mode=RBAC", "--allow-privileged",
 		"--service-account-issuer=https://lab", "--service-account-key-file="+WorkDir+"/accounts.key", "--service-account-signing-key-file="+WorkDir+"/accounts.key",
-		"--service-cluster-ip-range=10.96.0.0/16,fd00:10:96::/112", "--endpoint-reconciler-type=none")
+		"--service-cluster-ip-range=10.96.0.0/16,fd00:10:96::/112", "--endpoint-reconciler-type=none", "--kubelet-preferred-address-types=InternalIP")
 }
 
 func startAPIServer() error {

@@ -48,8 +48,8 @@ func (n *Node) StartFirewalld() *Process {
 
 const callFirewalld = "dbus-send --system --print-reply --reply-timeout=100000 --dest=org.fedoraproject.FirewallD1 /org/fedoraproject/FirewallD1"
 
-// ReloadFirewalld does what "firewall-cmd --reload" does.
-func (n *Node) ReloadFirewalld() {
+// CallFirewalld calls a method, as firewall-cmd does.
+func (n *Node) CallFirewalld(method string) {
 	n.lab.T.Helper()
-	n.Sh("%s org.fedoraproject.FirewallD1.reload", callFirewalld)
+	n.Sh("%s org.fedoraproject.FirewallD1.%s", callFirewalld, method)
 }

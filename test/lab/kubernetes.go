@@ -91,6 +91,15 @@ func (h *Host) KubectlVia(addr, args string) (string, error) {
 	return h.Try("'%s' --cache-dir /run/cache %s", binary("tools/bin/kubectl"), flags)
 }
 
+// KubectlLB runs lbctl as kubectl's plugin, from outside the cluster. It returns the output and the exit code.
+func (l *Lab) KubectlLB(args ...string) (string, int) {
+	_ = os.Symlink(binary("lbctl"), WorkDir+"/kubectl-lb") // it may be there
+	cmd := exec.Command("kubectl", append([]string{"lb"}, args...)...)
+	cmd.Env = append(os.Environ(), "KUBECONFIG="+Kubeconfig, "PATH="+WorkDir)
+	out, _ := cmd.CombinedOutput()
+	return string(out), cmd.ProcessState.ExitCode()
+}
+
 // StartStaticPod starts lbctl with the arguments of deploy/control-plane.yaml,
 // but with its files under /run. It does not wait.
 func (n *Node) StartStaticPod(config string) *Process {

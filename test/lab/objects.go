@@ -34,6 +34,7 @@ func (l *Lab) resetObjects() {
 	l.must(client.CoreV1().Pods(namespace).DeleteCollection(background, now, all))
 	l.must(client.CoreV1().Pods("default").DeleteCollection(background, now, all))
 	l.must(client.CoreV1().Events("default").DeleteCollection(background, now, all))
+	l.must(client.CoreV1().Events(namespace).DeleteCollection(background, now, all))
 	l.must(client.CoordinationV1().Leases(namespace).DeleteCollection(background, now, all))
 	l.must(client.CoreV1().ConfigMaps(namespace).DeleteCollection(background, now, all))
 }
@@ -71,9 +72,13 @@ func (n *Node) RunAsPod(label, value string) {
 	l.T.Helper()
 	daemonSet, err := controlPlane.client.AppsV1().DaemonSets(namespace).Get(background, "lbctl", metav1.GetOptions{})
 	l.must(err)
-	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "lbctl-" + n.Name}, Spec: daemonSet.Spec.Template.Spec}
+	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "lbctl-" + n.Name, Labels: daemonSet.Spec.Template.Labels}, Spec: daemonSet.Spec.Template.Spec}
 	pod.Spec.NodeName, pod.Spec.NodeSelector[label] = n.Name, value
-	upsert(l, controlPlane.client.CoreV1().Pods(namespace), pod)
+	pod, err = controlPlane.client.CoreV1().Pods(namespace).Create(background, pod, metav1.CreateOptions{})
+	l.must(err)
+	pod.Status.PodIP = n.IPv4
+	_, err = controlPlane.client.CoreV1().Pods(namespace).UpdateStatus(background, pod, metav1.UpdateOptions{})
+	l.must(err)
 	n.Env = fmt.Sprintf("NODE_NAME=%s POD_NAME=%s POD_NAMESPACE=%s", n.Name, pod.Name, namespace)
 }
 

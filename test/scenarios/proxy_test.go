@@ -65,12 +65,7 @@ func TestPROXY(t *testing.T) {
 	l.Client.Reaches(web, l.Pods...)
 	equal(t, "reloads for endpoints", l.Metric(loads), before)
 
-	// Listeners come and go, and lose neither a connection nor a client's affinity.
-	service.Patch(`{"spec": {"sessionAffinity": "ClientIP"}}`)
-	l.Holder(vip).Await("grep -q 'stick on' /run/lbctl/haproxy/haproxy.cfg")
-	service.SetEndpoints(l.Pods[1])
-	l.Client.Reaches(web, l.Pods[1])
-	service.SetEndpoints(l.Pods...)
+	// A listener comes, and no connection is lost.
 	l.Configure(full(append(entries, proxied(guarded)+", sourceRanges: 192.0.2.201")...))
 	friend := l.AddHost("friend", 201)
 	l.Eventually("a client in range is served", func() error {
@@ -78,10 +73,19 @@ func TestPROXY(t *testing.T) {
 		return err
 	})
 	l.Client.Fails(guarded+":80", "timeout")
-	l.AwaitStanding(guarded)
-	l.Client.Reaches(web, l.Pods[1])
 	open.Use()
 	traffic.StopClean()
+
+	before = l.Holder(vip).Metric(loads)
+	service.Patch(`{"spec": {"sessionAffinity": "ClientIP"}}`)
+	l.Holder(vip).AwaitMetric(loads, before+1)
+	for _, pod := range l.Pods { // A client leaves a pod that goes, and stays when another comes.
+		service.SetEndpoints(pod)
+		l.Client.Reaches(web, pod)
+		service.SetEndpoints(l.Pods...)
+		l.Holder(vip).Await("test $(ipvsadm -Ln -t %s:80 | grep -c 'Masq *1') = 2", sameGroup)
+		l.Client.Reaches(web, pod)
+	}
 	service.Patch(`{"spec": {"sessionAffinity": "None"}}`)
 
 	// HAProxy is killed, hangs, and then cannot start.

@@ -218,10 +218,13 @@ func TestFirewalld(t *testing.T) {
 	whole("NameOwnerChanged", 1)
 	repairs := node.Metric(`lbctl_drift_repairs_total{kind="iptables"}`)
 
-	node.ReloadFirewalld()
+	says(l, onNode(node, "lbctl doctor"), 0, `^firewalld +ok`)
+	node.CallFirewalld("reload")
 	whole("Reloaded", 1)
 	node.AwaitMetric(`lbctl_drift_repairs_total{kind="iptables"}`, repairs+1)
 
+	node.CallFirewalld("zone.removeProtocol string:public string:vrrp")
+	says(l, onNode(node, "lbctl doctor"), 2, `^FirewalldBlocks eth0.*--zone=public --add-protocol=vrrp,`)
 	firewalld.Stop(syscall.SIGTERM)
 	node.StartFirewalld()
 	whole("NameOwnerChanged", 3)

@@ -2,6 +2,8 @@ package main
 
 import (
 	"bufio"
+	"crypto/sha1"
+	"encoding/base64"
 	"fmt"
 	"io"
 	"net"
@@ -32,8 +34,9 @@ func (s *server) answer(conn net.Conn, port int) {
 		}
 		status, body, drip, n := "200 OK", wire.Greeting(s.name, port)+"\n", 0, 0
 		switch scan := func(format string, to *int) bool { _, err := fmt.Sscanf(r.path, format, to); return err == nil }; {
-		case r.upgrade:
-			_, _ = io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n")
+		case r.upgrade != "":
+			accept := sha1.Sum([]byte(r.upgrade + "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"))
+			_, _ = fmt.Fprintf(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Accept: %s\r\n\r\n", base64.StdEncoding.EncodeToString(accept[:]))
 			_, _ = in.WriteTo(struct{ io.Writer }{conn})
 			return
 		case r.length > 0:
@@ -66,7 +69,7 @@ func (s *server) who(client net.Addr) string {
 type request struct {
 	head, path string
 	length     int
-	upgrade    bool
+	upgrade    string // its WebSocket key
 }
 
 // readRequest reads a request, and drops its body.
@@ -86,8 +89,8 @@ func readRequest(in *bufio.Reader) (r request, err error) {
 			r.path = words[len(words)-2]
 		case strings.EqualFold(words[0], "Content-Length:"):
 			r.length, _ = strconv.Atoi(words[1])
-		case strings.EqualFold(words[0], "Upgrade:"):
-			r.upgrade = true
+		case strings.EqualFold(words[0], "Sec-WebSocket-Key:"):
+			r.upgrade = words[1]
 		}
 	}
 }

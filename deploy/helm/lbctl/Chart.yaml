@@ -1,0 +1,6 @@
+apiVersion: v2
+name: lbctl
+description: Highly available virtual IPs, balanced in the kernel, for bare-metal Kubernetes
+version: 0.1.0
+appVersion: dev
+kubeVersion: ">=1.30.0-0"

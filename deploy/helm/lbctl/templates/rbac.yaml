@@ -1,0 +1,80 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: lbctl
+  namespace: {{ .Release.Namespace }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: lbctl
+rules:
+  - apiGroups: [""]
+    resources: [services, nodes]
+    verbs: [list, watch]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [services/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  # Its UID tells this cluster's elections from another's on the same LAN.
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: [kube-system]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: lbctl
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: lbctl}
+subjects:
+  - {kind: ServiceAccount, name: lbctl, namespace: {{ .Release.Namespace }}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: lbctl
+  namespace: {{ .Release.Namespace }}
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [lbctl]
+    verbs: [list, watch]
+  # The ledger of allocated addresses, and the Lease of the agent that writes it.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [lbctl-allocations]
+    verbs: [get, list, watch, update]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [lbctl-allocations]
+    verbs: [get, update]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create] # RBAC cannot limit this by name
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  # The agent reads its own Pod's nodeSelector, to know its neighbours.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get]
+  # An agent that stops and finds its DaemonSet gone cleans its node.
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    resourceNames: [lbctl]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: lbctl
+  namespace: {{ .Release.Namespace }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: lbctl}
+subjects:
+  - {kind: ServiceAccount, name: lbctl, namespace: {{ .Release.Namespace }}}

@@ -59,7 +59,7 @@ chaos: lab ## random faults under traffic; SEED=n replays a run
 
 ROUNDS ?= 5
 SATURATE ?= 10m
-bench: lab ## the figures in docs/failures.md
+bench: lab ## the figures in docs/
 	$(LAB) -timeout 0 ./test/bench -run '$(RUN)' -rounds $(ROUNDS) -saturate $(SATURATE)
 
 fuzz: lab

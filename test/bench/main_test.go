@@ -1,6 +1,6 @@
 //go:build lab
 
-// Package bench measures the figures in docs/failures.md. It judges nothing: a
+// Package bench measures the figures in docs/. It judges nothing: a
 // missed target is printed, not failed. Run it with "make bench".
 package bench
 

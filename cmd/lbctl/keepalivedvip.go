@@ -17,11 +17,19 @@ import (
 
 const keepalivedVIP = "kube-keepalived-vip"
 
-// withCommand puts that command before the arguments of its manifests, which name none.
+// withCommand names the command for the arguments of an old manifest, which has none.
 func withCommand(args []string) []string {
-	isOld := func(arg string) bool { return strings.HasPrefix(arg, "--services-configmap") }
-	if len(args) > 0 && strings.HasPrefix(args[0], "-") && slices.ContainsFunc(args, isOld) {
+	has := func(flags ...string) bool {
+		return len(args) > 0 && strings.HasPrefix(args[0], "-") && slices.ContainsFunc(args, func(arg string) bool {
+			name, _, _ := strings.Cut(arg, "=")
+			return slices.Contains(flags, name)
+		})
+	}
+	switch {
+	case has("--services-configmap"):
 		return append([]string{keepalivedVIP}, args...)
+	case has("--tcp-services", "--target-service", "--forward-services", "--ssl-cert", "--balance-algorithm", "--error-page", "--default-return-code", "--syslog"):
+		return append([]string{"service-loadbalancer"}, args...)
 	}
 	return args
 }

@@ -82,6 +82,9 @@ func TestOldFlags(t *testing.T) {
 	if got := fmt.Sprint(o.Election.FirstVRID, o.Election.Groups, o.Election.Unicast, []string{o.ConfigMap, o.Interface, o.HTTPAddress, o.Namespace}); got != "150 1 true [a/b eth1 :81 x]" {
 		t.Errorf("got %s", got)
 	}
+	if got := fmt.Sprint(withCommand([]string{"--tcp-services=a:1"}), withCommand([]string{"--namespace=a"}), withCommand(nil)); got != "[service-loadbalancer --tcp-services=a:1] [--namespace=a] []" {
+		t.Errorf("got %s", got)
+	}
 	if help := execute("", "--help"); strings.Contains(help, "keepalived-vip") || strings.Contains(help, "service-loadbalancer") {
 		t.Errorf("the main help has an old name:\n%s", help)
 	}

@@ -28,22 +28,19 @@ func (a *agent) findNode(ctx context.Context) bool {
 	}
 }
 
-// inherit returns what clears away the address and the rules that kube-keepalived-vip
-// left of a VIP. The plane takes over its IPVS services.
-func (a *agent) inherit() func(netip.Addr) error {
-	done := map[netip.Addr]bool{}
-	return func(vip netip.Addr) error {
-		if done[vip] {
-			return nil
-		}
-		removed, err := host.RemoveAddresses(func(addr netip.Addr) bool { return addr == vip })
-		if len(removed) > 0 {
-			a.logger.Warn("removed an address that kube-keepalived-vip left behind", "vip", vip)
-		}
-		if err == nil {
-			err = firewall.Inherit(vip)
-		}
-		done[vip] = err == nil
-		return err
+// inherit clears away the address and the rules that kube-keepalived-vip left of a VIP,
+// and has the plane take over its IPVS services.
+func (a *agent) inherit(vip netip.Addr) error {
+	if a.inherited[vip] {
+		return nil
 	}
+	removed, err := host.RemoveAddresses(func(addr netip.Addr) bool { return addr == vip })
+	if len(removed) > 0 {
+		a.logger.Warn("removed an address that kube-keepalived-vip left behind", "vip", vip)
+	}
+	if err == nil {
+		err = firewall.Inherit(vip)
+	}
+	a.inherited[vip] = err == nil
+	return err
 }

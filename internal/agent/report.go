@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -31,10 +32,15 @@ func (a *agent) report(ctx context.Context) (status.Report, error) {
 }
 
 func (a *agent) ready() error {
-	if err := a.controller.Ready(); err != nil || a.elector == nil {
+	switch err := a.controller.Ready(); {
+	case err != nil:
 		return err
+	case a.elector != nil:
+		return a.elector.Ready()
+	case a.controller.Impaired(): // With no election, there is no one to yield to.
+		return errors.New("HAProxy does not serve all ports; see the log")
 	}
-	return a.elector.Ready()
+	return nil
 }
 
 // checkups has the doctor look at the node soon after the start, and then now and again.

@@ -39,6 +39,7 @@ type agent struct {
 	metrics    *metrics.Metrics
 	node       *node
 	proxy      *haproxy.Daemon
+	inherited  map[netip.Addr]bool   // the reconcile loop's own
 	notifier   *predecessor.Notifier // nil unless it stands in for kube-keepalived-vip
 	cluster    *cluster              // nil with no API server
 	controller *controller.Controller
@@ -49,7 +50,7 @@ type agent struct {
 // Run runs the agent until ctx ends, then hands its VIPs over. Unless its DaemonSet has
 // gone, it leaves IPVS and the firewall in place for the next one. o must be resolved.
 func Run(ctx context.Context, o Options, version string, logger *slog.Logger) error {
-	a := &agent{Options: o, version: version, logger: logger, problems: problem.NewBoard(logger)}
+	a := &agent{Options: o, version: version, inherited: map[netip.Addr]bool{}, logger: logger, problems: problem.NewBoard(logger)}
 	if err := a.run(ctx); err != nil {
 		return err
 	}
@@ -181,7 +182,7 @@ func (a *agent) assemble() error {
 		return err
 	}
 	plane, err := dataplane.New(dataplane.Options{
-		Table: ipvs.NewTable(kernel, a.DrainTimeout), Sets: a.sets(), Proxy: a.proxy, Adopts: a.KeepalivedVIP != nil, Record: a.record(),
+		Table: ipvs.NewTable(kernel, a.DrainTimeout), Sets: a.sets(), Proxy: a.proxy, Adopts: a.inherited, Record: a.record(),
 		Prepare: func(family firewall.Family) error { return a.node.prepare(family) },
 		Relay:   func(vip netip.Addr, on bool) error { return a.node.relay(vip, on) }, FirstMark: a.Marks.Tiers,
 		OnRecord: func(err error) { a.problems.Report("record", problem.StateUnusable, a.record(), err) },
@@ -205,7 +206,7 @@ func (a *agent) assemble() error {
 	}
 	options.ConfigMap, _ = config.ParseName(a.ConfigMap) // zero if there is none
 	if old := a.KeepalivedVIP; old != nil {
-		options.Translate, options.Inherit, a.notifier = old.Translate, a.inherit(), old.NewNotifier(a.logger)
+		options.Translate, options.Inherit, a.notifier = old.Translate, a.inherit, old.NewNotifier(a.logger)
 	}
 	if a.servesPools() {
 		a.allocator = pool.NewAllocator(a.cluster.client, a.ledger(), a.NodeName, a.logger, a.problems)
@@ -223,7 +224,7 @@ func (a *agent) assembleProxy(o haproxy.Options) (err error) {
 	o.OnExit = func(cause error) {
 		a.logger.Error("restarting HAProxy", "cause", cause)
 		a.metrics.HAProxyCrashes.Inc()
-		a.controller.CheckDrift()
+		a.controller.ProxyEnded()
 	}
 	a.proxy, err = haproxy.New(o)
 	return err

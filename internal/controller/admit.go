@@ -28,6 +28,9 @@ func (c *Controller) admit(ctx context.Context, p *pass) {
 		}
 	}
 
+	if c.Inherit != nil && c.heirlooms == nil && c.sources.configWhole() {
+		c.heirlooms = c.sources.configured()
+	}
 	var problems []problem.Problem
 	c.entries, c.users = map[netip.Addr]config.VIP{}, map[informers.Name][]netip.Addr{}
 	for _, entry := range c.sources.merged.VIPs {
@@ -62,7 +65,7 @@ func (c *Controller) admit(ctx context.Context, p *pass) {
 }
 
 func (c *Controller) admitNew(addr netip.Addr, links []host.Link) error {
-	if c.Inherit == nil {
+	if !c.heirlooms[addr] {
 		return plan.Admit(addr, c.nodes, c.sources.merged.Neighbours, links)
 	}
 	links = slices.Clone(links)

@@ -62,7 +62,8 @@ type Options struct {
 	Translate func(config.VIP) config.VIP
 	// Derive, if set, is a source that makes its config from all the Services.
 	Derive func(Cluster) config.Result
-	// Inherit, if set, clears away what a predecessor left of a VIP that is new to lbctl.
+	// Inherit, if set, clears away what a predecessor left of a VIP. It is asked only about
+	// those in the first whole config: no predecessor can have served a later one.
 	Inherit func(netip.Addr) error
 	// Ledger names the record of allocated addresses, if there is an Allocator.
 	Ledger informers.Name
@@ -114,11 +115,14 @@ type Controller struct {
 	elector Elector
 	saves   chan Snapshot
 
-	live     atomic.Pointer[view]
-	offline  atomic.Bool
-	file     atomic.Pointer[fileContent]
-	started  atomic.Bool
-	lastPass atomic.Pointer[time.Time]
+	live    atomic.Pointer[view]
+	offline atomic.Bool
+	file    atomic.Pointer[fileContent]
+	started atomic.Bool
+	// contested means that Derive has met a clash, whose outcome may depend on the endpoints.
+	contested atomic.Bool
+	impaired  atomic.Bool
+	lastPass  atomic.Pointer[time.Time]
 	// notified is when the oldest change that no pass has taken up was heard of.
 	notified atomic.Pointer[time.Time]
 	// busy has a token while a pass, or a look from outside, uses the fields below.
@@ -130,6 +134,7 @@ type Controller struct {
 	nodes       plan.Nodes
 	sources     sources
 	entries     map[netip.Addr]config.VIP // the admitted VIPs
+	heirlooms   map[netip.Addr]bool       // those VIPs
 	awaitsLinks bool                      // a change of local addresses may change what is admitted
 	users       map[informers.Name][]netip.Addr
 	vips        map[netip.Addr]*vip
@@ -196,7 +201,7 @@ func (c *Controller) Notify(changed informers.Key) {
 		if c.Allocator != nil && changed.Kind == informers.KindService {
 			c.Allocator.Changed()
 		}
-		if c.Derive != nil && changed.Kind == informers.KindService {
+		if c.Derive != nil && (changed.Kind == informers.KindService || c.contested.Load()) {
 			c.loop.Add(key{kind: kindConfig})
 		}
 	case informers.KindNode:
@@ -230,6 +235,15 @@ func (c *Controller) ElectorChanged() { c.loop.Add(key{kind: kindElector}) }
 
 // CheckDrift has the loop compare the kernel with the plans now.
 func (c *Controller) CheckDrift() { c.loop.Add(key{kind: kindDrift}) }
+
+// ProxyEnded has the loop apply all VIPs again, also those that are waiting for a retry.
+func (c *Controller) ProxyEnded() {
+	c.loop.Add(key{kind: kindHealth})
+	c.CheckDrift()
+}
+
+// Impaired reports whether HAProxy fails to serve some port.
+func (c *Controller) Impaired() bool { return c.impaired.Load() }
 
 // Ready returns nil once the sources have been read and applied.
 func (c *Controller) Ready() error {

@@ -120,6 +120,7 @@ func (c *Controller) readInputs(ctx context.Context, p *pass) {
 	if p.kinds[kindConfig] {
 		pruned := c.prunes()
 		c.sources.read(c.view, c.file.Load())
+		c.contested.Store(c.sources.derived != nil && len(c.sources.derived.spoiled) > 0)
 		if c.prunes() && !pruned { // what was left in place can go now
 			for _, v := range c.vips {
 				v.applied = false
@@ -254,6 +255,7 @@ func (c *Controller) announce() {
 			}
 		}
 	}
+	c.impaired.Store(len(in.Impaired) > 0)
 	if !reflect.DeepEqual(&in, c.announced) {
 		c.announced = &in
 		c.elector.Set(in)

@@ -17,7 +17,7 @@ type claimer struct {
 }
 
 func (c *claimer) claim(vip plan.VIP) (err error) {
-	if c.Adopts && !c.Owns(vip.Address) {
+	if c.Adopts[vip.Address] && !c.Owns(vip.Address) {
 		if err := c.survey(); err != nil {
 			return err
 		}

@@ -30,8 +30,8 @@ type Options struct {
 	Table *ipvs.Table
 	Sets  Sets
 	Proxy Proxy
-	// Adopts has the IPVS services of a new VIP taken over, rather than left to whoever made them.
-	Adopts bool
+	// Adopts has the new VIPs whose IPVS services are taken over, rather than left to whoever made them.
+	Adopts map[netip.Addr]bool
 	// Prepare readies the node to forward a family. It is called often.
 	Prepare func(firewall.Family) error
 	// Relay has the node take in, or stop taking in, the packets that other nodes

@@ -159,7 +159,8 @@ func (c *claims) judge(key claim, v verdict, speakers []lan.Speaker, predecessor
 		v.quiet = 0
 	}
 	switch inService := v.granted || len(others) < len(all); {
-	case !inService && len(all) == 0 && v.problem.Code == problem.AddressInUse && v.quiet < c.quietProbes:
+	case !inService && len(all) == 0 && v.problem.Code == problem.AddressInUse && v.quiet < c.quietProbes && !slices.ContainsFunc(speakers, predecessor):
+		// Its holder's adverts do not reach us, so only time can tell that it has no backup.
 	case len(others) == 0:
 		return verdict{granted: true}
 	case inService:

@@ -40,7 +40,7 @@ func (e *Elector) holdsOff(s *stance, now time.Time, in *Input, config applied, 
 		return true, []problem.Problem{problem.New(problem.PredecessorActive, old.Source,
 			"holding nothing while kube-keepalived-vip advertises there; lbctl takes over when the last old pod has gone")}
 	}
-	if s.listeningSince.IsZero() || len(config.instances) == 0 {
+	if s.listeningSince.IsZero() || len(in.VIPs) == 0 {
 		s.listeningSince = now
 	}
 	return now.Sub(s.listeningSince) < oldTakeover && slices.ContainsFunc(peers, func(p neighbours.Peer) bool { return !p.Heard }), nil

@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -72,17 +73,41 @@ func (d *Daemon) checkCertificate(name string, pem []byte) error {
 	return err
 }
 
-// forgetCertificates removes the copies that no listener uses.
+// bundle returns a folder with these copies in order, since a line of the config has
+// room for few. Its name changes with them.
+func (d *Daemon) bundle(copies []string) (dir string, err error) {
+	dir = filepath.Join(d.Dir, fmt.Sprintf("%x.d", sha256.Sum256(fmt.Append(nil, copies))))
+	if d.bundles[dir] != nil {
+		return dir, nil
+	}
+	err = errors.Join(os.RemoveAll(dir), os.Mkdir(dir, 0o700))
+	for i, name := range copies {
+		err = errors.Join(err, os.Link(name, filepath.Join(dir, fmt.Sprintf("%06d.pem", i))))
+	}
+	if err == nil {
+		d.bundles[dir] = copies
+	}
+	return dir, err
+}
+
+// forgetCertificates removes the copies that no listener uses. What will not go, the next start removes.
 func (d *Daemon) forgetCertificates(listeners []Listener) {
+	used := map[string]bool{}
+	for dir, copies := range d.bundles {
+		if !slices.ContainsFunc(listeners, func(l Listener) bool { return slices.Contains(l.Certificates, dir) }) {
+			_ = os.RemoveAll(dir)
+			delete(d.bundles, dir)
+			continue
+		}
+		for _, name := range copies {
+			used[name] = true
+		}
+	}
+	maps.DeleteFunc(d.certificates, func(_ string, c certificate) bool { return c.copy != "" && !used[c.copy] })
 	copies, _ := filepath.Glob(filepath.Join(d.Dir, "*.pem")) // the pattern is good
 	for _, name := range copies {
-		if !slices.ContainsFunc(listeners, func(l Listener) bool { return slices.Contains(l.Certificates, name) }) {
-			_ = os.Remove(name) // the next start empties the folder
-			for path, c := range d.certificates {
-				if c.copy == name {
-					delete(d.certificates, path)
-				}
-			}
+		if !used[name] {
+			_ = os.Remove(name)
 		}
 	}
 }

@@ -25,6 +25,8 @@ import (
 // the node yields rather than resetting its clients again and again.
 const crashLoop = 10 * time.Second
 
+var errRefused = errors.New("HAProxy refuses the config")
+
 // Options configures a Daemon.
 type Options struct {
 	// Dir is a folder for the Daemon alone. New empties it.
@@ -47,7 +49,8 @@ type Daemon struct {
 	Options
 	wanted       map[netip.Addr][]Listener
 	running      map[netip.Addr][]Listener // the shapes in the current process
-	certificates map[string]certificate
+	certificates map[string]certificate    // by the user's path
+	bundles      map[string][]string
 	unlisted     map[string]unlisted // by Backend.ID
 	current      *process
 	retired      []*process
@@ -61,7 +64,7 @@ func New(o Options) (*Daemon, error) {
 	for _, socket := range sockets {
 		endOwnerOf(socket)
 	}
-	d := &Daemon{Options: o, wanted: map[netip.Addr][]Listener{}, certificates: map[string]certificate{}, unlisted: map[string]unlisted{}}
+	d := &Daemon{Options: o, wanted: map[netip.Addr][]Listener{}, certificates: map[string]certificate{}, bundles: map[string][]string{}, unlisted: map[string]unlisted{}}
 	return d, os.RemoveAll(o.Dir)
 }
 
@@ -90,21 +93,27 @@ type Result struct {
 // Apply replaces the listeners of some addresses, and leaves the others as they are.
 // It compares with what HAProxy has, so repeating it repairs and finishes draining.
 func (d *Daemon) Apply(changes map[netip.Addr][]Listener) map[netip.Addr]*Result {
-	results, reshaped := map[netip.Addr]*Result{}, false
+	results, reshaped := map[netip.Addr]*Result{}, map[netip.Addr][]Listener{}
 	for addr, listeners := range changes {
 		if len(listeners) == 0 && d.wanted[addr] == nil && d.running[addr] == nil {
 			continue
 		}
+		before := d.wanted[addr]
 		results[addr] = &Result{}
 		if d.wanted[addr], results[addr].Err = d.admit(listeners); d.wanted[addr] == nil {
 			delete(d.wanted, addr)
 		}
-		reshaped = reshaped || !reflect.DeepEqual(shape(d.wanted[addr]), d.running[addr])
+		if !reflect.DeepEqual(shape(d.wanted[addr]), d.running[addr]) {
+			reshaped[addr] = before
+		}
 	}
 	if len(results) == 0 {
 		return nil
 	}
-	err := d.load(reshaped)
+	err := d.load(len(reshaped) > 0)
+	if errors.Is(err, errRefused) && d.revertRefused(reshaped, results) {
+		err = d.load(d.differs())
+	}
 	d.follow(results)
 	for addr, r := range results {
 		if !reflect.DeepEqual(shape(d.wanted[addr]), d.running[addr]) {
@@ -115,6 +124,26 @@ func (d *Daemon) Apply(changes map[netip.Addr][]Listener) map[netip.Addr]*Result
 		}
 	}
 	return results
+}
+
+// revertRefused gives the addresses whose own listeners HAProxy refuses their earlier ones, and reports whether there was any.
+func (d *Daemon) revertRefused(earlier map[netip.Addr][]Listener, results map[netip.Addr]*Result) (reverted bool) {
+	for addr, listeners := range earlier {
+		if d.wanted[addr] == nil {
+			continue
+		}
+		if _, err := d.validate(Global{Socket: "/unused"}, d.wanted[addr]); errors.Is(err, errRefused) {
+			results[addr].Err, reverted = errors.Join(results[addr].Err, err), true
+			if d.wanted[addr] = listeners; listeners == nil {
+				delete(d.wanted, addr)
+			}
+		}
+	}
+	return reverted
+}
+
+func (d *Daemon) differs() bool {
+	return !maps.EqualFunc(d.wanted, d.running, func(wanted, running []Listener) bool { return reflect.DeepEqual(shape(wanted), running) })
 }
 
 // admit leaves out what would make HAProxy refuse its whole config.
@@ -129,7 +158,7 @@ func (d *Daemon) admit(listeners []Listener) (good []Listener, err error) {
 		return nil, err
 	}
 	for _, l := range listeners {
-		paths, bindErr := l.Certificates, d.canBind(l.Address)
+		paths, fatal := l.Certificates, d.canBind(l.Address)
 		l.Certificates = nil
 		for _, path := range paths {
 			name, fault := d.certificate(path)
@@ -137,7 +166,11 @@ func (d *Daemon) admit(listeners []Listener) (good []Listener, err error) {
 				l.Certificates = append(l.Certificates, name)
 			}
 		}
-		if err = errors.Join(err, bindErr); bindErr == nil && (len(paths) == 0 || len(l.Certificates) > 0) {
+		if len(l.Certificates) > 0 && fatal == nil {
+			dir, bundleErr := d.bundle(l.Certificates)
+			l.Certificates, fatal = []string{dir}, bundleErr
+		}
+		if err = errors.Join(err, fatal); fatal == nil && (len(paths) == 0 || len(l.Certificates) > 0) {
 			good = append(good, l)
 		}
 	}
@@ -231,7 +264,7 @@ func (d *Daemon) validate(global Global, listeners []Listener) (string, error) {
 	}
 	if out, err := d.command("-c", "-f", path).CombinedOutput(); err != nil {
 		alerts := slices.DeleteFunc(strings.Split(string(out), "\n"), func(line string) bool { return strings.HasPrefix(line, "[NOTICE]") })
-		return "", fmt.Errorf("HAProxy refused %s: %w: %.400s", path, err, strings.Join(strings.Fields(strings.Join(alerts, " ")), " "))
+		return "", fmt.Errorf("%w (%w): %.400s", errRefused, err, strings.Join(strings.Fields(strings.Join(alerts, " ")), " "))
 	}
 	return path, nil
 }

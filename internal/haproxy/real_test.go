@@ -3,6 +3,13 @@
 package haproxy
 
 import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -11,6 +18,7 @@ import (
 	"net/netip"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -150,6 +158,38 @@ func TestAffinityOutlastsAReload(t *testing.T) {
 		}
 		if _ = response.Body.Close(); response.Header.Get("Pod") != "b" {
 			t.Errorf("after %d reloads the client is on pod %q", i, response.Header.Get("Pod"))
+		}
+	}
+}
+
+func TestManyCertificatesBesideAnAddressThatIsRefused(t *testing.T) {
+	var paths []string
+	for i := range 40 {
+		key, _ := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+		self := &x509.Certificate{DNSNames: []string{fmt.Sprint("host", i)}, NotAfter: time.Now().Add(time.Hour)}
+		der, _ := x509.CreateCertificate(rand.Reader, self, self, key.Public(), key)
+		secret, _ := x509.MarshalPKCS8PrivateKey(key)
+		paths = append(paths, filepath.Join(t.TempDir(), "tls.pem"))
+		if err := os.WriteFile(paths[i], append(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: secret})...), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	good, listener := freePort(t)
+	_ = listener.Close()
+	bad := netip.AddrPortFrom(good.Addr().Next(), good.Port())
+	results := newDaemon(t).Apply(map[netip.Addr][]Listener{
+		good.Addr(): {{Address: good, HTTP: true, Certificates: paths}}, bad.Addr(): {{Address: bad, HTTP: true, NoRoute: Page{Status: 9}}},
+	})
+	if results[good.Addr()].Err != nil || !errors.Is(results[bad.Addr()].Err, errRefused) {
+		t.Fatalf("got %v and %v", results[good.Addr()], results[bad.Addr()])
+	}
+	for asked, want := range map[string]string{"host39": "host39", "unknown": "host0"} {
+		conn, err := tls.Dial("tcp", good.String(), &tls.Config{ServerName: asked, InsecureSkipVerify: true})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if _ = conn.Close(); conn.ConnectionState().PeerCertificates[0].DNSNames[0] != want {
+			t.Errorf("%s did not get the certificate of %s", asked, want)
 		}
 	}
 }

@@ -54,30 +54,45 @@ type ServiceLB struct {
 type Services interface {
 	ServiceNames() []informers.Name
 	Service(informers.Name) (informers.Service, bool)
+	Slices(informers.Name) []informers.Slice
 }
 
 // Translate exposes the Services on all the node's addresses. A Service's bad
-// annotation is reported and left out, and the first claim to a path wins.
+// annotation is reported and left out, and a path goes to the first Service with a ready pod.
 func (s ServiceLB) Translate(cluster Services) config.Result {
 	t := translation{vip: config.VIP{Address: netip.IPv4Unspecified(), Method: config.HTTP, Scheduler: s.Scheduler, Site: s.Site}, taken: map[config.Route]informers.Name{}}
+	var served, idle []informers.Name
 	for _, name := range cluster.ServiceNames() {
+		if slices.ContainsFunc(cluster.Slices(name), func(s informers.Slice) bool {
+			return slices.ContainsFunc(s.Endpoints, func(e informers.Endpoint) bool { return e.Ready })
+		}) {
+			served = append(served, name)
+		} else {
+			idle = append(idle, name)
+		}
+	}
+	suffix := func(p informers.Port) string { return strings.TrimSuffix(fmt.Sprint(":", p.Number), ":80") }
+	for _, name := range append(served, idle...) {
 		service, _ := cluster.Service(name)
 		if service.LoadBalancer != nil || s.TargetService != "" && s.TargetService != name.Name && s.TargetService != name.String() {
 			continue
 		}
 		t.service = name
 		wish := t.annotations(service.Annotations, len(s.Site.Certificates) > 0)
-		for _, port := range service.Ports {
+		for _, port := range slices.SortedFunc(slices.Values(service.Ports), func(a, b informers.Port) int { return strings.Compare(suffix(a), suffix(b)) }) {
 			wish.Target.Service, wish.Target.Port, wish.Target.ViaClusterIP = name, fmt.Sprint(port.Number), s.ViaClusterIP
 			switch {
 			case port.Protocol != "TCP":
 			case slices.Contains(s.TCPServices[name.Name], port.Number):
 				t.vip.Site.Streams = append(t.vip.Site.Streams, wish.Target)
 			default:
-				t.expose(wish, "/"+name.Name+strings.TrimSuffix(fmt.Sprint(":", port.Number), ":80"))
+				t.expose(wish, "/"+name.Name+suffix(port))
 			}
 		}
 	}
+	// Their order must not follow the pods, or HAProxy would be reloaded for them.
+	slices.SortStableFunc(t.vip.Site.Routes, func(a, b config.Route) int { return a.Target.Service.Compare(b.Target.Service) })
+	slices.SortStableFunc(t.vip.Site.Streams, func(a, b config.Target) int { return a.Service.Compare(b.Service) })
 	return config.Result{Config: config.Config{VIPs: []config.VIP{t.vip}}, Errors: t.errors}
 }
 

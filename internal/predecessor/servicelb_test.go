@@ -18,6 +18,18 @@ func (c cluster) ServiceNames() []informers.Name {
 }
 func (c cluster) Service(name informers.Name) (informers.Service, bool) { return c[name], true }
 
+func (c cluster) Slices(name informers.Name) []informers.Slice {
+	return []informers.Slice{{Endpoints: []informers.Endpoint{{Ready: name.Namespace == "prod"}}}}
+}
+
+func TestAPathGoesToTheServiceWithPods(t *testing.T) {
+	web := informers.Service{Ports: []informers.Port{{Protocol: "TCP", Number: 80}}}
+	r := ServiceLB{}.Translate(cluster{{Namespace: "dev", Name: "web"}: web, {Namespace: "prod", Name: "web"}: web})
+	if got := fmt.Sprint(r.VIPs[0].AllServices(), r.Errors); !strings.HasPrefix(got, "[prod/web] [Service dev/web: /web already leads") {
+		t.Errorf("got %s", got)
+	}
+}
+
 func TestTranslateAnnotations(t *testing.T) {
 	for _, c := range []struct {
 		annotations   map[string]string
@@ -30,7 +42,7 @@ func TestTranslateAnnotations(t *testing.T) {
 		{map[string]string{"sslTerm": "true", "aclMatch": "-f /etc/passwd"}, "https /web true, https /web:8080 true", "only -i and paths"},
 		{map[string]string{"host": "a\n bind :1", "algorithm": "x y"}, "http /web true, http /web:8080 true", "not a host name"},
 	} {
-		ports := []informers.Port{{Protocol: "TCP", Number: 80}, {Protocol: "TCP", Number: 8080}, {Protocol: "TCP", Number: 3306}, {Protocol: "UDP", Number: 53}}
+		ports := []informers.Port{{Protocol: "TCP", Number: 8080}, {Protocol: "TCP", Number: 80}, {Protocol: "TCP", Number: 3306}, {Protocol: "UDP", Number: 53}}
 		r := ServiceLB{Site: config.Site{Certificates: []string{"/c"}}, TCPServices: map[string][]uint16{"web": {3306}}}.Translate(cluster{
 			{Namespace: "a", Name: "web"}: {Ports: ports, Annotations: c.annotations}, {Namespace: "a", Name: "lb"}: {Ports: ports, LoadBalancer: &informers.LoadBalancer{}},
 		})

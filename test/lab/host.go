@@ -117,6 +117,12 @@ func (h *Host) Listen(ports ...int) {
 	h.lab.call("Serve", wire.Server{Host: h.Name, Ports: ports}, new(bool))
 }
 
+// StopListening closes the host's listeners and connections.
+func (h *Host) StopListening() {
+	h.lab.T.Helper()
+	h.lab.call("Serve", wire.Server{Host: h.Name, Down: true}, new(bool))
+}
+
 // Unplug takes the host off both LANs without a word, as a dead machine goes.
 func (h *Host) Unplug() {
 	h.lab.T.Helper()

@@ -57,7 +57,7 @@ func (p *Pod) SetReady(ready bool) {
 // Kill closes the pod's listeners and connections.
 func (p *Pod) Kill() {
 	p.lab.T.Helper()
-	p.lab.call("Serve", wire.Server{Host: p.Name, Down: true}, new(bool))
+	p.StopListening()
 }
 
 // RollPods replaces each of the lab's Pods in turn, as a Deployment does. An

@@ -72,6 +72,7 @@ func TestServiceLoadBalancer(t *testing.T) {
 	contains(t, dry, "ipv4@10.96.")
 	equal(t, "webapp is in it", strings.Contains(dry, "webapp"), false)
 
+	node.Listen(1936)
 	p := node.Start("exec " + command + "--tcp-services db:3306 --ssl-cert /run/tls.pem --error-page file:///run/404.html --default-return-code 410 --syslog")
 	t.Cleanup(func() {
 		if t.Failed() {
@@ -84,6 +85,9 @@ func TestServiceLoadBalancer(t *testing.T) {
 	visits(l, site+"/safe", "", "410 <p>not 'here'</p>")
 	visits(l, "https://"+node.IPv4+"/SAFE/echo", "", "GET /SAFE/echo", "SERVERID=", "lb.example")
 	visits(l, site+":8081/healthz", "", "200")
+	visits(l, site+":8081/readyz", "", "503")
+	node.StopListening()
+	visits(l, site+":8081/readyz", "", "200")
 	visits(l, site+":1936/", "", "Statistics Report")
 	l.Client.Answers(node.IPv4+":3306", lab.Greetings(wire.OtherPort, a, b)...)
 

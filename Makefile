@@ -59,8 +59,11 @@ chaos: lab ## random faults under traffic; SEED=n replays a run
 
 ROUNDS ?= 5
 SATURATE ?= 10m
-bench: lab ## the figures in docs/
+bench: lab ## every figure; PUBLISH=1 puts them in docs/
+	go build -o bin/floor ./test/bench/floor
 	$(LAB) -timeout 0 ./test/bench -run '$(RUN)' -rounds $(ROUNDS) -saturate $(SATURATE)
+	$(if $(RUN),,go test -run '^$$' -bench . -benchmem ./internal/... ./pkg/...)
+	go run ./test/bench/report $(if $(PUBLISH),-publish)
 
 fuzz: lab
 	go test -tags lab ./internal/haproxy -run '^$$' -fuzz FuzzRender -fuzztime 1m

@@ -8,7 +8,7 @@ name=$1 arch=$2 archive=$3
 rm -f "$archive"
 
 if [ "${ENGINE:-docker}" = docker ] && docker info >/dev/null 2>&1; then
-	docker build --platform "linux/$arch" -f deploy/Dockerfile -t "$name" bin/image
+	docker build --platform "linux/$arch" --build-arg "TARGETARCH=$arch" -f deploy/Dockerfile -t "$name" bin/image
 	exec docker save -o "$archive" "$name"
 fi
 

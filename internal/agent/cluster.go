@@ -47,6 +47,7 @@ func newCluster(a *agent) (*cluster, error) {
 		return nil, err
 	}
 	config.UserAgent = "lbctl"
+	config.Wrap(a.metrics.CountRequests)
 	client, err := informers.NewClient(config)
 	return &cluster{agent: a, client: client, host: config.Host, watch: informers.Options{Namespace: a.Namespace}}, err
 }

@@ -31,7 +31,7 @@ type Change struct {
 	Diff string `json:"diff"`
 }
 
-var drivers = []string{"keepalived", "IPVS", "iptables", "HAProxy"}
+var drivers = []string{"keepalived", "IPVS", "iptables", "HAProxy", "pools", "neighbours"}
 
 func (a *agent) preview(ctx context.Context, text []byte) (p Preview, err error) {
 	content := config.ParseAny(text)
@@ -87,5 +87,16 @@ func (a *agent) describe(o *controller.Outlook) (map[string]string, error) {
 	if len(listeners) > 0 && err == nil {
 		proxy, err = haproxy.Render(haproxy.Global{Socket: "admin.sock"}, listeners)
 	}
-	return map[string]string{"keepalived": keepalived, "IPVS": lines(table), "iptables": strings.Join(rules, "") + lines(slices.Compact(members)), "HAProxy": string(proxy)}, err
+	// What follows from these two is decided later: by the allocator, and by the neighbours' heartbeats.
+	var pools, neighbours []string
+	for _, p := range o.Config.Pools {
+		pools = append(pools, fmt.Sprintf("%+v", p))
+	}
+	for _, addr := range o.Config.Neighbours {
+		neighbours = append(neighbours, addr.String())
+	}
+	return map[string]string{
+		"keepalived": keepalived, "IPVS": lines(table), "iptables": strings.Join(rules, "") + lines(slices.Compact(members)), "HAProxy": string(proxy),
+		"pools": lines(pools), "neighbours": lines(neighbours),
+	}, err
 }

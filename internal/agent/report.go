@@ -18,7 +18,7 @@ func (a *agent) report(ctx context.Context) (status.Report, error) {
 	ctx, cancel := context.WithTimeout(ctx, 4*time.Second)
 	defer cancel()
 	r, err := a.controller.Inspect(ctx, a.proxy.Stats)
-	r.Nodes = []status.Node{{Name: a.NodeName, Version: a.version, Ready: a.ready() == nil, Drained: a.elector.Drained()}}
+	r.Nodes = []status.Node{{Name: a.NodeName, Version: a.version, Ready: a.ready() == nil, Drained: a.elector.Drained(), Firewalld: a.firewalld.Load()}}
 	r.Problems = append(a.problems.List(), r.Problems...)
 	for i := range r.Problems {
 		r.Problems[i].Node = a.NodeName
@@ -27,6 +27,7 @@ func (a *agent) report(ctx context.Context) (status.Report, error) {
 	for i, vip := range r.VIPs {
 		seat := seats[vip.Address]
 		r.VIPs[i].Interface, r.VIPs[i].VRID, r.VIPs[i].Holders = seat.ID.Interface, seat.ID.VRID, seat.Holders
+		r.VIPs[i].HeldElsewhere = seat.Advertised
 	}
 	return r, err
 }
@@ -50,20 +51,24 @@ func (a *agent) checkups(ctx context.Context) {
 	}
 }
 
-func (a *agent) checkup(ctx context.Context) doctor.Setup {
+func (a *agent) checkup(ctx context.Context) (doctor.Setup, string) {
 	setup := doctor.Setup{Links: a.elector.Links(), HeartbeatPort: a.HeartbeatPort, Backend: a.node.backend}
 	if len(setup.Links) == 0 {
 		links, _ := host.Links() // with none, there is less to check
 		setup.Links = lanLinks(links)
 	}
-	a.problems.Set("doctor", doctor.Node(ctx, setup)...)
-	return setup
+	findings, zone := doctor.Node(ctx, setup)
+	a.firewalld.Store(zone != "")
+	a.problems.Set("doctor", slices.DeleteFunc(findings, func(p problem.Problem) bool {
+		return p.Code == problem.FirewalldBlocks && a.elector.InTouch() // It lets them in some other way.
+	})...)
+	return setup, zone
 }
 
 func (a *agent) doctor(ctx context.Context) ([]doctor.Check, error) {
-	setup := a.checkup(ctx)
+	setup, zone := a.checkup(ctx)
 	r, err := a.report(ctx)
-	return doctor.Sort(r.Problems, doctor.Details(setup), true), err
+	return doctor.Sort(r.Problems, doctor.Details(setup, zone), true), err
 }
 
 // lanLinks guesses at the links of VIPs: that of the default route, or else all with a subnet.
@@ -84,7 +89,8 @@ func Doctor(ctx context.Context, o Options, vips []plan.Candidate) ([]doctor.Che
 		return nil, err
 	}
 	setup := doctor.Setup{Links: lanLinks(links), HeartbeatPort: o.HeartbeatPort}
-	findings, details := doctor.Node(ctx, setup), doctor.Details(setup)
+	findings, zone := doctor.Node(ctx, setup)
+	details := doctor.Details(setup, zone)
 	if slices.ContainsFunc(findings, func(p problem.Problem) bool { return p.Code == problem.NoPrivilege }) {
 		return doctor.Sort(findings, details, false)[:1], nil // The rest would be guesswork.
 	}

@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"strings"
+	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 
@@ -39,6 +40,7 @@ type agent struct {
 	metrics    *metrics.Metrics
 	node       *node
 	proxy      *haproxy.Daemon
+	firewalld  atomic.Bool           // it ran at the last checkup
 	inherited  map[netip.Addr]bool   // the reconcile loop's own
 	notifier   *predecessor.Notifier // nil unless it stands in for kube-keepalived-vip
 	cluster    *cluster              // nil with no API server
@@ -55,7 +57,11 @@ func Run(ctx context.Context, o Options, version string, logger *slog.Logger) er
 		return err
 	}
 	if daemonSet, err := config.ParseName(o.DaemonSet); err == nil && a.cluster != nil && a.cluster.uninstalled(daemonSet) {
+		drained, _ := o.drained().Load()
 		vips, err := Cleanup(o.Installation, func(err error) { logger.Warn("cleaning up without a record", "error", err) })
+		if drained { // A Pod that is deleted by force loses its rights too, and then a next one comes.
+			err = errors.Join(err, o.drained().Save(true))
+		}
 		logger.Info("the DaemonSet has gone, so lbctl has left this node", "vips", len(vips))
 		return err
 	}
@@ -182,7 +188,7 @@ func (a *agent) assemble() error {
 		return err
 	}
 	plane, err := dataplane.New(dataplane.Options{
-		Table: ipvs.NewTable(kernel, a.DrainTimeout), Sets: a.sets(), Proxy: a.proxy, Adopts: a.inherited, Record: a.record(),
+		Table: ipvs.NewTable(kernel, a.DrainTimeout), Checksums: ipvs.Checksums, Sets: a.sets(), Proxy: a.proxy, Adopts: a.inherited, Record: a.record(),
 		Prepare: func(family firewall.Family) error { return a.node.prepare(family) },
 		Relay:   func(vip netip.Addr, on bool) error { return a.node.relay(vip, on) }, FirstMark: a.Marks.Tiers,
 		OnRecord: func(err error) { a.problems.Report("record", problem.StateUnusable, a.record(), err) },

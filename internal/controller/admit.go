@@ -2,6 +2,7 @@ package controller
 
 import (
 	"context"
+	"fmt"
 	"net/netip"
 	"slices"
 
@@ -32,17 +33,21 @@ func (c *Controller) admit(ctx context.Context, p *pass) {
 		c.heirlooms = c.sources.configured()
 	}
 	var problems []problem.Problem
+	room := plan.MaxVIPs - len(c.Plane.Owned())
 	c.entries, c.users = map[netip.Addr]config.VIP{}, map[informers.Name][]netip.Addr{}
 	for _, entry := range c.sources.merged.VIPs {
 		if !c.Plane.Owns(entry.Address) {
 			refusal := err // with no list of links, no address is known to be safe
-			if refusal == nil {
+			if refusal == nil && room <= 0 {
+				refusal = fmt.Errorf("refused: the limit of %d VIPs is reached; remove some, or let Services share them", plan.MaxVIPs)
+			} else if refusal == nil {
 				refusal = c.admitNew(entry.Address, links)
 			}
 			if refusal != nil {
 				problems = append(problems, problem.New(problem.AddressRefused, entry.Address, "%v", refusal))
 				continue
 			}
+			room--
 		}
 		c.entries[entry.Address] = entry
 		for _, name := range entry.AllServices() {

@@ -30,8 +30,9 @@ const (
 	// kube-proxy empties the IPVS table when it starts in nftables mode, which is
 	// too common to wait for the next drift check.
 	flushInterval = 250 * time.Millisecond
-	saveDelay     = 500 * time.Millisecond
-	stuckAfter    = 2 * time.Minute
+	// A save takes time in proportion to the Services, so with many it comes less often.
+	saveDelay, saveDelayPerService = 500 * time.Millisecond, 20 * time.Millisecond
+	stuckAfter                     = 2 * time.Minute
 )
 
 // Cluster is a complete view of a cluster; see informers.Cache.
@@ -156,7 +157,7 @@ type view struct {
 func New(o Options) *Controller {
 	c := &Controller{
 		Options: o, saves: make(chan Snapshot, 1), busy: make(chan struct{}, 1), vips: map[netip.Addr]*vip{},
-		loop: ratelimit.New[key](ratelimit.Options{Interval: 20 * time.Millisecond, MinRetry: 50 * time.Millisecond, MaxRetry: 5 * time.Second}),
+		loop: ratelimit.New[key](ratelimit.Options{Interval: 5 * time.Millisecond, MinRetry: 50 * time.Millisecond, MaxRetry: 5 * time.Second}),
 	}
 	var err error
 	c.saved, err = o.Snapshot.Load()

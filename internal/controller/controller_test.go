@@ -4,8 +4,12 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
+
+	"github.com/lbctl/lbctl/internal/plan"
 )
 
 const (
@@ -111,6 +115,20 @@ func TestStateOfFormat1Opens(t *testing.T) {
 			"192.0.2.10:80/TCP wlc 60s 10.0.0.1:8080=1", "[2001:db8::10]:53/UDP rr 0s [fd00::1]:5353=1")
 		if owner := r.controller.vips[r.input.VIPs[0].Address].plan.Ports[0].Owner; owner.Name != "web" || r.input.Identity != "uid" || !r.input.Cordoned {
 			t.Errorf("port 80 is served by %s, and the elector got %+v", owner, r.input)
+		}
+	})
+}
+
+func TestPastTheLimitANewVIPIsRefusedAndTheRestStay(t *testing.T) {
+	withTwoVIPs(t, func(r *rig) {
+		for addr, n := netip.MustParseAddr("10.1.0.0"), 1; n < plan.MaxVIPs; addr, n = addr.Next(), n+1 {
+			r.configMap[addr.String()] = ""
+		}
+		r.start("")
+		r.connect()
+		r.settle()
+		if problems := r.controller.Problems.List(); len(r.input.VIPs) != plan.MaxVIPs || !slices.Contains(r.held(), "192.0.2.11") || len(problems) != 1 || !strings.Contains(problems[0].Message, "limit of 6000") {
+			t.Errorf("%d VIPs, and the problems %v", len(r.input.VIPs), problems)
 		}
 	})
 }

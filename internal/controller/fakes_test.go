@@ -3,11 +3,14 @@ package controller
 import (
 	"context"
 	"errors"
+	"fmt"
+	"hash/crc32"
 	"log/slog"
 	"maps"
 	"net/netip"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -89,7 +92,7 @@ func (r *rig) start(file string) {
 	options := dataplane.Options{
 		Table: ipvs.NewTable(&r.kernel, time.Minute), Sets: r, Prepare: func(firewall.Family) error { return r.call() },
 		Record: state.File[dataplane.Record](filepath.Join(r.dir, "owned.json")), OnRecord: func(error) {},
-		Proxy: noProxy{}, Relay: r.relay, FirstMark: firewall.TierMarks,
+		Checksums: r.checksums, Proxy: noProxy{}, Relay: r.relay, FirstMark: firewall.TierMarks,
 	}
 	plane, err := dataplane.New(options)
 	for err != nil { // as the kubelet restarts a container
@@ -109,6 +112,21 @@ func (r *rig) start(file string) {
 		cancel()
 		running.Wait()
 	}
+}
+
+func (r *rig) checksums() (map[ipvs.Key]uint32, error) {
+	sums, err := map[ipvs.Key]uint32{}, r.call()
+	for _, line := range r.kernel.Dump() {
+		var key ipvs.Key
+		name, _, _ := strings.Cut(line, " ")
+		if addr, protocol, found := strings.Cut(name, "/"); found {
+			key = ipvs.Key{Protocol: ipvs.Protocol(protocol), Address: netip.MustParseAddrPort(addr)}
+		} else {
+			_, _ = fmt.Sscanf(name, "mark-%d", &key.Mark)
+		}
+		sums[key] = crc32.ChecksumIEEE([]byte(line))
+	}
+	return sums, err
 }
 
 func (r *rig) connect() { r.controller.SetCluster("id", r) }
@@ -172,7 +190,7 @@ func (r *rig) Set(in election.Input) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, c := range in.VIPs {
-		if in.Forwards[c.Address] && !slices.Contains(r.held(), c.Address.String()) && !r.members[firewall.AddressIn(firewall.VIPs, c.Address)] {
+		if in.Forwards[c.Address] && !r.input.Forwards[c.Address] && !r.members[firewall.AddressIn(firewall.VIPs, c.Address)] {
 			r.Errorf("%s was offered before it was recorded", c.Address)
 		}
 	}

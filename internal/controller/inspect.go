@@ -77,7 +77,9 @@ func (c *Controller) services(entry config.VIP) (services []status.Service) {
 type Outlook struct {
 	VIPs       []plan.VIP
 	Candidates []plan.Candidate
-	Problems   []problem.Problem
+	// Config is the merged one.
+	Config   config.Config
+	Problems []problem.Problem
 }
 
 // Preview plans the config as it is, and as it would be with other content in one source: the
@@ -110,6 +112,7 @@ func (c *Controller) Preview(ctx context.Context, content config.Result, manifes
 
 func (c *Controller) outlook(merged config.Config) (o Outlook) {
 	in := c.inputs()
+	o.Config = merged
 	in.Listed = slices.DeleteFunc(slices.Clone(merged.Neighbours), func(addr netip.Addr) bool { return slices.Contains(c.ownListed, addr) })
 	for _, entry := range merged.VIPs {
 		var last plan.Owners

@@ -90,7 +90,7 @@ func (c *Controller) reconcile(ctx context.Context, keys []key) (failed []key) {
 	if p.kinds[kindSave] {
 		c.save()
 	} else if len(p.dirty) > 0 || p.announce {
-		c.loop.AddAfter(key{kind: kindSave}, saveDelay)
+		c.loop.AddAfter(key{kind: kindSave}, max(saveDelay, time.Duration(len(c.users))*saveDelayPerService))
 	}
 	return p.failed
 }
@@ -288,7 +288,7 @@ func (c *Controller) repairDrift(p *pass) {
 	}
 	var plans []plan.VIP
 	for _, v := range c.vips {
-		if v.applied {
+		if v.applied && c.Plane.Doubts(v.plan) {
 			plans = append(plans, v.plan)
 		}
 	}

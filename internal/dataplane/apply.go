@@ -103,16 +103,6 @@ func (a application) port(port plan.Port) error {
 	return errors.Join(err, a.set(in(firewall.Open), true))
 }
 
-func (a application) sync(service ipvs.Service) error {
-	sync := a.Table.Sync
-	if !a.prune {
-		sync = a.Table.Extend
-	}
-	changes, err := sync(service)
-	a.outcome.IPVSChanges += changes
-	return err
-}
-
 // guard sets a port's source ranges, never shutting out a client that both the
 // old and the new ones allow.
 func (a application) guard(port plan.Port) error {
@@ -153,7 +143,7 @@ func (a application) removePort(key ipvs.Key, ours bool) error {
 
 // removeService removes an IPVS service, and then the records of it.
 func (a application) removeService(key ipvs.Key) error {
-	if err := a.Table.Delete(key); err != nil {
+	if err := a.delete(key); err != nil {
 		return err
 	}
 	a.outcome.IPVSChanges++

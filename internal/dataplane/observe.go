@@ -30,7 +30,7 @@ func (p *Plane) Observe(port plan.Port, proxy haproxy.Stats) status.Port {
 		}
 	}
 	for i, b := range port.Backends {
-		backend := status.Backend{Address: b.Address, Service: b.Service.String(), Node: b.Node, Route: b.Route, InUse: b.InUse, Reason: b.Reason}
+		backend := status.Backend{Address: b.Address, Service: b.Service.String(), Node: b.Node, Route: b.Route, InUse: b.InUse, Reason: b.Reason, Foreign: b.Reason == plan.Foreign}
 		if port.Proxy != nil {
 			c := proxy.Server(b.Pool, b.Address)
 			backend.Present, backend.Active = c.Enabled, c.Active

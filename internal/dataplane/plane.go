@@ -5,6 +5,7 @@ package dataplane
 import (
 	"errors"
 	"net/netip"
+	"slices"
 
 	"github.com/lbctl/lbctl/internal/firewall"
 	"github.com/lbctl/lbctl/internal/haproxy"
@@ -28,8 +29,10 @@ type Proxy interface {
 // Options are a Plane's drivers.
 type Options struct {
 	Table *ipvs.Table
-	Sets  Sets
-	Proxy Proxy
+	// Checksums is ipvs.Checksums. If it is nil or fails, drift checks just take longer.
+	Checksums func() (map[ipvs.Key]uint32, error)
+	Sets      Sets
+	Proxy     Proxy
 	// Adopts has the new VIPs whose IPVS services are taken over, rather than left to whoever made them.
 	Adopts map[netip.Addr]bool
 	// Prepare readies the node to forward a family. It is called often.
@@ -53,11 +56,15 @@ type Plane struct {
 	// members is what the ipsets hold, by VIP.
 	members map[netip.Addr]map[firewall.Member]bool
 	near    nearSet
+	memo    memo
+	// setsChanged means that the last Refresh found other members than it knew of.
+	setsChanged bool
 }
 
 // New returns a Plane that owns what either record says that lbctl made.
 func New(o Options) (*Plane, error) {
 	p := &Plane{Options: o, ledger: ledger{ports: map[netip.Addr]map[ipvs.Key]bool{}, marks: map[ipvs.Key]uint32{}}, near: newNearSet(o.Sets)}
+	p.memo.synced = map[ipvs.Key]synced{}
 	record, err := o.Record.Load()
 	o.OnRecord(err)
 	p.ledger.restore(record)
@@ -79,11 +86,20 @@ func New(o Options) (*Plane, error) {
 	return p, nil
 }
 
-// Refresh reads the ipsets again, so that the next Apply repairs them.
+// Refresh looks at the kernel again, so that the next Apply repairs it.
 func (p *Plane) Refresh() error {
+	var sums map[ipvs.Key]uint32
+	if p.Checksums != nil {
+		sums, _ = p.Checksums()
+	}
+	p.memo.review(sums)
 	members, err := p.Sets.Load()
 	if err != nil {
 		return err
+	}
+	p.setsChanged = p.members == nil || len(members) != p.count() || slices.ContainsFunc(members, func(m firewall.Member) bool { return !p.knows(m) })
+	if !p.setsChanged {
+		return nil
 	}
 	p.members = map[netip.Addr]map[firewall.Member]bool{}
 	clear(p.near.present)
@@ -189,6 +205,27 @@ func (p *Plane) save() {
 		p.ledger.dirty = err != nil
 		p.OnRecord(err)
 	}
+}
+
+func (p *Plane) knows(m firewall.Member) bool {
+	return p.members[m.Addr()][m] || m.Set == firewall.Near && p.near.present[m.Addr()]
+}
+
+func (p *Plane) count() int {
+	count := len(p.near.present)
+	for _, members := range p.members {
+		count += len(members)
+	}
+	return count
+}
+
+// Doubts reports whether applying a plan again could change anything, given that it was applied before the last Refresh.
+func (p *Plane) Doubts(vip plan.VIP) bool {
+	known := func(s ipvs.Service, mark uint32) bool { return p.memo.synced[marked(s.Key, mark)].settled }
+	return p.setsChanged || slices.ContainsFunc(vip.Ports, func(port plan.Port) bool {
+		mark := p.ledger.marks[port.Key]
+		return port.Proxy != nil || !known(port.Service, 0) || mark != 0 && (!known(port.Service, mark) || !known(port.Service, mark+1))
+	})
 }
 
 func (p *Plane) note(m firewall.Member) {

@@ -114,7 +114,7 @@ func (a application) removeTiers(key ipvs.Key) error {
 		return err
 	}
 	if mark := a.ledger.marks[key]; mark != 0 {
-		if err := errors.Join(a.Table.Delete(marked(key, mark)), a.Table.Delete(marked(key, mark+1))); err != nil {
+		if err := errors.Join(a.delete(marked(key, mark)), a.delete(marked(key, mark+1))); err != nil {
 			return err
 		}
 	}

@@ -26,11 +26,11 @@ type Setup struct {
 	Backend firewall.Backend
 }
 
-var modules = strings.Fields(`ip_vs ip_vs_rr nf_conntrack ip_set ip_set_hash_ip ip_set_hash_ipport ip_set_hash_ipportnet ip_set_hash_netiface
+var modules = strings.Fields(`ip_vs ip_vs_rr ip_vs_mh nf_conntrack ip_set ip_set_hash_ip ip_set_hash_ipport ip_set_hash_ipportnet ip_set_hash_netiface
 	xt_set xt_mark xt_addrtype xt_connmark xt_conntrack xt_comment xt_MASQUERADE`)
 
-// Node checks the machine itself. An agent does so too, now and then.
-func Node(ctx context.Context, s Setup) (findings []problem.Problem) {
+// Node checks the machine itself. An agent does so too, now and then. It names firewalld's zone, if that runs.
+func Node(ctx context.Context, s Setup) (findings []problem.Problem, zone string) {
 	report := func(code problem.Code, subject any, format string, args ...any) {
 		findings = append(findings, problem.New(code, subject, format, args...))
 	}
@@ -39,7 +39,7 @@ func Node(ctx context.Context, s Setup) (findings []problem.Problem) {
 	}
 	for _, program := range []string{"keepalived", "iptables-nft"} {
 		if _, err := exec.LookPath(program); err != nil {
-			report(problem.ProgramMissing, program, "it is not on PATH; install it, or run this in lbctl's image")
+			report(problem.ProgramMissing, program, "it is not on PATH; install it, unless lbctl is to run from its image, which has it")
 		}
 	}
 	if missing := host.MissingModules(modules); len(missing) > 0 {
@@ -61,11 +61,12 @@ func Node(ctx context.Context, s Setup) (findings []problem.Problem) {
 	ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
 	defer cancel()
 	for _, link := range s.Links {
-		if zone, options := firewall.FirewalldLacks(ctx, link, s.HeartbeatPort); len(options) > 0 {
+		var options []string
+		if zone, options = firewall.FirewalldLacks(ctx, link, s.HeartbeatPort); len(options) > 0 {
 			report(problem.FirewalldBlocks, link, "firewalld keeps the neighbours out; run firewall-cmd --permanent --zone=%s %s, then firewall-cmd --reload", zone, strings.Join(options, " "))
 		}
 	}
-	return findings
+	return findings, zone
 }
 
 func sysctls(links []string) (findings []problem.Problem) {
@@ -97,7 +98,7 @@ func KubeProxyUsesIPVS() bool {
 }
 
 // Details says what the checks have seen where nothing is wrong.
-func Details(s Setup) map[string]string {
+func Details(s Setup, zone string) map[string]string {
 	mode := "does not answer on this node"
 	client := http.Client{Timeout: 2 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}}
 	if response, err := client.Get("http://127.0.0.1:10249/proxyMode"); err == nil {
@@ -105,8 +106,12 @@ func Details(s Setup) map[string]string {
 		_ = response.Body.Close()
 		mode = fmt.Sprintf("mode %q", text)
 	}
+	firewalld := "does not run"
+	if zone != "" {
+		firewalld = "the zone " + zone + " must also allow each port of a VIP"
+	}
 	if s.Backend == "" {
 		s.Backend = firewall.Detect()
 	}
-	return map[string]string{"kube-proxy": mode, "iptables": "back end " + string(s.Backend)}
+	return map[string]string{"kube-proxy": mode, "iptables": "back end " + string(s.Backend), "firewalld": firewalld}
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
+	"reflect"
 	"slices"
 	"time"
 
@@ -49,12 +50,18 @@ func (e *Elector) apply(ctx context.Context, in *Input) error {
 	}
 	next := applied{settings: e.Settings, links: links, peers: planPeers(e.mesh.Peers())}
 	next.settings.Identity = in.Identity
+	e.Problems.Set("audit", e.audit(in)...)
+	old := func(s lan.Speaker) bool { return e.isPredecessor(s, in.VIPs, next.peers) }
+	if e.settled(in, next) {
+		e.Problems.Set("adverts", e.listen(e.last.Instances, next.peers, old)...)
+		return nil
+	}
 	e.last = plan.Elect(plan.ElectionInputs{
 		Settings: next.settings, Node: e.Node, NodeAddresses: in.NodeAddresses, Links: links, Peers: next.peers, VIPs: e.withDefaultLink(in.VIPs, links, in.NodeAddresses),
 	}, e.last)
-	old := func(s lan.Speaker) bool { return e.isPredecessor(s, in.VIPs, next.peers) }
-	problems := slices.Concat(e.last.Problems, e.listen(e.last.Instances, next.peers, old))
+	e.Problems.Set("adverts", e.listen(e.last.Instances, next.peers, old)...)
 
+	problems := slices.Clone(e.last.Problems)
 	cleared, probed := e.last.Instances, true
 	if e.Probe {
 		var waiting []problem.Problem
@@ -62,7 +69,6 @@ func (e *Elector) apply(ctx context.Context, in *Input) error {
 		problems = append(problems, waiting...)
 	}
 	e.Problems.Set("election", problems...)
-	e.Problems.Set("audit", e.audit(in)...)
 	next.standFor(cleared, in, probed, problems)
 
 	// Until keepalived confirms, it may hold addresses of either config.
@@ -76,8 +82,27 @@ func (e *Elector) apply(ctx context.Context, in *Input) error {
 		e.Metrics.KeepalivedLoads.Inc()
 		e.Logger.Info("keepalived has a new config", "groups", len(next.instances))
 	}
+	if len(problems) == 0 {
+		next.from = in
+	}
 	e.record(in, next)
 	return nil
+}
+
+// settled reports whether keepalived already runs all that would be planned.
+func (e *Elector) settled(in *Input, next applied) bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	sameLink := func(a, b host.Link) bool {
+		return a.Name == b.Name && a.Up == b.Up && a.DefaultRoute == b.DefaultRoute && slices.Equal(a.Addresses, b.Addresses)
+	}
+	last := e.applied
+	if last.from == in && last.unready == nil && slices.EqualFunc(last.links, next.links, sameLink) && reflect.DeepEqual(last.peers, next.peers) &&
+		len(e.daemon.States()) == len(last.instances) {
+		return true
+	}
+	e.applied.from = nil
+	return false
 }
 
 func (e *Elector) withDefaultLink(vips []plan.Candidate, links []host.Link, nodeAddresses []netip.Addr) []plan.Candidate {

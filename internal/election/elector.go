@@ -100,6 +100,8 @@ var errPending = errors.New("keepalived does not have all VIPs yet")
 
 // applied is what the config loop last did.
 type applied struct {
+	// from is the Input, if all of it could be applied.
+	from     *Input
 	settings plan.Settings
 	links    []host.Link
 	// peers are those that keepalived's config was made for.

@@ -17,7 +17,10 @@ import (
 // When a container ends, keepalived is killed with no chance to release
 // anything. So each held address has a lifetime, which the kernel enforces up
 // to a second late.
-const lifetime, renewEvery = 3 * time.Second, 750 * time.Millisecond
+const lifetime, renewEvery = 3 * time.Second, time.Second
+
+// routeChecks is how many addresses have their local route looked at in each round.
+const routeChecks = 50
 
 // keeper renews the addresses that keepalived holds, and removes those that
 // it has let go of or left behind.
@@ -34,6 +37,7 @@ type keeper struct {
 	// routes has the held addresses whose local route has been seen: true, or
 	// false if it was missing at the last look.
 	routes map[netip.Addr]bool
+	turn   int // where those looks start
 }
 
 func newKeeper(states func() map[keepalived.ID]keepalived.State, logger *slog.Logger, m *metrics.Metrics) *keeper {
@@ -116,46 +120,46 @@ func (k *keeper) tend(due bool) {
 	}
 	addresses, err := host.Addresses(k.knows)
 	states, routes := k.states(), map[netip.Addr]bool{}
-	for _, a := range addresses {
-		switch held := slices.ContainsFunc(k.groups[a.IP], func(id keepalived.ID) bool { return states[id] == keepalived.Master }); {
+	var renewals []host.Address
+	k.turn += routeChecks
+	for i, a := range addresses {
+		held := slices.ContainsFunc(k.groups[a.IP], func(id keepalived.ID) bool { return states[id] == keepalived.Master })
+		present, seen := k.routes[a.IP]
+		if held && seen && !a.Permanent {
+			routes[a.IP] = present
+		}
+		switch {
 		case !held && !a.Permanent:
 			// A renewal raced with the release and put it back. A permanent one
 			// is keepalived's, which adds addresses before it reports MASTER.
 			err = errors.Join(err, a.Remove())
-		case !held:
-		case a.Permanent:
-			if a.Delivered() {
-				routes[a.IP] = true
-			}
-			err = errors.Join(err, a.Renew(lifetime))
-		case due:
-			err = errors.Join(err, k.renew(a, routes))
-		default:
-			if present, seen := k.routes[a.IP]; seen {
-				routes[a.IP] = present
-			}
+		case !held || !a.Permanent && !due:
+		case (i+k.turn)%len(addresses) >= routeChecks && (present || !seen) || k.keepsRoute(a, routes):
+			renewals = append(renewals, a)
 		}
 	}
 	k.routes = routes
-	if err != nil {
+	if err = errors.Join(err, host.Renew(renewals, lifetime)); err != nil {
 		k.logger.Warn("cannot tend the held addresses", "error", err)
 	}
 }
 
-// renew renews a held address, unless its local route has gone. Missing it once
-// may mean that keepalived is just releasing the address.
-func (k *keeper) renew(a host.Address, routes map[netip.Addr]bool) error {
-	switch wasPresent, seen := k.routes[a.IP]; {
+// keepsRoute reports whether a held address is to be renewed, which it is unless its local
+// route has gone. Missing it once may mean that keepalived is just releasing the address.
+func (k *keeper) keepsRoute(a host.Address, routes map[netip.Addr]bool) bool {
+	switch wasPresent, seen := routes[a.IP]; {
 	case a.Delivered():
 		routes[a.IP] = true
 	case seen && wasPresent:
 		routes[a.IP] = false
-		return nil
+		return false
 	case seen:
 		// Only adding the address anew brings back its route for good.
 		// keepalived sees it go, and calls an election.
 		k.metrics.Repaired(k.logger, metrics.DriftRoute, a.IP)
-		return a.Remove()
+		delete(routes, a.IP)
+		_ = a.Remove() // or else it expires
+		return false
 	}
-	return a.Renew(lifetime)
+	return true
 }

@@ -18,16 +18,19 @@ import (
 type Seat struct {
 	ID      keepalived.ID
 	Holders []string
+	// Advertised means that another node's adverts arrive.
+	Advertised bool
 }
 
 // Seats returns that of each VIP that this node has in keepalived.
 func (e *Elector) Seats() map[netip.Addr]Seat {
 	self, heard := e.view()
+	speakers := e.adverts.Speakers()
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	seats := map[netip.Addr]Seat{}
 	for _, in := range e.applied.instances {
-		seat, link := Seat{in.ID, []string{}}, self.LinkLike(neighbours.Link{Name: in.ID.Interface})
+		seat, link := Seat{in.ID, []string{}, advertised(speakers, in)}, self.LinkLike(neighbours.Link{Name: in.ID.Interface})
 		for _, node := range append(heard, self) {
 			if node.Settings == self.Settings && node.StateOf(link, in.ID.VRID) == keepalived.Master {
 				seat.Holders = append(seat.Holders, node.Node)
@@ -39,6 +42,20 @@ func (e *Elector) Seats() map[netip.Addr]Seat {
 		}
 	}
 	return seats
+}
+
+func advertised(speakers []lan.Speaker, in keepalived.Instance) bool {
+	return slices.ContainsFunc(speakers, func(s lan.Speaker) bool { return speaksIn(s, in) })
+}
+
+func speaksIn(s lan.Speaker, in keepalived.Instance) bool {
+	return s.Link == in.ID.Interface && s.VRID == in.ID.VRID && s.Advertises == in.Anchor
+}
+
+// InTouch reports whether some neighbour's heartbeats arrive, with no sign that any adverts do not.
+func (e *Elector) InTouch() bool {
+	_, heard := e.view()
+	return len(heard) > 0 && !slices.ContainsFunc(e.Problems.List(), func(p problem.Problem) bool { return p.Code == problem.AdvertsMissing })
 }
 
 // Links names those with elections.
@@ -58,7 +75,9 @@ func (e *Elector) Drained() bool {
 // Speaks reports whether this node is the one to say what all have noticed: the first by name that has the API server.
 func (e *Elector) Speaks() bool {
 	_, heard := e.view()
-	return e.Ready() == nil && !slices.ContainsFunc(heard, func(h neighbours.Heartbeat) bool { return h.API && h.Node < e.Node })
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return !e.waiting && !slices.ContainsFunc(heard, func(h neighbours.Heartbeat) bool { return h.API && h.Node < e.Node })
 }
 
 // Preview returns keepalived's config for these VIPs, were they all cleared.
@@ -90,7 +109,9 @@ func (e *Elector) audit(in *Input) (problems []problem.Problem) {
 	var found []problem.Problem
 	for _, p := range e.mesh.Peers() {
 		peer := planPeer(p)
-		if !p.Heard && p.Fault == nil && slices.ContainsFunc(speakers, func(s lan.Speaker) bool { return peer.Has(s.Source) && !s.Advertises.IsGlobalUnicast() }) {
+		if !p.Heard && p.Fault == nil && slices.ContainsFunc(speakers, func(s lan.Speaker) bool {
+			return peer.Has(s.Source) && slices.ContainsFunc(e.last.Instances, func(in keepalived.Instance) bool { return speaksIn(s, in) })
+		}) {
 			found = append(found, problem.New(problem.HeartbeatsMissing, p.Name, "its adverts arrive and its heartbeats do not, so drains cannot work; let UDP port %d through", e.HeartbeatPort))
 		}
 		for _, instance := range e.last.Instances {
@@ -109,7 +130,7 @@ func (e *Elector) audit(in *Input) (problems []problem.Problem) {
 	for _, vip := range in.VIPs {
 		// A backup, or adverts, mean that there is a holder whose heartbeats we miss.
 		if seat, stands := seats[vip.Address]; stands && (len(seat.Holders) > 1 || self.StateOf(neighbours.Link{Name: seat.ID.Interface}, seat.ID.VRID) == keepalived.Fault) {
-			if len(seat.Holders) > 0 || !slices.ContainsFunc(speakers, func(s lan.Speaker) bool { return s.VRID == seat.ID.VRID }) {
+			if len(seat.Holders) > 0 || !seat.Advertised {
 				found = append(found, status.HolderProblems(vip.Address, seat.Holders)...)
 			}
 		}

@@ -4,8 +4,10 @@ import (
 	"encoding/binary"
 	"errors"
 	"net/netip"
+	"sync"
 
 	"github.com/vishvananda/netlink/nl"
+	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
 
 	"github.com/lbctl/lbctl/pkg/ipvs"
@@ -18,6 +20,15 @@ const (
 	bigEndian = unix.NLA_F_NET_BYTEORDER
 )
 
+// sharedSocket saves opening one for each member. Without it, requests do just that.
+var sharedSocket = sync.OnceValue(func() map[int]*nl.SocketHandle {
+	socket, err := nl.GetNetlinkSocketAt(netns.None(), netns.None(), unix.NETLINK_NETFILTER)
+	if err != nil {
+		return nil
+	}
+	return map[int]*nl.SocketHandle{unix.NETLINK_NETFILTER: {Socket: socket}}
+})
+
 func askSet(command int, name string, member *nl.RtAttr) ([][]byte, error) {
 	request := nl.NewNetlinkRequest(unix.NFNL_SUBSYS_IPSET<<8|command, nl.GetIpsetFlags(command))
 	request.AddData(&nl.Nfgenmsg{NfgenFamily: unix.AF_INET})
@@ -26,8 +37,11 @@ func askSet(command int, name string, member *nl.RtAttr) ([][]byte, error) {
 	if member != nil {
 		request.AddData(member)
 	}
+	request.Sockets = sharedSocket()
 	replies, err := request.Execute(unix.NETLINK_NETFILTER, 0)
-	if errno := unix.Errno(0); errors.As(err, &errno) && errno >= nl.IPSET_ERR_PRIVATE {
+	if errno := unix.Errno(0); errors.As(err, &errno) && errno == nl.IPSET_ERR_TYPE_SPECIFIC {
+		err = errors.New("it is full, at 65,536 members; use fewer ports or source ranges")
+	} else if errno >= nl.IPSET_ERR_PRIVATE {
 		err = nl.IPSetError(errno)
 	}
 	return replies, err

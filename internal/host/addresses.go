@@ -1,13 +1,17 @@
 package host
 
 import (
+	"cmp"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 )
 
@@ -41,20 +45,47 @@ func Addresses(match func(netip.Addr) bool) (found []Address, err error) {
 	return found, err
 }
 
-// Renew has the kernel remove the address after lifetime, unless it is renewed
-// again. If the address has gone since it was listed, Renew puts it back.
-func (a Address) Renew(lifetime time.Duration) error {
-	renewed := a.request()
-	renewed.ValidLft = int(lifetime / time.Second)
-	if a.IP.Is4() {
-		renewed.PreferedLft = renewed.ValidLft
-	} else { // With no preferred lifetime it is never chosen as a source.
-		renewed.Flags = unix.IFA_F_NODAD | unix.IFA_F_NOPREFIXROUTE
+// Renew has the kernel remove the addresses after lifetime, unless they are renewed
+// again. One that has gone since it was listed, it puts back. It sends many requests
+// at a time and asks for no acknowledgements, since it runs every second.
+func Renew(addresses []Address, lifetime time.Duration) error {
+	if len(addresses) == 0 {
+		return nil
 	}
-	if err := netlink.AddrReplace(nil, renewed); err != nil {
-		return fmt.Errorf("renew address %s: %w", a.IP, err)
+	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.NETLINK_ROUTE)
+	if err != nil {
+		return fmt.Errorf("renew addresses: %w", err)
+	}
+	defer func() { _ = unix.Close(fd) }()
+	// The kernel holds its routing lock for one request at a time, so keepalived gets its turns.
+	for batch := range slices.Chunk(addresses, 64) {
+		var requests []byte
+		for _, a := range batch {
+			requests = append(requests, a.renewal(uint32(lifetime/time.Second))...)
+		}
+		err = cmp.Or(err, unix.Sendto(fd, requests, 0, &unix.SockaddrNetlink{Family: unix.AF_NETLINK}))
+	}
+	refusal := make([]byte, unix.NLMSG_HDRLEN+4)
+	if n, _, _ := unix.Recvfrom(fd, refusal, unix.MSG_DONTWAIT); n == len(refusal) {
+		err = cmp.Or(err, error(unix.Errno(-int32(binary.NativeEndian.Uint32(refusal[unix.NLMSG_HDRLEN:])))))
+	}
+	if err != nil {
+		return fmt.Errorf("renew addresses: %w", err)
 	}
 	return nil
+}
+
+func (a Address) renewal(seconds uint32) []byte {
+	header, lifetimes, flags := nl.NewIfAddrmsg(unix.AF_INET), nl.IfaCacheInfo{IfaCacheinfo: unix.IfaCacheinfo{Valid: seconds, Prefered: seconds}}, uint32(0)
+	if a.IP.Is6() { // With no preferred lifetime it is never chosen as a source.
+		header.Family, lifetimes.Prefered, flags = unix.AF_INET6, 0, unix.IFA_F_NODAD|unix.IFA_F_NOPREFIXROUTE
+	}
+	header.Index, header.Scope, header.Prefixlen = uint32(a.raw.LinkIndex), uint8(a.raw.Scope), uint8(a.IP.BitLen())
+	request := nl.NewNetlinkRequest(unix.RTM_NEWADDR, unix.NLM_F_CREATE|unix.NLM_F_REPLACE)
+	request.Data = []nl.NetlinkRequestData{
+		header, nl.NewRtAttr(unix.IFA_LOCAL, a.IP.AsSlice()), nl.NewRtAttr(unix.IFA_CACHEINFO, lifetimes.Serialize()), nl.NewRtAttr(unix.IFA_FLAGS, nl.Uint32Attr(flags)),
+	}
+	return request.Serialize()
 }
 
 // Remove takes the address off its link, if it is still there.

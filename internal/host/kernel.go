@@ -44,7 +44,7 @@ func MissingModules(names []string) []string {
 			return true
 		}
 		if index == "" {
-			for _, list := range []string{"modules.builtin", "modules.order"} {
+			for _, list := range []string{"modules.builtin", "modules.dep"} {
 				text, _ := os.ReadFile(filepath.Join("/lib/modules", Sysctl("kernel/osrelease"), list))
 				index += string(text) + "\n"
 			}

@@ -35,8 +35,8 @@ type Metrics struct {
 	HAProxyLoads      prometheus.Counter
 	HAProxyCrashes    prometheus.Counter
 
-	driftRepairs *prometheus.CounterVec
-	registry     *prometheus.Registry
+	driftRepairs, apiRequests *prometheus.CounterVec
+	registry                  *prometheus.Registry
 }
 
 // New returns zeroed Metrics, which also report the problems on board.
@@ -53,6 +53,7 @@ func New(board *problem.Board) *Metrics {
 			Name: "lbctl_change_latency_seconds", Help: "Time from hearing of a change to having applied it.", Buckets: prometheus.ExponentialBuckets(0.001, 3, 10),
 		}),
 		ApplyErrors:       with.NewCounter(named("apply_errors_total", "Times that a change to a VIP failed, and was left to be retried.")),
+		apiRequests:       with.NewCounterVec(named("api_requests_total", "Requests to the API server."), []string{"kind"}),
 		IPVSWrites:        with.NewCounter(named("ipvs_writes_total", "Changes to IPVS services and destinations.")),
 		Transitions:       with.NewCounterVec(named("vrrp_transitions_total", "Times that a group entered a VRRP state."), []string{"state"}),
 		KeepalivedLoads:   with.NewCounter(named("keepalived_loads_total", "Starts, reloads and stops of keepalived for a new config.")),
@@ -74,6 +75,23 @@ func New(board *problem.Board) *Metrics {
 func (m *Metrics) Repaired(logger *slog.Logger, kind string, what any) {
 	logger.Warn("repaired drift", "kind", kind, "what", what)
 	m.driftRepairs.WithLabelValues(kind).Inc()
+}
+
+// CountRequests wraps the transport to the API server.
+func (m *Metrics) CountRequests(next http.RoundTripper) http.RoundTripper {
+	return promhttp.RoundTripperFunc(func(r *http.Request) (*http.Response, error) {
+		kind := "read"
+		switch {
+		case r.Method != http.MethodGet:
+			kind = "write"
+		case r.URL.Path == "/readyz":
+			kind = "ping"
+		case r.URL.Query().Has("watch"):
+			kind = "watch"
+		}
+		m.apiRequests.WithLabelValues(kind).Inc()
+		return next.RoundTrip(r)
+	})
 }
 
 // Handler serves the metrics.

@@ -42,6 +42,9 @@ type backend struct {
 	absence string
 }
 
+// Foreign is the Reason of a backend that is left to its own node.
+const Foreign = "it is on another node, and the traffic policy is Local"
+
 // Backend says how a backend stands.
 type Backend struct {
 	Address netip.AddrPort
@@ -66,7 +69,7 @@ func (c *claim) keepLocal(in Inputs) Standing {
 			check, checked := c.check(addr)
 			best = min(best, b.tier.given(checked && in.Health.Failing(check)))
 		} else {
-			b = backend{tier: unusable, absence: "it is on another node, and the traffic policy is Local"} // listed still, so that its connections can finish
+			b = backend{tier: unusable, absence: Foreign} // listed still, so that its connections can finish
 		}
 		local[addr] = b
 	}

@@ -63,6 +63,10 @@ func Elect(in ElectionInputs, last Election) Election {
 	e := Election{onSubnet: map[netip.Addr]string{}, hadIPv4: map[string]bool{}}
 	maps.Copy(e.hadIPv4, last.hadIPv4)
 	instances := map[keepalived.ID]keepalived.Instance{}
+	in.Links = slices.Clone(in.Links)
+	for i, link := range in.Links { // Looking through the held VIPs for each VIP would take their number squared.
+		in.Links[i].Addresses = slices.DeleteFunc(slices.Clone(link.Addresses), func(p netip.Prefix) bool { return p.IsSingleIP() && !slices.Contains(in.NodeAddresses, p.Addr()) })
+	}
 	for _, vip := range in.VIPs {
 		link, err := e.place(vip, in, last)
 		id := keepalived.ID{Interface: link.Name, VRID: cmp.Or(vip.VRID, in.Settings.VRID(vip.Address))}

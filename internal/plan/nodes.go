@@ -91,6 +91,9 @@ func (n Nodes) Neighbours(self string, listed []netip.Addr) (all []neighbours.Ne
 	return all
 }
 
+// MaxVIPs is the most that a node takes on: two for each Service that the pools can serve.
+const MaxVIPs = 6000
+
 // Admit says why an address must not become a VIP, or returns nil. It is for
 // new VIPs only: one in service stays, even if a kubelet mistakes it for the
 // node's address.

@@ -22,7 +22,7 @@ type Chain struct {
 // Link is one step of a Chain.
 type Link struct {
 	Name string `json:"name"`
-	// State is "ok", "out" for a backend that gets no new connections, or "broken".
+	// State is "ok", "out" for a backend that gets no new connections, "skipped" for what lbctl cannot judge, or "broken".
 	State  string `json:"state"`
 	Detail string `json:"detail"`
 }
@@ -73,7 +73,9 @@ func Explain(r Report, t Target) (chains []Chain) {
 				chains = append(chains, follow(r, v, p, t))
 			}
 		}
-		if len(chains) == found && (t.address.Addr() == v.Address || t.service != "" && t.leadsTo(v, Port{})) {
+		lost := func(p problem.Problem) bool { return p.Code == problem.ServiceMissing && Concerns(p, v.Address) }
+		whole := !slices.ContainsFunc(chains[found:], func(c Chain) bool { return c.Broken != nil })
+		if wholeVIP := t.address == netip.AddrPortFrom(v.Address, 0); (len(chains) == found || whole && wholeVIP && slices.ContainsFunc(r.Problems, lost)) && (t.address.Addr() == v.Address || t.service != "" && t.leadsTo(v, Port{})) {
 			chains = append(chains, follow(r, v, Port{}, t))
 		}
 	}
@@ -83,6 +85,12 @@ func Explain(r Report, t Target) (chains []Chain) {
 	w := walk{Chain: Chain{Subject: t.text}, problems: slices.DeleteFunc(slices.Clone(r.Problems), func(p problem.Problem) bool {
 		return t.service != "" && p.Service != t.service || t.service == "" && !Concerns(p, t.address.Addr())
 	})}
+	if len(w.problems) == 0 { // It may be listed in what lbctl cannot read.
+		w.problems = slices.DeleteFunc(slices.Clone(r.Problems), func(p problem.Problem) bool {
+			unread := p.Code == problem.SourceUnreadable || p.Code == problem.APIUnreachable || p.Code == problem.BadConfig && !strings.Contains(p.Message, "last good value")
+			return !unread && (p.Code != problem.AgentUnreachable || len(r.Nodes) > 0)
+		})
+	}
 	w.fail("source", "no VIP has it or leads to it", "list it in the config, or give its Service the type LoadBalancer and lbctl a pool")
 	return []Chain{w.Chain}
 }
@@ -121,7 +129,7 @@ func (w *walk) fail(name, detail, cure string, codes ...problem.Code) Chain {
 }
 
 // ofNodes are the problems that keep a node from all its VIPs.
-var ofNodes = []problem.Code{problem.NotSelected, problem.SettingsDiffer, problem.PredecessorActive, problem.AdvertsMissing, problem.KubeProxyConflict}
+var ofNodes = []problem.Code{problem.NotSelected, problem.SettingsDiffer, problem.PredecessorActive, problem.AdvertsMissing, problem.KubeProxyConflict, problem.SysctlWrong, problem.ConntrackFull}
 
 func follow(r Report, v VIP, p Port, t Target) Chain {
 	w := walk{Chain: Chain{Subject: v.Address.String()}}
@@ -130,7 +138,9 @@ func follow(r Report, v VIP, p Port, t Target) Chain {
 	}
 	for _, found := range r.Problems {
 		otherPort := p.Port != 0 && strings.Contains(found.Subject, "/") && Concerns(problem.Problem{Subject: found.Subject}, v.Address) && found.Subject != w.Subject
-		if !otherPort && (Concerns(found, v.Address) || slices.Contains(ofNodes, found.Code) || found.Code == problem.ApplyFailed && !strings.ContainsAny(found.Subject, ".:")) {
+		elsewhere := len(v.Holders) == 1 && !found.Code.Shared() && found.Node != "" && !slices.Contains(strings.Split(found.Node, ","), v.SeenFrom)
+		otherService := t.service != "" && found.Service != "" && found.Service != t.service
+		if !otherPort && !elsewhere && !otherService && (Concerns(found, v.Address) || slices.Contains(ofNodes, found.Code) || found.Code == problem.ApplyFailed && !strings.ContainsAny(found.Subject, ".:")) {
 			w.problems = append(w.problems, found)
 		}
 	}
@@ -139,7 +149,7 @@ func follow(r Report, v VIP, p Port, t Target) Chain {
 	switch missing := w.find(problem.ServiceMissing); {
 	case p.Service != "":
 		w.add("Service", "ok", "%s", p.Service)
-	case missing != nil && (p.Port == 0 || missing.Service == t.service):
+	case missing != nil && (p.Port == 0 || p.Proxied):
 		return w.fail("Service", missing.Service, "", problem.ServiceMissing)
 	case p.Port == 0 && len(v.Ports) > 0:
 		return w.fail("Service", "it has no such port on this VIP", "add the port to a Service of the VIP; all others are closed", problem.PortClash, problem.NotServed)
@@ -151,6 +161,10 @@ func follow(r Report, v VIP, p Port, t Target) Chain {
 
 	switch len(v.Holders) {
 	case 0:
+		if v.HeldElsewhere {
+			w.add("holder", "skipped", "a node whose heartbeats do not arrive here")
+			break
+		}
 		return w.fail("holder", "none", "see lbctl doctor", problem.AddressInUse, problem.LinkMissing, problem.ProbeFailed, problem.ApplyFailed,
 			problem.PredecessorActive, problem.NoBackends, problem.NotSelected, problem.SettingsDiffer, problem.NoHolder)
 	case 1:
@@ -164,10 +178,13 @@ func follow(r Report, v VIP, p Port, t Target) Chain {
 	if p.Port == 0 {
 		return w.Chain
 	}
-	return w.forwarding(v, p)
+	if t.service != "" {
+		p.Backends = slices.DeleteFunc(slices.Clone(p.Backends), func(b Backend) bool { return b.Service != "" && b.Service != t.service })
+	}
+	return w.forwarding(v, p, slices.ContainsFunc(r.Nodes, func(n Node) bool { return n.Name == v.SeenFrom && n.Firewalld }))
 }
 
-func (w *walk) forwarding(v VIP, p Port) Chain {
+func (w *walk) forwarding(v VIP, p Port, firewalld bool) Chain {
 	const wait = "lbctl repairs that within seconds; if it comes back, find what removes it"
 	driver := map[bool]string{false: "IPVS", true: "HAProxy"}[p.Proxied]
 	if !p.Present {
@@ -179,6 +196,8 @@ func (w *walk) forwarding(v VIP, p Port) Chain {
 	case rules >= 0:
 		w.problems = w.problems[rules:]
 		return w.fail("rules", "they cannot be kept", "", problem.ApplyFailed)
+	case w.find(problem.SysctlWrong, problem.ConntrackFull) != nil:
+		return w.fail("rules", "a setting of the kernel is in the way", "", problem.SysctlWrong, problem.ConntrackFull)
 	case !p.Open:
 		return w.fail("rules", "the port is closed", wait, problem.ApplyFailed)
 	case p.Restricted && len(p.SourceRanges) == 0:
@@ -187,6 +206,10 @@ func (w *walk) forwarding(v VIP, p Port) Chain {
 		w.add("rules", "ok", "open to %v only", p.SourceRanges)
 	default:
 		w.add("rules", "ok", "open to all")
+	}
+
+	if firewalld {
+		w.add("rules", "skipped", "firewalld runs there, and must allow %d/%s too", p.Port, strings.ToLower(p.Protocol))
 	}
 
 	serving := false
@@ -205,8 +228,8 @@ func (w *walk) forwarding(v VIP, p Port) Chain {
 		w.add("backend", state, "%s", detail)
 		serving = serving || state == "ok" && b.Reason == "ready" || state == "ok" && b.Reason == "it is terminating"
 	}
-	if !serving {
-		return w.fail("backend", "none is healthy", "see why each is out", problem.ApplyFailed, problem.NoBackends)
+	if !serving || w.find(problem.NoBackends) != nil {
+		return w.fail("backend", "none is healthy"+map[bool]string{true: " for one of its routes"}[serving], "see why each is out", problem.ApplyFailed, problem.NoBackends)
 	}
 	return w.Chain
 }

@@ -47,7 +47,11 @@ func Merge(reports []Report) Report {
 	for _, addr := range slices.SortedFunc(maps.Keys(vips), netip.Addr.Compare) {
 		v := vips[addr]
 		v.Holders = append([]string{}, slices.Compact(slices.Sorted(slices.Values(holders[addr])))...)
-		all.VIPs, all.Problems = append(all.VIPs, v), append(all.Problems, HolderProblems(addr, v.Holders)...)
+		// One node alone cannot name a holder whose heartbeats it misses.
+		v.HeldElsewhere = v.HeldElsewhere && len(reports) == 1
+		if all.VIPs = append(all.VIPs, v); len(v.Holders) > 0 || !v.HeldElsewhere {
+			all.Problems = append(all.Problems, HolderProblems(addr, v.Holders)...)
+		}
 	}
 	slices.SortFunc(all.Nodes, func(a, b Node) int { return cmp.Compare(a.Name, b.Name) })
 	slices.SortFunc(all.Problems, problem.Compare)

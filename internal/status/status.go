@@ -24,6 +24,8 @@ type Node struct {
 	Version string `json:"version"`
 	Ready   bool   `json:"ready"`
 	Drained bool   `json:"drained"`
+	// Firewalld means that it ran there at the last checkup.
+	Firewalld bool `json:"firewalld,omitempty"`
 }
 
 // Pool is a stock of addresses.
@@ -44,7 +46,9 @@ type VIP struct {
 	VRID      uint8     `json:"vrid,omitempty"`
 	// Holders should have one node.
 	Holders []string `json:"holders"`
-	Ports   []Port   `json:"ports,omitempty"`
+	// HeldElsewhere means that another node's adverts arrive, whether or not it is among Holders.
+	HeldElsewhere bool   `json:"heldElsewhere,omitempty"`
+	Ports         []Port `json:"ports,omitempty"`
 }
 
 // Service is one that a VIP uses.
@@ -91,6 +95,8 @@ type Backend struct {
 	InUse   bool   `json:"inUse"`
 	Present bool   `json:"present"`
 	Reason  string `json:"reason"`
+	// Foreign means that it is for another node to use, under a local traffic policy.
+	Foreign bool `json:"foreign,omitempty"`
 	// Direct means that it is reached by direct routing.
 	Direct bool `json:"direct,omitempty"`
 	Active int  `json:"activeConnections"`
@@ -112,7 +118,9 @@ func (v VIP) Backends() (healthy, total int) {
 	ailing := map[netip.Addr]bool{}
 	for _, p := range v.Ports {
 		for _, b := range p.Backends {
-			ailing[b.Address.Addr()] = ailing[b.Address.Addr()] || !b.InUse || b.Reason != "ready"
+			if !b.Foreign {
+				ailing[b.Address.Addr()] = ailing[b.Address.Addr()] || !b.InUse || b.Reason != "ready"
+			}
 		}
 	}
 	for _, ails := range ailing {

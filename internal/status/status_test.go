@@ -61,6 +61,23 @@ func TestExplainEndsOnTheFirstBrokenLink(t *testing.T) {
 	}
 }
 
+func TestExplainBlamesNoBystanderAndNamesAnUnreadSource(t *testing.T) {
+	target, _ := ParseTarget("192.0.2.1")
+	r := report(t, "a", `"a"`)
+	if r.Problems = []problem.Problem{{Code: problem.ApplyFailed, Subject: "iptables", Node: "b"}}; Explain(r, target)[0].Broken != nil {
+		t.Error("another node's fault broke the chain")
+	}
+	r.Problems = []problem.Problem{{Code: problem.ServiceMissing, Subject: "192.0.2.1", Service: "default/typo"}}
+	if chains := Explain(r, target); len(chains) != 2 || chains[1].Broken.Service != "default/typo" {
+		t.Errorf("got %+v", chains)
+	}
+	for _, code := range []problem.Code{problem.AgentUnreachable, problem.APIUnreachable, problem.SourceUnreadable, problem.BadConfig} {
+		if got := Explain(Report{Problems: []problem.Problem{{Code: code}}}, target)[0].Broken.Code; got != code {
+			t.Errorf("got %s, want %s", got, code)
+		}
+	}
+}
+
 func TestConcerns(t *testing.T) {
 	for text, want := range map[string]bool{"2001:db8::": true, "[2001:db8::]:80/TCP": true, `line 2, VIP 2001:db8::: bad`: true, "2001:db8::1": false} {
 		if Concerns(problem.Problem{Message: text}, netip.MustParseAddr("2001:db8::")) != want {

@@ -24,7 +24,7 @@ type Table struct {
 
 	mu     sync.Mutex // also guards kernel, whose calls steal each other's replies
 	kernel Kernel
-	// unlisted holds when each draining destination left its Service.
+	// unlisted has an entry for each Service with a draining destination, and in it when each of those left the Service.
 	unlisted map[Key]map[netip.AddrPort]time.Time
 }
 
@@ -71,6 +71,13 @@ func (t *Table) Sync(want Service) (changes int, err error) { return t.sync(want
 // alone the destinations that want does not list.
 func (t *Table) Extend(want Service) (changes int, err error) { return t.sync(want, false) }
 
+// Draining reports whether the last Sync of a service left something for a later one to remove.
+func (t *Table) Draining(key Key) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.unlisted[key] != nil
+}
+
 // Delete removes a service, if it exists.
 func (t *Table) Delete(key Key) error {
 	t.mu.Lock()
@@ -103,6 +110,7 @@ type serviceSync struct {
 	want    Service
 	service *moby.Service
 	prune   bool
+	created bool
 	changes int
 }
 
@@ -118,7 +126,7 @@ func (s *serviceSync) syncSettings() (exists bool, err error) {
 	switch {
 	case errors.Is(err, unix.ESRCH):
 		err = s.count(s.kernel.NewService(s.service))
-		exists = err == nil
+		exists, s.created = err == nil, err == nil
 	case err != nil:
 		return false, err
 	case sameService(have, s.service):
@@ -201,7 +209,7 @@ func (s *serviceSync) retire(idle map[netip.AddrPort]*moby.Destination, listed m
 		}
 	}
 
-	unlisted := map[netip.AddrPort]time.Time{}
+	unlisted, draining := map[netip.AddrPort]time.Time{}, false
 	for addr := range idle {
 		d := counts[addr]
 		if d == nil {
@@ -218,17 +226,20 @@ func (s *serviceSync) retire(idle map[netip.AddrPort]*moby.Destination, listed m
 				unlisted[addr] = since
 			}
 		}
-		if !busy {
+		if draining = draining || busy; !busy {
 			errs = append(errs, s.kernel.DelDestination(s.service, d))
 		}
 	}
-	if s.unlisted[s.want.Key] = unlisted; len(unlisted) == 0 {
+	if s.unlisted[s.want.Key] = unlisted; !draining {
 		delete(s.unlisted, s.want.Key)
 	}
 	return errors.Join(errs...)
 }
 
 func (s *serviceSync) destinations() (map[netip.AddrPort]*moby.Destination, error) {
+	if s.created { // so it has none
+		return nil, nil
+	}
 	list, err := s.kernel.GetDestinations(s.service)
 	if err != nil {
 		return nil, fmt.Errorf("list destinations: %w", err)

@@ -20,6 +20,7 @@ func morePods(l *lab.Lab, each int) (pods []*lab.Pod) {
 }
 
 func TestDSRConnections(t *testing.T) {
+	group = "dsr"
 	l := lab.New(t, lab.Options{})
 	l.Pods = append(l.Pods, morePods(l, 2)...)
 	spare := morePods(l, 3)

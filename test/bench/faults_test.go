@@ -12,6 +12,7 @@ import (
 
 func serving(t *testing.T) (*lab.Lab, *lab.Service) {
 	t.Helper()
+	group = "failures"
 	l := lab.New(t, lab.Options{})
 	return l, l.Serve(vip)
 }
@@ -98,14 +99,9 @@ func TestRepairs(t *testing.T) {
 	record("API outage: failed connections", "", 0, float64(len(traffic.Stop().Failed)))
 }
 
-func TestIdleAndSaturated(t *testing.T) {
+func TestSaturated(t *testing.T) {
 	l, _ := serving(t)
 	rest(l)
-	const idle = 30 * time.Second
-	used := l.Metric("process_cpu_seconds_total")
-	time.Sleep(idle) // the length of the measurement
-	record("idle agent: share of a core", "%", noTarget, 100*(l.Metric("process_cpu_seconds_total")-used)/idle.Seconds()/float64(len(l.Nodes)))
-
 	transitions := l.Metric("lbctl_vrrp_transitions_total")
 	burner := l.Nodes[0].Start("for n in $(seq $((2 * $(nproc)))); do sh -c 'while :; do :; done' & done; wait")
 	traffic := l.Client.Traffic(web, 10*time.Millisecond, 900*time.Millisecond)

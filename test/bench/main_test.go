@@ -8,11 +8,14 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"path/filepath"
+	"regexp"
+	"runtime"
 	"slices"
 	"testing"
-	"text/tabwriter"
 	"time"
 
+	"github.com/lbctl/lbctl/test/bench/figure"
 	"github.com/lbctl/lbctl/test/lab"
 )
 
@@ -23,27 +26,41 @@ var (
 	saturate = flag.Duration("saturate", 10*time.Minute, "how long all cores are kept busy")
 )
 
-// row is one figure, with a value from each round.
-type row struct {
-	name, unit string
-	target     float64 // an upper bound, or negative for none
-	values     []float64
-}
-
-var rows []*row
-
-func record(name, unit string, target, value float64) {
-	i := slices.IndexFunc(rows, func(r *row) bool { return r.name == name })
-	if i < 0 {
-		i, rows = len(rows), append(rows, &row{name: name, unit: unit, target: target})
-	}
-	rows[i].values = append(rows[i].values, value)
-}
+var (
+	figures []*figure.Figure
+	// group is that of the figures that are recorded next.
+	group string
+)
 
 const noTarget = -1
 
+// record adds a value to a figure, whose target is an upper bound.
+func record(name, unit string, target, value float64) *figure.Figure {
+	i := slices.IndexFunc(figures, func(f *figure.Figure) bool { return f.Name == name })
+	if i < 0 {
+		i, figures = len(figures), append(figures, &figure.Figure{Group: group, Name: name, Unit: unit, Machine: machine()})
+	}
+	if figures[i].Values = append(figures[i].Values, value); target >= 0 {
+		figures[i].AtMost = &target
+	}
+	return figures[i]
+}
+
 func recordTime(name string, target, value time.Duration) {
 	record(name, "ms", float64(target)/1e6, float64(value)/1e6)
+}
+
+// recordShare records a ratio, in percent, whose target is a lower bound.
+func recordShare(name string, target, ratio float64) {
+	if f := record(name, "%", noTarget, 100*ratio); target >= 0 {
+		f.AtLeast = &target
+	}
+}
+
+func machine() string {
+	cpu, _ := os.ReadFile("/proc/cpuinfo")
+	model := regexp.MustCompile(`model name\s*: (.*)|\z`).FindSubmatch(cpu)[1]
+	return fmt.Sprintf("%d cores of %s%s", runtime.NumCPU(), model, map[bool]string{true: ", under emulation"}[lab.Emulated()])
 }
 
 // timed returns how long do took.
@@ -56,23 +73,8 @@ func timed(do func()) time.Duration {
 func TestMain(m *testing.M) {
 	lab.Main(func() int {
 		code := m.Run()
-		table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-		_, _ = fmt.Fprintf(table, "\nFIGURE (emulated: %t)\tRUNS\tMEDIAN\tMIN\tMAX\tUNIT\tTARGET\tMAX/TARGET\n", lab.Emulated())
-		for _, r := range rows {
-			slices.Sort(r.values)
-			worst, target, ratio := slices.Max(r.values), "", ""
-			if r.target >= 0 {
-				target = fmt.Sprint(r.target)
-			}
-			if r.target > 0 {
-				ratio = fmt.Sprintf("%.2f", worst/r.target)
-			}
-			if r.target >= 0 && worst > r.target {
-				ratio += " MISSED"
-			}
-			_, _ = fmt.Fprintf(table, "%s\t%d\t%.4g\t%.4g\t%.4g\t%s\t%s\t%s\n", r.name, len(r.values), r.values[len(r.values)/2], r.values[0], worst, r.unit, target, ratio)
-		}
-		if table.Flush() != nil {
+		if err := figure.Save(filepath.Join(lab.Root(), "bin/bench.json"), figures); err != nil {
+			fmt.Println(err)
 			return 1
 		}
 		return code

@@ -11,6 +11,7 @@ import (
 )
 
 func TestNewService(t *testing.T) {
+	group = "pools"
 	l := lab.New(t, lab.Options{})
 	l.Configure(lab.Data{"lbctl.yaml": "pools: [{name: lan, addresses: 192.0.2.100-192.0.2.190}]"})
 	l.StartAgents()

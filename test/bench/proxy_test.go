@@ -4,39 +4,11 @@ package bench
 
 import (
 	"fmt"
-	"os"
-	"os/exec"
-	"regexp"
-	"strconv"
-	"strings"
 	"testing"
 	"time"
 
 	"github.com/lbctl/lbctl/test/lab"
 )
-
-// wrk sends requests for as long as during takes.
-func wrk(t *testing.T, url string, during func()) (rate, failed float64) {
-	t.Helper()
-	var out strings.Builder
-	cmd := exec.Command("wrk", "--threads", "1", "--connections", "16", "--duration", "30m", "--timeout", "10s", url)
-	if cmd.Stdout = &out; cmd.Start() != nil {
-		t.Fatal("cannot start wrk")
-	}
-	during()
-	_, _ = cmd.Process.Signal(os.Interrupt), cmd.Wait()
-	sum := func(pattern string) (total float64) {
-		for _, match := range regexp.MustCompile(pattern+` +([\d.]+)`).FindAllStringSubmatch(out.String(), -1) {
-			value, _ := strconv.ParseFloat(match[1], 64)
-			total += value
-		}
-		return total
-	}
-	if rate = sum("Requests/sec:"); rate == 0 {
-		t.Fatalf("wrk says:\n%s", &out)
-	}
-	return rate, sum("(?:connect|read|write|timeout|responses:)")
-}
 
 const byHand = `
 defaults
@@ -52,6 +24,7 @@ listen web
 `
 
 func TestHAProxy(t *testing.T) {
+	group = "http"
 	l := lab.New(t, lab.Options{Nodes: 1})
 	node := l.Nodes[0]
 	pods := append(morePods(l, 2), l.Pods[0])
@@ -67,17 +40,11 @@ func TestHAProxy(t *testing.T) {
 	l.Client.Reaches(node.IPv4+":81", pods[:2]...)
 
 	for range *rounds {
-		var ours, theirs float64
-		for range 4 { // in turns, since the machine's speed drifts
-			for total, url := range map[*float64]string{&ours: "http://" + web, &theirs: "http://192.0.2.1:81"} {
-				rate, _ := wrk(t, url, func() { time.Sleep(2 * time.Second) }) // the length of the measurement
-				*total += rate
-			}
-		}
-		record("HTTP: request rate short of a hand-written HAProxy's", "%", 5, 100*(1-ours/theirs))
+		rates := race(t, load{url: "http://" + web}, load{url: "http://192.0.2.1:81"})
+		recordShare("HTTP: request rate, of a hand-written HAProxy config's", 95, rates[0]/rates[1])
 	}
 
-	_, failed := wrk(t, "http://"+web, func() {
+	_, failed := wrk(t, load{url: "http://" + web}, func() {
 		for i := 1; i <= 100; i++ {
 			service.SetEndpoints(pods[i%3], pods[(i+1)%3])
 			l.Eventually("the new pod answers", func() error {
@@ -96,6 +63,7 @@ func TestHAProxy(t *testing.T) {
 }
 
 func TestSwitch(t *testing.T) {
+	group = "migration"
 	for _, unicast := range []bool{false, true} {
 		report := lab.New(t, lab.Options{}).SwitchFromKeepalivedVIP(vip, unicast)
 		recordTime("switch from kube-keepalived-vip: longest gap", 5*time.Second, report.Gap)

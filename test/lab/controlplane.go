@@ -58,7 +58,8 @@ func startControlPlane() error {
 	if err != nil {
 		return err
 	}
-	config.QPS, config.Timeout, config.WarningHandler = -1, 30*time.Second, rest.NoWarnings{}
+	config.QPS, config.Timeout, config.WarningHandler = -1, 5*time.Minute, rest.NoWarnings{}
+	config.ContentType = "application/vnd.kubernetes.protobuf"
 	if controlPlane.client, err = kubernetes.NewForConfig(config); err != nil {
 		return err
 	}
@@ -73,7 +74,7 @@ func apiServerCommand(port int) *exec.Cmd {
 		"--etcd-servers=http://127.0.0.1:2379", "--cert-dir="+WorkDir+"/certs", "--bind-address=::", "--advertise-address="+api4,
 		"--token-auth-file="+WorkDir+"/tokens.csv", "--authorization-mode=RBAC", "--allow-privileged",
 		"--service-account-issuer=https://lab", "--service-account-key-file="+WorkDir+"/accounts.key", "--service-account-signing-key-file="+WorkDir+"/accounts.key",
-		"--service-cluster-ip-range=10.96.0.0/16,fd00:10:96::/112", "--endpoint-reconciler-type=none", "--kubelet-preferred-address-types=InternalIP")
+		"--service-cluster-ip-range=10.96.0.0/16,fd00:10:96::/112", "--endpoint-reconciler-type=none", "--delete-collection-workers=8", "--kubelet-preferred-address-types=InternalIP")
 }
 
 func startAPIServer() error {

@@ -23,11 +23,7 @@ var (
 func (l *Lab) resetObjects() {
 	l.T.Helper()
 	client, all := controlPlane.client, metav1.ListOptions{}
-	services, err := client.CoreV1().Services("default").List(background, metav1.ListOptions{FieldSelector: "metadata.name!=kubernetes"})
-	l.must(err)
-	for _, s := range services.Items {
-		l.must(client.CoreV1().Services("default").Delete(background, s.Name, now))
-	}
+	l.must(client.CoreV1().RESTClient().Delete().Namespace("default").Resource("services").Param("fieldSelector", "metadata.name!=kubernetes").Do(background).Error())
 	l.must(client.DiscoveryV1().EndpointSlices("default").DeleteCollection(background, now, all))
 	l.must(client.CoreV1().Endpoints("default").DeleteCollection(background, now, all))
 	l.must(client.CoreV1().Nodes().DeleteCollection(background, now, all))

@@ -1,6 +1,11 @@
 groups:
   - name: lbctl
     rules:
+      - alert: LbctlIsDown
+        expr: absent(lbctl_ready)
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: "No agent of lbctl can be scraped. Check its DaemonSet."}
       - alert: LbctlVIPHasNoHolder
         expr: sum by (vip) (lbctl_vip_held) == 0
         for: 1m

@@ -27,9 +27,10 @@ import (
 func (s *server) answer(conn net.Conn, port int) {
 	s.track(conn)
 	defer s.release(conn)
-	for in := bufio.NewReader(conn); ; {
-		r, err := readRequest(in)
-		if err != nil {
+	var r request
+	for in := bufio.NewReader(conn); !r.last; {
+		var err error
+		if r, err = readRequest(in); err != nil {
 			return
 		}
 		status, body, drip, n := "200 OK", wire.Greeting(s.name, port)+"\n", 0, 0
@@ -53,7 +54,7 @@ func (s *server) answer(conn net.Conn, port int) {
 			body = strings.Repeat("x", n)
 		case scan("/drip/%d", &drip):
 		}
-		_, err = fmt.Fprintf(conn, "HTTP/1.1 %s\r\nContent-Length: %d\r\n\r\n%s", status, len(body)+drip, body)
+		_, err = fmt.Fprintf(conn, "HTTP/1.1 %s\r\n%sContent-Length: %d\r\n\r\n%s", status, map[bool]string{true: "Connection: close\r\n"}[r.last], len(body)+drip, body)
 		for ; drip > 0 && err == nil; drip-- {
 			time.Sleep(100 * time.Millisecond)
 			_, err = io.WriteString(conn, "x")
@@ -69,6 +70,7 @@ func (s *server) who(client net.Addr) string {
 type request struct {
 	head, path string
 	length     int
+	last       bool
 	upgrade    string // its WebSocket key
 }
 
@@ -89,6 +91,8 @@ func readRequest(in *bufio.Reader) (r request, err error) {
 			r.path = words[len(words)-2]
 		case strings.EqualFold(words[0], "Content-Length:"):
 			r.length, _ = strconv.Atoi(words[1])
+		case strings.EqualFold(words[0], "Connection:"):
+			r.last = words[1] == "close"
 		case strings.EqualFold(words[0], "Sec-WebSocket-Key:"):
 			r.upgrade = words[1]
 		}

@@ -15,6 +15,7 @@ import (
 	"sync"
 	"syscall"
 
+	moby "github.com/moby/ipvs"
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
@@ -43,13 +44,14 @@ type Machine struct {
 	processes map[int]*process
 	servers   map[string]*server
 	handles   map[string]*netlink.Handle
+	tables    map[string]*moby.Handle
 }
 
 func main() {
 	if os.Getpid() != 1 {
 		log.Fatal("labd is started by the lab, as PID 1")
 	}
-	m := &Machine{processes: map[int]*process{}, servers: map[string]*server{}, handles: map[string]*netlink.Handle{}}
+	m := &Machine{processes: map[int]*process{}, servers: map[string]*server{}, handles: map[string]*netlink.Handle{}, tables: map[string]*moby.Handle{}}
 	err := errors.Join(
 		os.Setenv("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"),
 		unix.Mount("", "/", "", unix.MS_PRIVATE|unix.MS_REC, ""),
@@ -148,6 +150,10 @@ func (m *Machine) Reset(_ bool, result *wire.Process) error {
 	for _, h := range m.handles {
 		h.Close()
 	}
+	for _, table := range m.tables {
+		table.Close()
+	}
+	clear(m.tables)
 	clear(m.processes)
 	clear(m.servers)
 	clear(m.handles)

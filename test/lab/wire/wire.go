@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/netip"
 	"os"
 	"strings"
 	"time"
@@ -59,6 +60,13 @@ type Server struct {
 	// Ports are its HTTP ports, if it is not a pod.
 	Ports         []int
 	Down, Unready bool
+}
+
+// Entry is a backend of a TCP service in a host's IPVS table.
+type Entry struct {
+	Host    string
+	Service netip.AddrPort
+	Backend netip.Addr
 }
 
 // Request is one exchange, from Host to Address.

@@ -1,0 +1,60 @@
+//go:build lab
+
+package bench
+
+import (
+	"os"
+	"os/exec"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+)
+
+// load is what wrk asks for.
+type load struct {
+	url string
+	// reconnect has it open a connection for each request.
+	reconnect bool
+}
+
+// wrk sends requests for as long as during takes.
+func wrk(t *testing.T, l load, during func()) (rate, failed float64) {
+	t.Helper()
+	var out strings.Builder
+	cmd := exec.Command("wrk", "--threads", "1", "--connections", "16", "--duration", "30m", "--timeout", "10s", l.url)
+	if l.reconnect {
+		cmd.Args = append(cmd.Args, "--header", "Connection: close")
+	}
+	if cmd.Stdout = &out; cmd.Start() != nil {
+		t.Fatal("cannot start wrk")
+	}
+	during()
+	_, _ = cmd.Process.Signal(os.Interrupt), cmd.Wait()
+	sum := func(pattern string) (total float64) {
+		for _, match := range regexp.MustCompile(pattern+` +([\d.]+)`).FindAllStringSubmatch(out.String(), -1) {
+			value, _ := strconv.ParseFloat(match[1], 64)
+			total += value
+		}
+		return total
+	}
+	if rate = sum("Requests/sec:"); rate == 0 {
+		t.Fatalf("wrk says:\n%s", &out)
+	}
+	return rate, sum("(?:connect|read|write|timeout|responses:)")
+}
+
+// race returns the request rate of each load. They take turns, since the machine's speed drifts.
+func race(t *testing.T, loads ...load) []float64 {
+	t.Helper()
+	const turns, turn = 2, time.Second
+	rates := make([]float64, len(loads))
+	for range turns {
+		for i, l := range loads {
+			rate, _ := wrk(t, l, func() { time.Sleep(turn) }) // the length of the measurement
+			rates[i] += rate / turns
+		}
+	}
+	return rates
+}

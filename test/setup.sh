@@ -112,7 +112,7 @@ manifest_tools() {
 	fi
 }
 
-kubelet() {
+node_programs() {
 	local program
 	need runc:runc systemd:systemd-analyze
 	[ -x "$cache/containerd/usr/bin/containerd" ] || unpack containerd "$cache/containerd"
@@ -164,7 +164,7 @@ image)
 	need buildah:buildah mmdebstrap:mmdebstrap
 	[ "$2" = "$(dpkg --print-architecture)" ] || need qemu-user-static:qemu-aarch64-static binfmt-support:update-binfmts arch-test:arch-test
 	;;
-kubelet) kubelet ;;
+kubelet) node_programs ;;
 lab)
 	need nftables:nft keepalived:keepalived ipvsadm:ipvsadm iptables:iptables-nft ipset:ipset iproute2:ip kmod:modprobe \
 		curl:curl iputils-ping:ping util-linux:nsenter procps:ps gcc:gcc haproxy:haproxy wrk:wrk

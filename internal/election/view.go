@@ -118,9 +118,7 @@ func (e *Elector) audit(in *Input) (problems []problem.Problem) {
 			id := instance.ID
 			holds := p.Heard && p.Last.Settings == self.Settings && p.Last.StateOf(self.LinkLike(neighbours.Link{Name: id.Interface}), id.VRID) == keepalived.Master
 			if holds && (self.StateOf(neighbours.Link{Name: id.Interface}, id.VRID) == keepalived.Master ||
-				!slices.ContainsFunc(speakers, func(s lan.Speaker) bool {
-					return s.Link == id.Interface && s.VRID == id.VRID && s.Advertises == instance.Anchor
-				})) {
+				!advertised(speakers, instance)) {
 				found = append(found, problem.New(problem.AdvertsMissing, p.Name,
 					"it holds VIPs on %s, but VRRP does not pass between it and this node; let IP protocol 112 through, or use --unicast", id.Interface))
 			}

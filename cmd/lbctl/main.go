@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"runtime/debug"
 	"syscall"
 
 	"github.com/sirupsen/logrus"
@@ -23,6 +24,9 @@ var errFound = errors.New("exit status 2")
 
 func main() {
 	logrus.SetOutput(io.Discard) // moby/ipvs logs what we report ourselves
+	if os.Getenv("GOGC") == "" { // It runs on every node, and is mostly idle: memory counts for more than CPU.
+		debug.SetGCPercent(50)
+	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
 	root := rootCommand()
 	root.SetArgs(withCommand(os.Args[1:]))

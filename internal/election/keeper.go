@@ -20,7 +20,7 @@ import (
 const lifetime, renewEvery = 3 * time.Second, time.Second
 
 // routeChecks is how many addresses have their local route looked at in each round.
-const routeChecks = 50
+const routeChecks = 16
 
 // keeper renews the addresses that keepalived holds, and removes those that
 // it has let go of or left behind.

@@ -279,6 +279,7 @@ func (v *VIP) port(protocol ipvs.Protocol, number uint16, request config.Request
 func (v *VIP) weigh(c claim, in Inputs) Port {
 	addresses := slices.SortedFunc(maps.Keys(c.backends), netip.AddrPort.Compare)
 	tiers := make([]tier, len(addresses))
+	c.port.Backends, c.port.Destinations = slices.Grow([]Backend(nil), len(addresses)), slices.Grow([]ipvs.Destination(nil), len(addresses))
 	best := unusable
 	for i, addr := range addresses {
 		b, suspicion := c.backends[addr], ""

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
+	"os/exec"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -78,7 +79,7 @@ func (s *scale) usage() (memory, agent, keepalived float64) {
 
 func (s *scale) idle(name string, memoryTarget float64) {
 	const length = 10 * time.Second
-	time.Sleep(length / 2) // for what follows a start
+	time.Sleep(length) // for what follows a start
 	_, agentBefore, keepalivedBefore := s.usage()
 	time.Sleep(length)
 	memory, agent, keepalived := s.usage()
@@ -127,6 +128,7 @@ func TestScale(t *testing.T) {
 	s.starts()
 
 	s.idle("1,000 VIPs", 60)
+	s.slowdown()
 	record("endpoint change to kernel: a bare watcher", "ms", noTarget, least)
 	for range *rounds {
 		record("endpoint change to kernel, against the bare watcher", "times", 1.5, s.latency(1000, s.node, quiet)/least)
@@ -146,6 +148,18 @@ func TestScale(t *testing.T) {
 	for range *rounds {
 		record("endpoint change at 5,000 Services, against 10", "times", 1.5, s.latency(1000, s.node, quiet)/withTen)
 	}
+}
+
+// slowdown compares one job in the lab with the same outside it, which tells what a share of a core there is worth.
+func (s *scale) slowdown() {
+	const job = `seq 20000 | awk 'BEGIN { print "vips:" } { print "- address: 10.1." int($1 / 250) "." $1 % 250 }' >/run/many; for n in 1 2; do lbctl check /run/many >/dev/null; done`
+	outside := exec.Command("sh", "-ec", "PATH=$PATH:"+lab.Root()+"/bin; "+job)
+	native := timed(func() {
+		if out, err := outside.CombinedOutput(); err != nil {
+			s.t.Fatal(err, string(out))
+		}
+	})
+	record("a job in the lab, against native speed", "times", noTarget, float64(timed(func() { s.node.Sh("%s", job) }))/float64(native))
 }
 
 // starts measures cold ones and a restart, and leaves the agent running.

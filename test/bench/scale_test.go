@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/netip"
 	"os/exec"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -14,6 +15,11 @@ import (
 	"testing"
 	"time"
 
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/lbctl/lbctl/pkg/informers"
+	"github.com/lbctl/lbctl/pkg/ratelimit"
 	"github.com/lbctl/lbctl/test/bench/figure"
 	"github.com/lbctl/lbctl/test/lab"
 )
@@ -228,33 +234,78 @@ func TestTakeoverAndStorm(t *testing.T) {
 	s.configure(2)
 	s.AwaitStanding(s.fleet.Port(1).Addr().String())
 	calm, loads := s.latency(1, s.node, quiet), s.Metric("lbctl_keepalived_loads_total")
-	rate := s.storm(func() {
+	// An emulated agent cannot read the full storm's events as fast as they come.
+	rate := s.storm(map[bool]int{false: 1000, true: 50}[lab.Emulated()], func() {
 		record("storm: another Service's change, against calm", "times", noTarget, s.latency(1, s.node, quiet)/calm)
 		record("storm: takeover, against calm", "times", noTarget, s.takeover()/withOne)
 	})
-	record("storm: changes that the API server took", "a second", noTarget, rate)
+	record("storm: its changes", "a second", noTarget, rate)
 	record("storm: keepalived reloads", "", 0, s.Metric("lbctl_keepalived_loads_total")-loads)
 
 	s.configure(1000)
 	s.AwaitStanding(s.fleet.Port(999).Addr().String())
 	record("takeover of 1,000 VIPs, against one", "times", 1.3, s.takeover()/withOne)
+
+	for _, n := range s.Nodes {
+		n.StopAgent()
+	}
+	s.nativeStorm()
 }
 
-// storm changes one Service's endpoints up to 1,000 times a second, and returns how often it could.
-func (s *scale) storm(during func()) (rate float64) {
+// nativeStorm has the full storm meet lbctl's informers and loop at native speed, in this process.
+func (s *scale) nativeStorm() {
+	config, err := clientcmd.BuildConfigFromFlags("", lab.Kubeconfig)
+	if err != nil {
+		s.t.Fatal(err)
+	}
+	client, _ := informers.NewClient(config)
+	loop, handled := ratelimit.New[informers.Key](ratelimit.Options{Interval: 5 * time.Millisecond}), make(chan bool, 100)
+	if _, err := informers.Watch(s.t.Context(), client, informers.Options{NodeSelector: labels.Everything(), Notify: loop.Add}); err != nil {
+		s.t.Fatal(err)
+	}
+	go loop.Run(s.t.Context(), func(_ context.Context, keys []informers.Key) []informers.Key {
+		if slices.ContainsFunc(keys, func(k informers.Key) bool { return k.Name.Name == "s0" }) {
+			handled <- true
+		}
+		return nil
+	})
+	latency := func() (times []float64) {
+		for range 21 {
+			for time.Sleep(quiet); len(handled) > 0; {
+				<-handled
+			}
+			times = append(times, float64(timed(func() {
+				if err := s.fleet.Swap(0, s.fleet.Fresh()); err != nil {
+					s.t.Fatal(err)
+				}
+				<-handled
+			}))/1e6)
+		}
+		return times
+	}
+	record("at native speed: a change to the loop", "ms", noTarget, figure.Median(latency()))
+	rate := s.storm(1000, func() { record("at native speed: the same in a storm", "ms", noTarget, figure.Median(latency())) })
+	record("at native speed: that storm's changes", "a second", noTarget, rate)
+}
+
+// storm changes one Service's endpoints up to so many times a second, and returns how often it could.
+func (s *scale) storm(perSecond int, during func()) (rate float64) {
 	var (
 		writer sync.WaitGroup
 		count  atomic.Int64
 	)
 	ctx, stop := context.WithTimeout(context.Background(), 10*time.Minute)
 	defer stop()
-	writer.Go(func() {
-		for pace := time.Tick(time.Millisecond); ctx.Err() == nil; <-pace {
-			if s.fleet.Swap(1, s.fleet.Fresh()) == nil {
-				count.Add(1)
+	pace := time.Tick(time.Second / time.Duration(perSecond))
+	for range 2 {
+		writer.Go(func() {
+			for ; ctx.Err() == nil; <-pace {
+				if s.fleet.Swap(1, s.fleet.Fresh()) == nil {
+					count.Add(1)
+				}
 			}
-		}
-	})
+		})
+	}
 	took := timed(during)
 	stop()
 	writer.Wait()

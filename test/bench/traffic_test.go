@@ -55,7 +55,7 @@ func TestDataPath(t *testing.T) {
 	s.start(s.other)
 	s.Service("far", s.Pods[1:], lab.HTTP)
 	s.Configure(lab.Data{last: "web", vip: "far", "192.0.2.13": "far:DSR"})
-	s.AwaitStanding("192.0.2.13")
+	s.AwaitStanding("192.0.2.13", s.node, s.other)
 	s.other.Sh("lbctl drain")
 	s.Client.Answers("192.0.2.13:80/client", "192.0.2.200")
 	recordShares(" with DSR, of NAT's", noTarget, compare(t, "192.0.2.13:80", web), nil)

@@ -24,7 +24,7 @@ func (m *Machine) AwaitEntry(e wire.Entry, _ *bool) error {
 		return err
 	}
 	service := &moby.Service{AddressFamily: unix.AF_INET, Protocol: unix.IPPROTO_TCP, Address: e.Service.Addr().AsSlice(), Port: e.Service.Port(), Netmask: 0xffffffff}
-	for start := time.Now(); time.Since(start) < 5*time.Minute; time.Sleep(max(time.Millisecond, time.Since(start)/50)) {
+	for start := time.Now(); time.Since(start) < 90*time.Second; time.Sleep(max(time.Millisecond, time.Since(start)/50)) {
 		list, _ := table.GetDestinations(service) // fails until the service is there
 		if slices.ContainsFunc(list, func(d *moby.Destination) bool { return d.Address.Equal(e.Backend.AsSlice()) }) {
 			return nil

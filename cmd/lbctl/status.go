@@ -102,31 +102,39 @@ func statusCommand() *cobra.Command {
 
 func watchStatus(cmd *cobra.Command, output format, take func() (status.Report, error)) error {
 	var last sample
-	for out := cmd.OutOrStdout(); ; {
+	for ctx := cmd.Context(); ; {
 		r, err := take()
-		if cmd.Context().Err() != nil {
-			return nil
-		} else if err != nil && last.at.IsZero() {
-			return err
-		} else if err != nil { // An agent that restarts is worth waiting for.
-			cmd.PrintErrln("lbctl:", err)
-		} else if err := output.print(out, r, false, func(p *printer) {
-			if showStatus(p, r, &last); isTerminal(out) {
-				cmd.Print("\x1b[H\x1b[2J")
-			} else {
-				p.paragraph()
+		switch {
+		case err == nil:
+			if err := showRound(cmd, output, r, &last); err != nil {
+				return err
 			}
-		}); err != nil {
+			last = sample{r, time.Now()}
+		case last.at.IsZero():
 			return err
-		} else if last = (sample{r, time.Now()}); output == "yaml" {
-			cmd.Println("---")
+		case ctx.Err() == nil: // An agent that restarts is worth waiting for.
+			cmd.PrintErrln("lbctl:", err)
 		}
 		select {
-		case <-cmd.Context().Done():
+		case <-ctx.Done():
 			return nil
 		case <-time.After(2 * time.Second):
 		}
 	}
+}
+
+// showRound replaces the last round on a terminal, and follows it elsewhere.
+func showRound(cmd *cobra.Command, output format, r status.Report, last *sample) error {
+	if output == "yaml" {
+		cmd.Println("---")
+	}
+	return output.print(cmd.OutOrStdout(), r, false, func(p *printer) {
+		if showStatus(p, r, last); isTerminal(cmd.OutOrStdout()) {
+			cmd.Print("\x1b[H\x1b[2J")
+		} else {
+			p.paragraph()
+		}
+	})
 }
 
 // sample is an earlier report, to take rates from.

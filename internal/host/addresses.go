@@ -76,14 +76,15 @@ func Renew(addresses []Address, lifetime time.Duration) error {
 }
 
 func (a Address) renewal(seconds uint32) []byte {
-	header, lifetimes, flags := nl.NewIfAddrmsg(unix.AF_INET), nl.IfaCacheInfo{IfaCacheinfo: unix.IfaCacheinfo{Valid: seconds, Prefered: seconds}}, uint32(0)
+	header, preferred, flags := nl.NewIfAddrmsg(unix.AF_INET), seconds, uint32(0)
 	if a.IP.Is6() { // With no preferred lifetime it is never chosen as a source.
-		header.Family, lifetimes.Prefered, flags = unix.AF_INET6, 0, unix.IFA_F_NODAD|unix.IFA_F_NOPREFIXROUTE
+		header.Family, preferred, flags = unix.AF_INET6, 0, unix.IFA_F_NODAD|unix.IFA_F_NOPREFIXROUTE
 	}
+	lifetimes := slices.Concat(nl.Uint32Attr(preferred), nl.Uint32Attr(seconds), make([]byte, 8))
 	header.Index, header.Scope, header.Prefixlen = uint32(a.raw.LinkIndex), uint8(a.raw.Scope), uint8(a.IP.BitLen())
 	request := nl.NewNetlinkRequest(unix.RTM_NEWADDR, unix.NLM_F_CREATE|unix.NLM_F_REPLACE)
 	request.Data = []nl.NetlinkRequestData{
-		header, nl.NewRtAttr(unix.IFA_LOCAL, a.IP.AsSlice()), nl.NewRtAttr(unix.IFA_CACHEINFO, lifetimes.Serialize()), nl.NewRtAttr(unix.IFA_FLAGS, nl.Uint32Attr(flags)),
+		header, nl.NewRtAttr(unix.IFA_LOCAL, a.IP.AsSlice()), nl.NewRtAttr(unix.IFA_CACHEINFO, lifetimes), nl.NewRtAttr(unix.IFA_FLAGS, nl.Uint32Attr(flags)),
 	}
 	return request.Serialize()
 }

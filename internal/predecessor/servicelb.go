@@ -116,8 +116,11 @@ func (t *translation) fail(format string, args ...any) {
 func (t *translation) annotations(all map[string]string, haveTLS bool) (w wish) {
 	w.Scheme = "http"
 	for _, name := range slices.Sorted(maps.Keys(all)) {
-		var err error
-		text, on := strings.TrimSpace(all[name]), false
+		var (
+			on  bool
+			err error
+		)
+		text := strings.TrimSpace(all[name])
 		switch name {
 		case "algorithm":
 			w.Target.Scheduler, err = ParseAlgorithm(text)

@@ -263,7 +263,7 @@ func (s *scale) nativeStorm() {
 	if _, err := informers.Watch(s.t.Context(), client, informers.Options{NodeSelector: labels.Everything(), Notify: loop.Add}); err != nil {
 		s.t.Fatal(err)
 	}
-	go loop.Run(s.t.Context(), func(_ context.Context, keys []informers.Key) []informers.Key {
+	go loop.Run(s.t.Context(), func(_ context.Context, keys []informers.Key) []informers.Key { //nolint:unparam // Nothing can fail.
 		if slices.ContainsFunc(keys, func(k informers.Key) bool { return k.Name.Name == "s0" }) {
 			handled <- true
 		}

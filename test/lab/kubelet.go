@@ -16,7 +16,8 @@ restrict_oom_score_adj = true
 disable_apparmor = true
 `
 
-const kubeletConfig = `{apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration,
+const kubeletConfig = `---
+{apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration,
 authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}, authorization: {mode: AlwaysAllow},
 cgroupDriver: cgroupfs, cgroupsPerQOS: false, enforceNodeAllocatable: [], failSwapOn: false, localStorageCapacityIsolation: false,
 makeIPTablesUtilChains: false, resolvConf: "", imageGCHighThresholdPercent: 100, evictionHard: {memory.available: 1Mi}, podLogsDir: /run/pods}`
@@ -31,9 +32,8 @@ const runKubelet = `PATH=$PATH:'%s/usr/bin'
 	ip route add 10.96.0.1 dev eth0
 	containerd --config /run/containerd.toml --log-level warn &
 	until ctr version >/dev/null 2>&1; do sleep 1; done
-	for image in '%s' '%s'; do ctr -n k8s.io images import "$image"; done
-	'%s' --config /run/kubelet.yaml --kubeconfig /run/admin --node-ip %s &
-	wait`
+	for image in '%s' '%s'; do ctr -n k8s.io images import "$image"; done && touch /run/imported &
+	'%s' --config /run/kubelet.yaml --kubeconfig /run/admin --node-ip %s`
 
 // StartKubelet gives the node a real kubelet and containerd with lbctl's image, and the
 // cluster the controllers that a DaemonSet needs. Set-up takes minutes under emulation.
@@ -55,6 +55,10 @@ func (n *Node) StartKubelet() *Process {
 			l.T.Logf("the kubelet's log:\n%s\n%s\n%s", log[max(0, len(log)-8000):], pods, agent)
 		}
 	})
+	l.whileRunning(p, func() error {
+		_, err := n.Try("test -e /run/imported")
+		return err
+	})
 	l.Kubectl("taint", "node", n.Name, "node.kubernetes.io/not-ready-") // It has no CNI, which the agent does not need.
 	return p
 }
@@ -62,16 +66,24 @@ func (n *Node) StartKubelet() *Process {
 // AwaitAgentPod waits until the DaemonSet has a ready Pod of another name than last, and returns its name.
 func (l *Lab) AwaitAgentPod(kubelet *Process, last string) (name string) {
 	l.T.Helper()
-	l.must(poll(6*time.Minute, func() error {
-		if kubelet.signal(0).Exited {
-			l.T.Fatalf("the kubelet has ended")
-		}
+	l.whileRunning(kubelet, func() error {
 		out := l.Kubectl("-n", namespace, "get", "pods", "-o", `jsonpath={range .items[*]}{.metadata.name} {.status.conditions[?(@.type=="Ready")].status}{end}`)
 		var ready string
 		if _, _ = fmt.Sscan(out, &name, &ready); name == last || ready != "True" {
 			return fmt.Errorf("the Pods are %q", out)
 		}
 		return nil
-	}))
+	})
 	return name
+}
+
+// whileRunning is Eventually with more patience, which it loses if the kubelet ends.
+func (l *Lab) whileRunning(kubelet *Process, condition func() error) {
+	l.T.Helper()
+	l.must(poll(5*time.Minute, func() error {
+		if kubelet.signal(0).Exited {
+			l.T.Fatalf("the kubelet has ended")
+		}
+		return condition()
+	}))
 }

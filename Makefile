@@ -60,6 +60,7 @@ chaos: lab ## random faults under traffic; SEED=n replays a run
 ROUNDS ?= 5
 SATURATE ?= 10m
 bench: lab ## every figure; PUBLISH=1 puts them in docs/
+	$(if $(RUN),,rm -f bin/bench.json)
 	go build -o bin/floor ./test/bench/floor
 	$(LAB) -timeout 0 ./test/bench -run '$(RUN)' -rounds $(ROUNDS) -saturate $(SATURATE)
 	$(if $(RUN),,go test -run '^$$' -bench . -benchmem ./internal/... ./pkg/...)

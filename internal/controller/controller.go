@@ -30,9 +30,9 @@ const (
 	// kube-proxy empties the IPVS table when it starts in nftables mode, which is
 	// too common to wait for the next drift check.
 	flushInterval = 250 * time.Millisecond
-	// A save takes time in proportion to the Services, so with many it comes less often.
-	saveDelay, saveDelayPerService = 500 * time.Millisecond, 20 * time.Millisecond
-	stuckAfter                     = 2 * time.Minute
+	// A save takes time in proportion to the Services, so with many, changes of endpoints wait longer for one.
+	saveDelay, saveDelayPerService, longestSaveDelay = 500 * time.Millisecond, 10 * time.Millisecond, 15 * time.Second
+	stuckAfter                                       = 2 * time.Minute
 )
 
 // Cluster is a complete view of a cluster; see informers.Cache.

@@ -16,6 +16,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/lbctl/lbctl/internal/dataplane"
 	"github.com/lbctl/lbctl/internal/firewall"
 	"github.com/lbctl/lbctl/pkg/informers"
 	"github.com/lbctl/lbctl/pkg/ipvs"
@@ -198,6 +199,16 @@ func (m model) verify(r *rig) {
 	if diff != "" {
 		r.Fatalf("-want +have:\n%s", diff)
 	}
+	// What "lbctl plan" shows is what is made.
+	for _, v := range r.controller.vips {
+		_, described := dataplane.Describe(v.plan)
+		for _, m := range described {
+			if !slices.Contains(have, fmt.Sprintf("{%s %s}", m.Set, m.Key)) {
+				r.Fatalf("%v is described, but not made", m)
+			}
+		}
+	}
+
 	r.edit(func() { r.kernel.Writes, r.setWrites = 0, 0 })
 	r.controller.Notify(informers.Key{Kind: informers.KindConfigMap})
 	if r.settle(); r.kernel.Writes+r.setWrites > 0 {

@@ -2,14 +2,12 @@ package controller
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"net/netip"
 	"reflect"
 	"slices"
 	"time"
 
-	"github.com/lbctl/lbctl/internal/election"
 	"github.com/lbctl/lbctl/internal/metrics"
 	"github.com/lbctl/lbctl/internal/plan"
 	"github.com/lbctl/lbctl/internal/problem"
@@ -89,8 +87,10 @@ func (c *Controller) reconcile(ctx context.Context, keys []key) (failed []key) {
 	c.started.Store(true)
 	if p.kinds[kindSave] {
 		c.save()
-	} else if len(p.dirty) > 0 || p.announce {
-		c.loop.AddAfter(key{kind: kindSave}, max(saveDelay, time.Duration(len(c.users))*saveDelayPerService))
+	} else if p.announce {
+		c.loop.AddAfter(key{kind: kindSave}, saveDelay)
+	} else if len(p.dirty) > 0 {
+		c.loop.AddAfter(key{kind: kindSave}, min(max(saveDelay, time.Duration(len(c.users))*saveDelayPerService), longestSaveDelay))
 	}
 	return p.failed
 }
@@ -214,51 +214,6 @@ func (c *Controller) finish(p *pass, addr netip.Addr, err error) {
 	if err != nil {
 		c.Metrics.ApplyErrors.Inc()
 		p.failed = append(p.failed, key{kind: kindVIP, vip: addr})
-	}
-}
-
-func (c *Controller) ownAddresses() []netip.Addr {
-	if !c.Clustered {
-		return c.ownListed
-	}
-	self, _ := c.nodes.Get(c.Node)
-	return self.Addresses
-}
-
-// announce tells the elector what the node is meant, and ready, to hold.
-func (c *Controller) announce() {
-	self, exists := c.nodes.Get(c.Node)
-	in := election.Input{
-		Identity: c.Identity(c.view.id), NodeAddresses: c.ownAddresses(), Cordoned: self.Cordoned,
-		Neighbours: c.nodes.Neighbours(c.Node, c.otherNeighbours),
-		Forwards:   map[netip.Addr]bool{}, Standings: map[uint8]plan.Standing{}, Impaired: map[netip.Addr]bool{},
-		Incomplete: c.sources.troubled() || len(c.entries) < len(c.sources.merged.VIPs),
-	}
-	switch {
-	case !c.Clustered:
-	case !exists:
-		in.Excluded = fmt.Sprintf("holding nothing: there is no Node %q; correct --node-name", c.Node)
-	case !self.Selected:
-		in.Excluded = "holding nothing: this Node does not match the node selector; label it, or correct --node-selector"
-	}
-	for _, entry := range c.sources.merged.VIPs {
-		if v := c.vips[entry.Address]; v != nil {
-			in.VIPs = append(in.VIPs, plan.Candidate{Address: entry.Address, Interface: entry.Interface, VRID: entry.VRID})
-			if entry.VRID != 0 {
-				in.Standings[entry.VRID] = max(in.Standings[entry.VRID], v.plan.Standing)
-			}
-			if v.impaired {
-				in.Impaired[entry.Address] = true
-			}
-			if v.tried {
-				in.Forwards[entry.Address] = v.ready
-			}
-		}
-	}
-	c.impaired.Store(len(in.Impaired) > 0)
-	if !reflect.DeepEqual(&in, c.announced) {
-		c.announced = &in
-		c.elector.Set(in)
 	}
 }
 

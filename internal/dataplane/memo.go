@@ -2,21 +2,21 @@ package dataplane
 
 import (
 	"maps"
-	"math/rand/v2"
 	"slices"
 
 	"github.com/lbctl/lbctl/pkg/ipvs"
 )
 
-// recheckOdds has one service in so many compared in full at each review, which finds
-// the few changes that leave its checksum as it was.
-const recheckOdds = 150
+// rechecks is how many services each review has compared in full, in turn. That finds
+// the changes that leave a checksum as it was: of thresholds, and of a scheduler's flags.
+const rechecks = 12
 
 // memo remembers which IPVS services the kernel is known to have as they were wanted.
 // So a change to one Service, and an idle drift check, make no calls for the others.
 type memo struct {
 	synced map[ipvs.Key]synced
 	sums   map[ipvs.Key]uint32
+	turns  []ipvs.Key
 }
 
 type synced struct {
@@ -25,24 +25,25 @@ type synced struct {
 	settled bool
 }
 
-func (m *memo) has(want ipvs.Service) bool {
-	have, known := m.synced[want.Key]
-	return known && have.Scheduler == want.Scheduler && have.HashPort == want.HashPort && have.Persistence == want.Persistence && slices.Equal(have.Destinations, want.Destinations)
-}
-
 // review forgets the services that may have changed. With no checksums, that is all.
 func (m *memo) review(sums map[ipvs.Key]uint32) {
+	if len(m.turns) == 0 {
+		m.turns = slices.Collect(maps.Keys(m.synced))
+	}
+	now := min(rechecks, len(m.turns))
+	for _, key := range m.turns[:now] {
+		delete(m.synced, key)
+	}
+	m.turns = m.turns[now:]
 	maps.DeleteFunc(m.synced, func(key ipvs.Key, s synced) bool {
-		if key.Mark != 0 {
-			key = ipvs.Key{Mark: key.Mark}
-		}
-		return !s.settled || sums[key] == 0 || sums[key] != m.sums[key] || rand.IntN(recheckOdds) == 0
+		sum := sums[key.Listed()]
+		return !s.settled || sum == 0 || sum != m.sums[key.Listed()]
 	})
 	m.sums = sums
 }
 
 func (a application) sync(service ipvs.Service) error {
-	if a.memo.has(service) {
+	if a.memo.synced[service.Key].Equal(service) {
 		return nil
 	}
 	sync := a.Table.Sync

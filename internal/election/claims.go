@@ -106,6 +106,18 @@ func (c *claims) filter(instances []keepalived.Instance, links []host.Link, pred
 	return granted, problems, settled
 }
 
+// busy reports whether any claim is still to be probed again.
+func (c *claims) busy() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, v := range c.verdicts {
+		if !v.granted || v.problem != (problem.Problem{}) {
+			return true
+		}
+	}
+	return false
+}
+
 // run probes one link once.
 func (c *claims) run(link string, keys []claim, predecessor func(lan.Speaker) bool) {
 	// An advert gives the master's address, and the probe its MAC address.

@@ -119,29 +119,56 @@ func (k *keeper) tend(due bool) {
 		return
 	}
 	addresses, err := host.Addresses(k.knows)
-	states, routes := k.states(), map[netip.Addr]bool{}
-	var renewals []host.Address
-	k.turn += routeChecks
+	if err != nil {
+		k.logger.Warn("cannot list the held addresses", "error", err)
+		return
+	}
+	states, routes, renewals := k.states(), map[netip.Addr]bool{}, map[keepalived.ID][]host.Address{}
+	if due {
+		k.turn += routeChecks
+	}
 	for i, a := range addresses {
-		held := slices.ContainsFunc(k.groups[a.IP], func(id keepalived.ID) bool { return states[id] == keepalived.Master })
+		group := slices.IndexFunc(k.groups[a.IP], func(id keepalived.ID) bool { return states[id] == keepalived.Master })
 		present, seen := k.routes[a.IP]
-		if held && seen && !a.Permanent {
+		switch {
+		case group < 0:
+		case a.IP.Is4() && (a.Permanent || !seen): // It comes with its route. One of IPv6 must first prove unique.
+			routes[a.IP], present, seen = true, true, true
+		case seen && !a.Permanent:
 			routes[a.IP] = present
 		}
-		switch {
-		case !held && !a.Permanent:
+		switch itsTurn := (i+k.turn)%len(addresses) < routeChecks || !seen || !present; {
+		case group < 0 && !a.Permanent:
 			// A renewal raced with the release and put it back. A permanent one
 			// is keepalived's, which adds addresses before it reports MASTER.
 			err = errors.Join(err, a.Remove())
-		case !held || !a.Permanent && !due:
-		case (i+k.turn)%len(addresses) >= routeChecks && (present || !seen) || k.keepsRoute(a, routes):
-			renewals = append(renewals, a)
+		case group < 0 || !a.Permanent && !due:
+		case a.Permanent || !itsTurn || k.keepsRoute(a, routes):
+			renewals[k.groups[a.IP][group]] = append(renewals[k.groups[a.IP][group]], a)
 		}
 	}
 	k.routes = routes
-	if err = errors.Join(err, host.Renew(renewals, lifetime)); err != nil {
+	for id, held := range renewals {
+		err = errors.Join(err, k.renew(id, held))
+	}
+	if err != nil {
 		k.logger.Warn("cannot tend the held addresses", "error", err)
 	}
+}
+
+// renew goes in batches, and stops at the first sign that keepalived is releasing the group.
+func (k *keeper) renew(id keepalived.ID, held []host.Address) (err error) {
+	for batch := range slices.Chunk(held, 64) {
+		if k.states()[id] != keepalived.Master {
+			break
+		}
+		if first := batch[0]; len(batch) > 1 && k.routes[first.IP] && !first.Delivered() {
+			k.routes[first.IP] = false
+			break
+		}
+		err = errors.Join(err, host.Renew(batch, lifetime))
+	}
+	return err
 }
 
 // keepsRoute reports whether a held address is to be renewed, which it is unless its local

@@ -4,13 +4,11 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
-	"time"
 
 	"github.com/lbctl/lbctl/internal/lan"
 	"github.com/lbctl/lbctl/internal/neighbours"
 	"github.com/lbctl/lbctl/internal/plan"
 	"github.com/lbctl/lbctl/internal/problem"
-	"github.com/lbctl/lbctl/internal/status"
 	"github.com/lbctl/lbctl/pkg/keepalived"
 )
 
@@ -94,57 +92,4 @@ func (e *Elector) Preview(vips []plan.Candidate) (string, []problem.Problem, err
 	}, plan.Election{})
 	text, err := keepalived.Render(KeepalivedDir(e.RunDir), election.Instances)
 	return string(text), election.Problems, err
-}
-
-// suspicionAfter outlasts a takeover, a restart, and the memory of a speaker.
-const suspicionAfter = 7 * time.Second
-
-// suspicions holds when each fault between the neighbours was first seen.
-type suspicions map[problem.Problem]time.Time
-
-// audit compares the heartbeats with the adverts, and reports what has been amiss for a while.
-func (e *Elector) audit(in *Input) (problems []problem.Problem) {
-	self, _ := e.view()
-	speakers := e.adverts.Speakers()
-	var found []problem.Problem
-	for _, p := range e.mesh.Peers() {
-		peer := planPeer(p)
-		if !p.Heard && p.Fault == nil && slices.ContainsFunc(speakers, func(s lan.Speaker) bool {
-			return peer.Has(s.Source) && slices.ContainsFunc(e.last.Instances, func(in keepalived.Instance) bool { return speaksIn(s, in) })
-		}) {
-			found = append(found, problem.New(problem.HeartbeatsMissing, p.Name, "its adverts arrive and its heartbeats do not, so drains cannot work; let UDP port %d through", e.HeartbeatPort))
-		}
-		for _, instance := range e.last.Instances {
-			id := instance.ID
-			holds := p.Heard && p.Last.Settings == self.Settings && p.Last.StateOf(self.LinkLike(neighbours.Link{Name: id.Interface}), id.VRID) == keepalived.Master
-			if holds && (self.StateOf(neighbours.Link{Name: id.Interface}, id.VRID) == keepalived.Master ||
-				!advertised(speakers, instance)) {
-				found = append(found, problem.New(problem.AdvertsMissing, p.Name,
-					"it holds VIPs on %s, but VRRP does not pass between it and this node; let IP protocol 112 through, or use --unicast", id.Interface))
-			}
-		}
-	}
-	seats := e.Seats()
-	for _, vip := range in.VIPs {
-		// A backup, or adverts, mean that there is a holder whose heartbeats we miss.
-		if seat, stands := seats[vip.Address]; stands && (len(seat.Holders) > 1 || self.StateOf(neighbours.Link{Name: seat.ID.Interface}, seat.ID.VRID) == keepalived.Fault) {
-			if len(seat.Holders) > 0 || !seat.Advertised {
-				found = append(found, status.HolderProblems(vip.Address, seat.Holders)...)
-			}
-		}
-	}
-	next := suspicions{}
-	for _, p := range found {
-		if _, twice := next[p]; twice {
-			continue
-		}
-		if next[p] = e.suspicions[p]; next[p].IsZero() {
-			next[p] = time.Now()
-		}
-		if time.Since(next[p]) >= suspicionAfter {
-			problems = append(problems, p)
-		}
-	}
-	e.suspicions = next
-	return problems
 }

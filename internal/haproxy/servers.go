@@ -94,3 +94,33 @@ func (p *process) send(commands []string) (answers string, err error) {
 	}
 	return answers, nil
 }
+
+// follow brings the servers of the results' addresses up to date. After a reload
+// that failed, it still does so for the backends that HAProxy has.
+func (d *Daemon) follow(results map[netip.Addr]*Result) {
+	work, only := map[*Result][]backend{}, ""
+	for addr, r := range results {
+		known := map[string]bool{}
+		for _, b := range backendsOf(d.running[addr]) {
+			known[b.ID] = true
+		}
+		if backends := slices.DeleteFunc(backendsOf(d.wanted[addr]), func(b backend) bool { return !known[b.ID] }); len(backends) > 0 {
+			if work[r], only = backends, ""; len(work) == 1 && len(backends) == 1 {
+				only = backends[0].Name()
+			}
+		}
+	}
+	if len(work) == 0 {
+		return
+	}
+	have, err := d.current.readServers(only)
+	for r, backends := range work {
+		if r.Err = errors.Join(r.Err, err); err != nil {
+			continue
+		}
+		for _, b := range backends {
+			changes, err := d.sync(b.Backend, have[b.Name()])
+			r.Changes, r.Err = r.Changes+changes, errors.Join(r.Err, err)
+		}
+	}
+}

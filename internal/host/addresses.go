@@ -46,8 +46,8 @@ func Addresses(match func(netip.Addr) bool) (found []Address, err error) {
 }
 
 // Renew has the kernel remove the addresses after lifetime, unless they are renewed
-// again. One that has gone since it was listed, it puts back. It sends many requests
-// at a time and asks for no acknowledgements, since it runs every second.
+// again. One that has gone since it was listed, it puts back. It sends all requests
+// at once and asks for no acknowledgements, since it runs every second.
 func Renew(addresses []Address, lifetime time.Duration) error {
 	if len(addresses) == 0 {
 		return nil
@@ -57,14 +57,11 @@ func Renew(addresses []Address, lifetime time.Duration) error {
 		return fmt.Errorf("renew addresses: %w", err)
 	}
 	defer func() { _ = unix.Close(fd) }()
-	// The kernel holds its routing lock for one request at a time, so keepalived gets its turns.
-	for batch := range slices.Chunk(addresses, 64) {
-		var requests []byte
-		for _, a := range batch {
-			requests = append(requests, a.renewal(uint32(lifetime/time.Second))...)
-		}
-		err = cmp.Or(err, unix.Sendto(fd, requests, 0, &unix.SockaddrNetlink{Family: unix.AF_NETLINK}))
+	var requests []byte
+	for _, a := range addresses {
+		requests = append(requests, a.renewal(uint32(lifetime/time.Second))...)
 	}
+	err = unix.Sendto(fd, requests, 0, &unix.SockaddrNetlink{Family: unix.AF_NETLINK})
 	refusal := make([]byte, unix.NLMSG_HDRLEN+4)
 	if n, _, _ := unix.Recvfrom(fd, refusal, unix.MSG_DONTWAIT); n == len(refusal) {
 		err = cmp.Or(err, error(unix.Errno(-int32(binary.NativeEndian.Uint32(refusal[unix.NLMSG_HDRLEN:])))))

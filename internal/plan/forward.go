@@ -5,7 +5,6 @@ package plan
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"net/netip"
 	"slices"
 
@@ -273,45 +272,4 @@ func (v *VIP) port(protocol ipvs.Protocol, number uint16, request config.Request
 		p.Sources = append(p.Sources, source)
 	}
 	return p
-}
-
-// weigh returns the port with its backends, all reached by NAT.
-func (v *VIP) weigh(c claim, in Inputs) Port {
-	addresses := slices.SortedFunc(maps.Keys(c.backends), netip.AddrPort.Compare)
-	tiers := make([]tier, len(addresses))
-	c.port.Backends, c.port.Destinations = slices.Grow([]Backend(nil), len(addresses)), slices.Grow([]ipvs.Destination(nil), len(addresses))
-	best := unusable
-	for i, addr := range addresses {
-		b, suspicion := c.backends[addr], ""
-		if !b.own(in) && len(b.node.Addresses) > 0 {
-			v.Probes = append(v.Probes, b.node.Addresses[0])
-			if in.Health.NodeDead(b.node.Addresses[0]) {
-				suspicion = "its node does not answer pings"
-			}
-		}
-		if check, checked := c.check(addr); checked && b.tier != unusable {
-			v.Checks = append(v.Checks, check)
-			if suspicion == "" && in.Health.Failing(check) {
-				suspicion = "it fails its check"
-			}
-		}
-		tiers[i] = b.tier.given(suspicion != "")
-		c.port.Backends = append(c.port.Backends, Backend{Address: addr, Service: c.port.Owner, Node: b.node.Name, Reason: cmp.Or(b.absence, suspicion, b.tier.String())})
-		best = min(best, tiers[i])
-	}
-	for i, addr := range addresses {
-		d := ipvs.Destination{Address: addr}
-		if tiers[i] == best && best != unusable {
-			d.Weight, c.port.Backends[i].InUse = 1, true
-		}
-		c.port.Destinations = append(c.port.Destinations, d)
-		if c.port.Direct && c.backends[addr].own(in) {
-			c.port.Near = append(c.port.Near, addr.Addr())
-		}
-	}
-	if best == unusable {
-		family := map[bool]string{true: "IPv4", false: "IPv6"}[v.Address.Is4()]
-		v.reportOn(c.port.Owner, problem.NoBackends, c.port.Key, "clients are turned away: no ready %s backend in %s; check the pods' readiness, the selector and ipFamilies", family, c.claimant())
-	}
-	return c.port
 }

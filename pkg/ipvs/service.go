@@ -5,6 +5,7 @@ package ipvs
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"time"
 )
 
@@ -49,6 +50,14 @@ func (k Key) String() string {
 	return fmt.Sprintf("%s/%s", k.Address, k.Protocol)
 }
 
+// Listed returns the key as Keys and Checksums have it.
+func (k Key) Listed() Key {
+	if k.Mark != 0 {
+		return Key{Mark: k.Mark}
+	}
+	return k
+}
+
 // Service is the wanted state of a virtual service.
 type Service struct {
 	Key       Key
@@ -59,6 +68,12 @@ type Service struct {
 	// seconds. Zero means that every connection is scheduled afresh.
 	Persistence  time.Duration
 	Destinations []Destination
+}
+
+// Equal reports whether two Services are the same, with their Destinations in the same order.
+func (s Service) Equal(other Service) bool {
+	return s.Key == other.Key && s.Scheduler == other.Scheduler && s.HashPort == other.HashPort && s.Persistence == other.Persistence &&
+		slices.Equal(s.Destinations, other.Destinations)
 }
 
 // Destination is a real server.

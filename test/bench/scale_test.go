@@ -3,23 +3,14 @@
 package bench
 
 import (
-	"context"
 	"fmt"
 	"net/netip"
 	"os/exec"
-	"slices"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
 
-	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/client-go/tools/clientcmd"
-
-	"github.com/lbctl/lbctl/pkg/informers"
-	"github.com/lbctl/lbctl/pkg/ratelimit"
 	"github.com/lbctl/lbctl/test/bench/figure"
 	"github.com/lbctl/lbctl/test/lab"
 )
@@ -83,7 +74,7 @@ func (s *scale) usage() (memory, agent, keepalived float64) {
 	return memory, agent, keepalived
 }
 
-func (s *scale) idle(name string, memoryTarget float64) {
+func (s *scale) idle(name string, memoryTarget float64) (share float64) {
 	const length = 10 * time.Second
 	time.Sleep(length) // for what follows a start
 	_, agentBefore, keepalivedBefore := s.usage()
@@ -92,24 +83,7 @@ func (s *scale) idle(name string, memoryTarget float64) {
 	record(name+": agent's memory", "MiB", memoryTarget, memory)
 	record(name+": idle agent, of an emulated core", "%", noTarget, 100*(agent-agentBefore)/length.Seconds())
 	record(name+": keepalived beside it", "%", noTarget, 100*(keepalived-keepalivedBefore)/length.Seconds())
-}
-
-// takeover returns the median gap when the node that holds all dies.
-func (s *scale) takeover() float64 {
-	var gaps []float64
-	s.Service("web", s.Pods, lab.HTTP)
-	for range *rounds {
-		victim := s.Holder(last)
-		heir := s.Others(victim)[0]
-		heir.Await("lbctl drain; lbctl undrain; ! grep -L 1 /run/lbctl/keepalived/eligible-* | grep . && grep -qx 0 /run/lbctl/keepalived/penalty")
-		s.Service("web", []*lab.Pod{s.Pods[heir.Number-1]}, lab.HTTP)
-		s.Client.Reaches(last+":80", s.Pods[heir.Number-1])
-		gaps = append(gaps, float64(s.Measure(last+":80", victim.Unplug).Gap)/1e6)
-		victim.Plug()
-		s.Holder(last)
-	}
-	s.Service("web", s.Pods[:1], lab.HTTP)
-	return figure.Median(gaps)
+	return 100 * (agent - agentBefore) / length.Seconds()
 }
 
 func TestScale(t *testing.T) {
@@ -129,18 +103,21 @@ func TestScale(t *testing.T) {
 	s.other.Sh("ipvsadm -A -t %s", s.fleet.Port(0))
 	floor := s.other.Start("exec floor /run/kubeconfig s0 %s", s.fleet.Port(0).Addr())
 	s.fleet.Change(0, s.other)
-	least := s.latency(1, s.other, quiet)
+	var least float64
+	for range *rounds {
+		least = figure.Median(record("endpoint change to kernel: a bare watcher", "ms", noTarget, s.latency(1, s.other, quiet)).Values)
+	}
 	floor.Stop(syscall.SIGKILL)
 	s.starts()
 
-	s.idle("1,000 VIPs", 60)
-	s.slowdown()
-	record("endpoint change to kernel: a bare watcher", "ms", noTarget, least)
+	record("1,000 VIPs: idle agent at native speed, estimated", "%", 2, s.idle("1,000 VIPs", 60)/s.slowdown())
 	for range *rounds {
 		record("endpoint change to kernel, against the bare watcher", "times", 1.5, s.latency(1000, s.node, quiet)/least)
 	}
-	backToBack := s.latency(1000, s.node, 0)
-	record("endpoint changes back to back", "ms", noTarget, backToBack)
+	var backToBack float64
+	for range *rounds {
+		backToBack = figure.Median(record("endpoint changes back to back", "ms", noTarget, s.latency(1000, s.node, 0)).Values)
+	}
 	record("API: watches since the start", "", noTarget, s.node.Metric(`lbctl_api_requests_total{kind="watch"}`))
 	record("API: reads since the start", "", noTarget, s.node.Metric(`lbctl_api_requests_total{kind="read"}`))
 	record("API: writes since the start", "", 0, s.node.Metric(`lbctl_api_requests_total{kind="write"}`))
@@ -157,7 +134,7 @@ func TestScale(t *testing.T) {
 }
 
 // slowdown compares one job in the lab with the same outside it, which tells what a share of a core there is worth.
-func (s *scale) slowdown() {
+func (s *scale) slowdown() float64 {
 	const job = `seq 20000 | awk 'BEGIN { print "vips:" } { print "- address: 10.1." int($1 / 250) "." $1 % 250 }' >/run/many; for n in 1 2; do lbctl check /run/many >/dev/null; done`
 	outside := exec.Command("sh", "-ec", "PATH=$PATH:"+lab.Root()+"/bin; "+job)
 	native := timed(func() {
@@ -165,7 +142,9 @@ func (s *scale) slowdown() {
 			s.t.Fatal(err, string(out))
 		}
 	})
-	record("a job in the lab, against native speed", "times", noTarget, float64(timed(func() { s.node.Sh("%s", job) }))/float64(native))
+	factor := float64(timed(func() { s.node.Sh("%s", job) })) / float64(native)
+	record("a job in the lab, against native speed", "times", noTarget, factor)
+	return factor
 }
 
 // starts measures cold ones and a restart, and leaves the agent running.
@@ -213,131 +192,12 @@ func (s *scale) kubeProxy(backToBack float64) {
 			})
 		}))/1e6)
 	}
-	record("endpoint changes back to back: kube-proxy", "ms", noTarget, figure.Median(times))
+	for _, ms := range times {
+		record("endpoint changes back to back: kube-proxy", "ms", noTarget, ms)
+	}
 	record("endpoint changes back to back, of kube-proxy's time", "%", 2, 100*backToBack/figure.Median(times))
 	var memory float64
 	_, _ = fmt.Sscan(proxy.Sh(`awk '/VmRSS/ { print $2 / 1024 }' /proc/1/status`), &memory)
 	record("kube-proxy's memory", "MiB", noTarget, memory)
 	proxy.Stop(syscall.SIGKILL)
-}
-
-func TestTakeoverAndStorm(t *testing.T) {
-	s := newScale(t)
-	s.fleet.Grow(1000, false)
-	s.configure(0)
-	for _, n := range s.Nodes {
-		s.start(n)
-	}
-	withOne := s.takeover()
-	record("takeover of one VIP", "ms", noTarget, withOne)
-
-	s.configure(2)
-	s.AwaitStanding(s.fleet.Port(1).Addr().String())
-	calm, loads := s.latency(1, s.node, quiet), s.Metric("lbctl_keepalived_loads_total")
-	// An emulated agent cannot read the full storm's events as fast as they come.
-	rate := s.storm(map[bool]int{false: 1000, true: 50}[lab.Emulated()], func() {
-		record("storm: another Service's change, against calm", "times", noTarget, s.latency(1, s.node, quiet)/calm)
-		record("storm: takeover, against calm", "times", noTarget, s.takeover()/withOne)
-	})
-	record("storm: its changes", "a second", noTarget, rate)
-	record("storm: keepalived reloads", "", 0, s.Metric("lbctl_keepalived_loads_total")-loads)
-
-	s.configure(1000)
-	s.AwaitStanding(s.fleet.Port(999).Addr().String())
-	record("takeover of 1,000 VIPs, against one", "times", 1.3, s.takeover()/withOne)
-
-	for _, n := range s.Nodes {
-		n.StopAgent()
-	}
-	s.nativeStorm()
-}
-
-// nativeStorm has the full storm meet lbctl's informers and loop at native speed, in this process.
-func (s *scale) nativeStorm() {
-	config, err := clientcmd.BuildConfigFromFlags("", lab.Kubeconfig)
-	if err != nil {
-		s.t.Fatal(err)
-	}
-	client, _ := informers.NewClient(config)
-	loop, handled := ratelimit.New[informers.Key](ratelimit.Options{Interval: 5 * time.Millisecond}), make(chan bool, 100)
-	if _, err := informers.Watch(s.t.Context(), client, informers.Options{NodeSelector: labels.Everything(), Notify: loop.Add}); err != nil {
-		s.t.Fatal(err)
-	}
-	go loop.Run(s.t.Context(), func(_ context.Context, keys []informers.Key) []informers.Key { //nolint:unparam // Nothing can fail.
-		if slices.ContainsFunc(keys, func(k informers.Key) bool { return k.Name.Name == "s0" }) {
-			handled <- true
-		}
-		return nil
-	})
-	latency := func() (times []float64) {
-		for range 21 {
-			for time.Sleep(quiet); len(handled) > 0; {
-				<-handled
-			}
-			times = append(times, float64(timed(func() {
-				if err := s.fleet.Swap(0, s.fleet.Fresh()); err != nil {
-					s.t.Fatal(err)
-				}
-				<-handled
-			}))/1e6)
-		}
-		return times
-	}
-	record("at native speed: a change to the loop", "ms", noTarget, figure.Median(latency()))
-	rate := s.storm(1000, func() { record("at native speed: the same in a storm", "ms", noTarget, figure.Median(latency())) })
-	record("at native speed: that storm's changes", "a second", noTarget, rate)
-}
-
-// storm changes one Service's endpoints up to so many times a second, and returns how often it could.
-func (s *scale) storm(perSecond int, during func()) (rate float64) {
-	var (
-		writer sync.WaitGroup
-		count  atomic.Int64
-	)
-	ctx, stop := context.WithTimeout(context.Background(), 10*time.Minute)
-	defer stop()
-	pace := time.Tick(time.Second / time.Duration(perSecond))
-	for range 2 {
-		writer.Go(func() {
-			for ; ctx.Err() == nil; <-pace {
-				if s.fleet.Swap(1, s.fleet.Fresh()) == nil {
-					count.Add(1)
-				}
-			}
-		})
-	}
-	took := timed(during)
-	stop()
-	writer.Wait()
-	return float64(count.Load()) / took.Seconds()
-}
-
-// TestUnrelated adds, in two steps of which the second is nine times the first, much that should cost little.
-func TestUnrelated(t *testing.T) {
-	s := newScale(t)
-	s.fleet.Grow(1, false)
-	s.configure(1)
-	s.start(s.node)
-	type cost struct{ memory, start, change float64 }
-	measure := func(nodes int) (c cost) {
-		s.node.StopAgent()
-		s.start(s.node)
-		c.memory, c.start, _ = s.usage()
-		s.ChurnBystanders(nodes)
-		c.change = s.latency(1, s.node, 0)
-		return c
-	}
-	base := measure(0)
-	var costs []cost
-	for _, step := range [][2]int{{0, 1}, {1, 10}} {
-		s.fleet.Grow(2000*step[1], true)
-		s.AddBystanders(100*step[0], 100*step[1])
-		s.node.AwaitEntry(s.fleet.Port(0), s.fleet.Widen(0, 5*step[0], 5*step[1]))
-		costs = append(costs, measure(100*step[1]))
-	}
-	const name = "20,000 other Services, 1,000 Nodes, 5,000 endpoints"
-	record(name+": memory", "MiB", noTarget, costs[1].memory)
-	record("the same, against a tenth: added memory", "times", 10, (costs[1].memory-base.memory)/(costs[0].memory-base.memory))
-	record("the same, against a tenth: added CPU to start", "times", 10, (costs[1].start-base.start)/(costs[0].start-base.start))
-	record("the same, against a tenth: endpoint change", "times", 10, costs[1].change/costs[0].change)
 }

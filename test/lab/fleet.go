@@ -10,7 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/lbctl/lbctl/test/lab/wire"
 )
@@ -70,7 +69,7 @@ func (f *Fleet) slice(i, part int, endpoints ...netip.Addr) *discoveryv1.Endpoin
 		AddressType: discoveryv1.AddressTypeIPv4, Ports: []discoveryv1.EndpointPort{{Name: new(""), Port: new(int32(wire.HTTPPort))}},
 	}
 	for _, addr := range endpoints {
-		slice.Endpoints = append(slice.Endpoints, discoveryv1.Endpoint{Addresses: []string{addr.String()}, NodeName: &f.lab.Nodes[0].Name})
+		slice.Endpoints = append(slice.Endpoints, discoveryv1.Endpoint{Addresses: []string{addr.String()}, NodeName: &f.lab.Nodes[1].Name})
 	}
 	return slice
 }
@@ -134,25 +133,4 @@ func (f *Fleet) Change(i int, n *Node) time.Duration {
 	f.lab.must(f.Swap(i, addr))
 	n.AwaitEntry(f.Port(i), addr)
 	return time.Since(start)
-}
-
-// AddBystanders adds Nodes that lbctl does not select.
-func (l *Lab) AddBystanders(from, to int) {
-	l.T.Helper()
-	l.inParallel(from, to, func(i int) error {
-		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("bystander", i)}}
-		node.Status.Addresses = []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: nth("10.50.0.1", i).String()}}
-		_, err := controlPlane.client.CoreV1().Nodes().Create(background, node, metav1.CreateOptions{})
-		return err
-	})
-}
-
-// ChurnBystanders has the first n report their status, as kubelets do.
-func (l *Lab) ChurnBystanders(n int) {
-	l.T.Helper()
-	patch := fmt.Appendf(nil, `{"status": {"conditions": [{"type": "Ready", "status": "True", "message": %q}]}}`, time.Now())
-	l.inParallel(0, n, func(i int) error {
-		_, err := controlPlane.client.CoreV1().Nodes().Patch(background, fmt.Sprint("bystander", i), types.MergePatchType, patch, metav1.PatchOptions{}, "status")
-		return err
-	})
 }

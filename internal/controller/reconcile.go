@@ -85,11 +85,12 @@ func (c *Controller) reconcile(ctx context.Context, keys []key) (failed []key) {
 		c.removeLeftovers(p)
 	}
 	c.started.Store(true)
-	if p.kinds[kindSave] {
+	switch {
+	case p.kinds[kindSave]:
 		c.save()
-	} else if p.announce {
+	case p.announce:
 		c.loop.AddAfter(key{kind: kindSave}, saveDelay)
-	} else if len(p.dirty) > 0 {
+	case len(p.dirty) > 0:
 		c.loop.AddAfter(key{kind: kindSave}, min(max(saveDelay, time.Duration(len(c.users))*saveDelayPerService), longestSaveDelay))
 	}
 	return p.failed

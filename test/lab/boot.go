@@ -107,7 +107,7 @@ func startGuest() error {
 	if err := ip("tuntap add lan-a mode tap\ntuntap add lan-b mode tap"); err != nil {
 		return err
 	}
-	accelerator := "tcg,thread=multi"
+	accelerator := "tcg,thread=multi,tb-size=2000"
 	if haveKVM() {
 		accelerator = "kvm"
 	}

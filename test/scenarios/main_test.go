@@ -23,7 +23,16 @@ const (
 // oneInEachGroup are VIPs that hash to the four default groups.
 var oneInEachGroup = []string{"192.0.2.10", "192.0.2.11", "192.0.2.15", "192.0.2.19"}
 
-func TestMain(m *testing.M) { lab.Main(m.Run) }
+func TestMain(m *testing.M) {
+	lab.Main(func() int {
+		// An emulator can stall for a third of a second, which at 100 ms is a dead holder. A
+		// scenario in which nothing may move would thus assert the speed of the machine.
+		if lab.Emulated() {
+			lab.AgentFlags = "--vrrp-interval 300ms"
+		}
+		return m.Run()
+	})
+}
 
 // serving returns three nodes that serve default/web on vip.
 func serving(t *testing.T) (*lab.Lab, *lab.Service) {

@@ -5,7 +5,6 @@ package bench
 import (
 	"slices"
 	"testing"
-	"time"
 
 	"github.com/lbctl/lbctl/test/lab"
 )
@@ -78,7 +77,5 @@ func TestDSRConnections(t *testing.T) {
 		record("DSR, holder dies after 9 to 18 pods: the same", "%", noTarget, holderDies(open))
 	}
 	use(l.Pods)
-	traffic := l.Client.Traffic(web, 10*time.Millisecond, 900*time.Millisecond)
-	l.RollPods(service, traffic)
-	record("DSR, rolling update: failed connections", "", 0, float64(len(traffic.Stop().Failed)))
+	rollingUpdate(l, service, "DSR, rolling update")
 }

@@ -26,6 +26,19 @@ func rest(l *lab.Lab) {
 	l.Client.Reaches(web, l.Pods...)
 }
 
+// forget rests, and empties the nodes' connection tables, so that the next fault is measured
+// alone. The connections that the last one cut would delay those that reuse their ports.
+func forget(l *lab.Lab) {
+	rest(l)
+	for _, n := range l.Nodes {
+		n.Sh("ipvsadm -C")
+	}
+	for _, n := range l.Nodes {
+		n.Reaches(web, l.Pods...)
+	}
+	rest(l)
+}
+
 func TestClientsView(t *testing.T) {
 	l, service := serving(t)
 	for range *rounds {
@@ -36,26 +49,37 @@ func TestClientsView(t *testing.T) {
 		recordTime("holder dies: longest gap", 400*time.Millisecond, report.Gap)
 		recordTime("holder dies: first failure to last", time.Second, report.Failing)
 		victim.Plug()
-		rest(l)
+		forget(l)
 
 		victim = l.Others(l.Holder(vip))[0]
 		recordTime("other node dies: first failure to last", time.Second, l.Measure(web, victim.Unplug).Failing)
 		victim.Plug()
-		rest(l)
+		forget(l)
 
 		victim = l.Holder(vip)
 		recordTime("drain: longest gap", 100*time.Millisecond, l.Measure(web, func() { victim.Sh("lbctl drain") }).Gap)
 		victim.Sh("lbctl undrain")
-		rest(l)
+		forget(l)
 
 		victim = l.Holder(vip)
 		recordTime("SIGTERM: longest gap", 100*time.Millisecond, l.Measure(web, victim.StopAgent).Gap)
 		victim.ResumeAgent()
-		rest(l)
+		forget(l)
 
-		traffic := l.Client.Traffic(web, 10*time.Millisecond, 900*time.Millisecond)
-		l.RollPods(service, traffic)
-		record("rolling update: failed connections", "", 0, float64(len(traffic.Stop().Failed)))
+		rollingUpdate(l, service, "rolling update")
+	}
+}
+
+// rollingUpdate replaces the pods under traffic. It logs what could explain a failure.
+func rollingUpdate(l *lab.Lab, service *lab.Service, name string) {
+	transitions := l.Metric("lbctl_vrrp_transitions_total")
+	traffic := l.Client.Traffic(web, 10*time.Millisecond, 900*time.Millisecond)
+	l.RollPods(service, traffic)
+	report := traffic.Stop()
+	record(name+": failed connections", "", 0, float64(len(report.Failed)))
+	l.T.Logf("%s: longest gap %s, %v VRRP transitions", name, report.Gap, l.Metric("lbctl_vrrp_transitions_total")-transitions)
+	for _, a := range report.Failed {
+		l.T.Logf("%s: %v", a.Start.Format(time.TimeOnly+".000"), a.Err)
 	}
 }
 

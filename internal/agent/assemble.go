@@ -31,7 +31,7 @@ func (a *agent) assemble() error {
 	plane, err := dataplane.New(dataplane.Options{
 		Table: ipvs.NewTable(kernel, a.DrainTimeout), Checksums: ipvs.Checksums, Sets: a.sets(), Proxy: a.proxy, Adopts: a.inherited, Record: a.record(),
 		Prepare: func(family firewall.Family) error { return a.node.prepare(family) },
-		Relay:   func(vip netip.Addr, on bool) error { return a.node.relay(vip, on) }, FirstMark: a.Marks.Tiers,
+		Relay:   func(vip netip.Addr, on bool) error { return a.node.relay(vip, on) }, ForgetRelayed: a.Marks.ForgetRelayed, FirstMark: a.Marks.Tiers,
 		OnRecord: func(err error) { a.problems.Report("record", problem.StateUnusable, a.record(), err) },
 	})
 	if err != nil {

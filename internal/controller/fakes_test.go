@@ -92,7 +92,7 @@ func (r *rig) start(file string) {
 	options := dataplane.Options{
 		Table: ipvs.NewTable(&r.kernel, time.Minute), Sets: r, Prepare: func(firewall.Family) error { return r.call() },
 		Record: state.File[dataplane.Record](filepath.Join(r.dir, "owned.json")), OnRecord: func(error) {},
-		Checksums: r.checksums, Proxy: noProxy{}, Relay: r.relay, FirstMark: firewall.TierMarks,
+		Checksums: r.checksums, Proxy: noProxy{}, Relay: r.relay, ForgetRelayed: r.call, FirstMark: firewall.TierMarks,
 	}
 	plane, err := dataplane.New(options)
 	for err != nil { // as the kubelet restarts a container

@@ -40,6 +40,8 @@ type Options struct {
 	// Relay has the node take in, or stop taking in, the packets that other nodes
 	// pass on for a VIP. It too is called often.
 	Relay func(vip netip.Addr, on bool) error
+	// ForgetRelayed is that of firewall.Marks.
+	ForgetRelayed func() error
 	// FirstMark starts the firewall.TierMarks marks of direct routing.
 	FirstMark uint32
 	// Record is the disk's copy of what lbctl owns.
@@ -162,6 +164,7 @@ func (p *Plane) Apply(vips []plan.VIP, prune bool) []Outcome {
 		}
 		outcomes[i].Err = errors.Join(outcomes[i].Err, a.vip(vip))
 	}
+	p.forgetRelayed(vips, outcomes)
 	if prune {
 		p.near.sweep()
 	}

@@ -4,9 +4,12 @@ import (
 	"cmp"
 	"errors"
 	"net/netip"
+	"slices"
+	"sync"
 
 	"github.com/lbctl/lbctl/internal/firewall"
 	"github.com/lbctl/lbctl/internal/plan"
+	"github.com/lbctl/lbctl/pkg/ipvs"
 )
 
 // relay sets up what all of a VIP's tiered ports share.
@@ -27,6 +30,21 @@ func (a application) stopRelaying(addr netip.Addr) error {
 		return err
 	}
 	return a.set(firewall.AddressIn(firewall.Relayed, addr), false)
+}
+
+// forgetRelayed clears conntrack if a tiered port has changed and has a backend of weight 0.
+// The kernel walks its whole table for that, so it is done once for all the VIPs.
+func (p *Plane) forgetRelayed(vips []plan.VIP, outcomes []Outcome) {
+	forget := sync.OnceValue(p.ForgetRelayed)
+	idle := func(d ipvs.Destination) bool { return d.Weight == 0 }
+	drains := func(port plan.Port) bool {
+		return port.Tiers != nil && (slices.ContainsFunc(port.Destinations, idle) || p.Table.Draining(port.Key))
+	}
+	for i, vip := range vips {
+		if outcomes[i].IPVSChanges > 0 && slices.ContainsFunc(vip.Ports, drains) {
+			outcomes[i].Err = errors.Join(outcomes[i].Err, forget())
+		}
+	}
 }
 
 func (a application) setUplink(addr netip.Addr, link string) (err error) {

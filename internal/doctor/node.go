@@ -26,7 +26,7 @@ type Setup struct {
 	Backend firewall.Backend
 }
 
-var modules = strings.Fields(`ip_vs ip_vs_rr ip_vs_mh nf_conntrack ip_set ip_set_hash_ip ip_set_hash_ipport ip_set_hash_ipportnet ip_set_hash_netiface
+var modules = strings.Fields(`ip_vs ip_vs_rr ip_vs_mh nf_conntrack nf_conntrack_netlink ip_set ip_set_hash_ip ip_set_hash_ipport ip_set_hash_ipportnet ip_set_hash_netiface
 	xt_set xt_mark xt_addrtype xt_connmark xt_conntrack xt_comment xt_MASQUERADE`)
 
 // Node checks the machine itself. An agent does so too, now and then. It names firewalld's zone, if that runs.

@@ -21,7 +21,8 @@ type rule struct{ comment, match, target string }
 type Marks struct {
 	// Connection has two bits. The lower says "this connection is to an open
 	// port of a VIP", and the higher "do not masquerade it". These have to be
-	// remembered, since IPVS rewrites the destination.
+	// remembered, since IPVS rewrites the destination. The higher alone says
+	// "routed directly from here"; see ForgetRelayed.
 	Connection uint32
 	// Route is the whole packet mark of host.LocalTable. Only the node's own
 	// unmarked packets get it, and only until they have passed IPVS.
@@ -59,9 +60,9 @@ func (m matches) chain(suffix string) string { return strings.ToUpper(m.Prefix) 
 
 func (m Marks) served() uint32 { return m.Connection & -m.Connection }
 
-func (m Marks) setDirect() string {
-	return fmt.Sprintf("CONNMARK --set-xmark %#x/%#[1]x", m.Connection-m.served())
-}
+func (m Marks) direct() uint32 { return m.Connection - m.served() }
+
+func (m Marks) setDirect() string { return fmt.Sprintf("CONNMARK --set-xmark %#x/%#[1]x", m.direct()) }
 
 // layout returns the chains of a layer. None jumps to a later one.
 func layout(sets Sets, layer Layer, marks Marks) []chain {
@@ -118,7 +119,7 @@ func layout(sets Sets, layer Layer, marks Marks) []chain {
 		}},
 		// Replies pass FORWARD, where kube-proxy may drop them as INVALID.
 		{"filter", m.chain("FORWARD"), []string{"FORWARD"}, []rule{
-			{"replies from backends", marked + " -m conntrack --ctdir REPLY", "ACCEPT"},
+			{"replies from backends", fmt.Sprintf("-m connmark ! --mark 0/%#x -m conntrack --ctdir REPLY", marks.Connection), "ACCEPT"},
 		}},
 	}
 }

@@ -64,6 +64,7 @@ func relayLayout(m matches, marks Marks) []chain {
 		{"mangle", m.chain("RELAY"), []string{"POSTROUTING"}, []rule{
 			{"balanced, so unmark", "-m mark " + ours, "MARK --set-mark 0"},
 			others,
+			{"conntrack will not see it close", "-p tcp " + tiered, fmt.Sprintf("CONNMARK --set-xmark %#x/%#x", marks.direct(), marks.Connection)},
 			{"passed on twice already", relayedBelow(RelayTTL - 1), "DROP"},
 			{"passed on once already", fmt.Sprint(ttl, "eq ", RelayTTL-1), "RETURN"},
 			{"for a second tier", "", fmt.Sprint(setTTL, " ", RelayTTL)},

@@ -271,6 +271,38 @@ func TestDSRRollingUpdateFailsNoConnection(t *testing.T) {
 	traffic.StopClean()
 }
 
+func TestDSRDropsNoSYNFromAReusedPort(t *testing.T) {
+	l := lab.New(t, lab.Options{Nodes: 2})
+	service := l.Service("web", l.Pods, lab.HTTP)
+	l.Configure(nil)
+	l.StartAgents()
+
+	// It has few ports and never repeats a SYN. The pod closes first, which frees the port at once.
+	const requests = "curl -sS --fail-early --connect-timeout 20 -H 'Connection: close' --ignore-content-length 'http://%s/[1-40]'"
+	busy := l.AddHost("busy", 201)
+	busy.Sh(`sysctl -w net.ipv4.ip_local_port_range="40000 40019"
+		for tool in iptables ip6tables; do
+			$tool -A OUTPUT -p tcp --syn -m connmark --mark 1 -j DROP
+			$tool -A OUTPUT -p tcp --syn -j CONNMARK --set-mark 1
+		done`)
+	for addr, target := range map[string]string{vip: web, vip6: web6} {
+		l.Configure(full(dsr(addr)))
+		l.Client.Answers(target+"/who", lab.Sees(map[string]string{vip: client, vip6: client6}[addr], l.Pods...)...)
+		busy.Sh(requests, target)
+
+		holder := l.Holder(addr)
+		far, writes := podsOff(l, holder)[0], holder.Metric("lbctl_ipvs_writes_total")
+		far.Terminating = true
+		service.SetEndpoints(l.Pods...)
+		holder.AwaitMetric("lbctl_ipvs_writes_total", writes+1)
+		l.Client.Reaches(target, podsOff(l, far.Node)...)
+		busy.Sh(requests, target)
+
+		far.Terminating = false
+		service.SetEndpoints(l.Pods...)
+	}
+}
+
 func TestDR(t *testing.T) {
 	l := lab.New(t, lab.Options{Nodes: 2})
 	// The backends have the VIPs themselves, and keep quiet about them.

@@ -5,6 +5,7 @@ package bench
 import (
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/lbctl/lbctl/test/lab"
 )
@@ -76,6 +77,17 @@ func TestDSRConnections(t *testing.T) {
 		use(slices.Concat(l.Pods, spare))
 		record("DSR, holder dies after 9 to 18 pods: the same", "%", noTarget, holderDies(open))
 	}
-	use(l.Pods)
-	rollingUpdate(l, service, "DSR, rolling update")
+}
+
+func TestDSRRollingUpdate(t *testing.T) {
+	group = "dsr"
+	l := lab.New(t, lab.Options{})
+	l.Pods = append(l.Pods, morePods(l, 2)...)
+	service := l.Service("web", l.Pods, lab.HTTP)
+	l.Configure(lab.Data{vip: "web:DSR"})
+	l.StartAgents()
+	rest(l)
+	for range *rounds {
+		rollingUpdate(l, service, "DSR, rolling update", 50*time.Millisecond)
+	}
 }

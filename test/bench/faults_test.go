@@ -3,6 +3,7 @@
 package bench
 
 import (
+	"fmt"
 	"syscall"
 	"testing"
 	"time"
@@ -66,19 +67,19 @@ func TestClientsView(t *testing.T) {
 		victim.ResumeAgent()
 		forget(l)
 
-		rollingUpdate(l, service, "rolling update")
+		rollingUpdate(l, service, "rolling update", 10*time.Millisecond)
 	}
 }
 
 // rollingUpdate replaces the pods under traffic. It logs what could explain a failure.
-func rollingUpdate(l *lab.Lab, service *lab.Service, name string) {
+func rollingUpdate(l *lab.Lab, service *lab.Service, name string, pace time.Duration) {
 	transitions := l.Metric("lbctl_vrrp_transitions_total")
-	traffic := l.Client.Traffic(web, 10*time.Millisecond, 900*time.Millisecond)
+	traffic := l.Client.Traffic(web, pace, 900*time.Millisecond)
 	l.RollPods(service, traffic)
 	report := traffic.Stop()
 	record(name+": failed connections", "", 0, float64(len(report.Failed)))
 	l.T.Logf("%s: longest gap %s, %v VRRP transitions", name, report.Gap, l.Metric("lbctl_vrrp_transitions_total")-transitions)
-	for _, a := range report.Failed {
+	for _, a := range report.Failed[:min(10, len(report.Failed))] {
 		l.T.Logf("%s: %v", a.Start.Format(time.TimeOnly+".000"), a.Err)
 	}
 }
@@ -123,12 +124,20 @@ func TestRepairs(t *testing.T) {
 	record("API outage: failed connections", "", 0, float64(len(traffic.Stop().Failed)))
 }
 
+// TestSaturated has a second, gentler client, since an emulator can hardly serve the first even at rest.
 func TestSaturated(t *testing.T) {
+	for _, pace := range []time.Duration{10 * time.Millisecond, 100 * time.Millisecond} {
+		t.Run(pace.String(), func(t *testing.T) { saturated(t, pace) })
+	}
+}
+
+func saturated(t *testing.T, pace time.Duration) {
+	t.Helper()
 	l, _ := serving(t)
 	rest(l)
 	transitions := l.Metric("lbctl_vrrp_transitions_total")
 	burner := l.Nodes[0].Start("for n in $(seq $((2 * $(nproc)))); do sh -c 'while :; do :; done' & done; wait")
-	traffic := l.Client.Traffic(web, 10*time.Millisecond, 900*time.Millisecond)
+	traffic := l.Client.Traffic(web, pace, 900*time.Millisecond)
 	time.Sleep(*saturate)
 	report := traffic.Stop()
 	burner.Stop(syscall.SIGKILL)
@@ -139,7 +148,7 @@ func TestSaturated(t *testing.T) {
 			condemned++
 		}
 	}
-	name := "saturated for " + saturate.String()
+	name := fmt.Sprintf("saturated for %g minutes, a connection every %d ms", saturate.Minutes(), pace.Milliseconds())
 	record(name+": VRRP transitions", "", 0, l.Metric("lbctl_vrrp_transitions_total")-transitions)
 	record(name+": agents that took a node for dead", "", 0, condemned)
 	record(name+": failed connections", "", noTarget, float64(len(report.Failed)))

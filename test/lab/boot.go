@@ -115,8 +115,9 @@ func startGuest() error {
 		"-accel", accelerator, "-cpu", "max", "-smp", "2", "-m", "3G", "-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot",
 		"-kernel", guest+"/vmlinuz", "-initrd", guest+"/initrd",
 		// With random addresses, the emulator would translate a program anew at each
-		// start, and stall the whole guest whenever its cache overflowed.
-		"-append", fmt.Sprintf("console=ttyS0 quiet panic=-1 mitigations=off norandmaps net.ifnames=0 labd=%q modules=%q", binary("labd"), modules),
+		// start, and stall the whole guest whenever its cache overflowed. Without
+		// tsc=reliable, the guest reads the time from an emulated device, which is slow.
+		"-append", fmt.Sprintf("console=ttyS0 quiet panic=-1 mitigations=off norandmaps tsc=reliable net.ifnames=0 labd=%q modules=%q", binary("labd"), modules),
 		"-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap",
 		"-netdev", "tap,id=a,ifname=lan-a,script=no,downscript=no", "-device", "virtio-net-pci,netdev=a,romfile=",
 		"-netdev", "tap,id=b,ifname=lan-b,script=no,downscript=no", "-device", "virtio-net-pci,netdev=b,romfile="))

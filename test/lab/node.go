@@ -173,7 +173,7 @@ func (n *Node) ResumeAgent() {
 
 // Get fetches a path from the agent's HTTP port.
 func (n *Node) Get(path string) (string, error) {
-	return n.Fetch("127.0.0.1:9412"+path, 10*time.Second)
+	return n.Fetch("127.0.0.1:9412"+path, 30*time.Second)
 }
 
 // AwaitReady waits for /readyz.

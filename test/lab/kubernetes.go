@@ -73,12 +73,13 @@ func (n *Node) StartKubeProxy(flags string) *Process {
 	n.lab.T.Helper()
 	n.WriteFile("/run/admin", kubeconfig(api4, controlPlane.adminToken))
 	p := n.Start("exec '%s' --v 4 --kubeconfig /run/admin --conntrack-max-per-core 0 --cluster-cidr 10.244.0.0/16,fd00:10:244::/48 %s", n.lab.tool("kube-proxy"), flags)
-	n.lab.Eventually("kube-proxy has synced", func() error {
+	// With 1,000 Services, an emulated one takes over a minute.
+	n.lab.must(poll(5*patience, func() error {
 		if log := p.Output(); !strings.Contains(strings.ToLower(log), "syncproxyrules complete") {
-			return fmt.Errorf("its log:\n%s", log)
+			return fmt.Errorf("kube-proxy has not synced; its log:\n%s", log)
 		}
 		return nil
-	})
+	}))
 	return p
 }
 

@@ -132,7 +132,8 @@ func (a *applied) standFor(cleared []keepalived.Instance, in *Input, probed bool
 			a.instances = append(a.instances, instance)
 		}
 	}
-	a.incomplete = in.Incomplete || standing < len(in.VIPs)
+	// A VIP that is merely on its way is no reason to give up a group, however slow the node.
+	a.incomplete = in.Incomplete || standing < len(in.VIPs) && (broken || len(problems) > 0)
 	if pending {
 		a.unready = errPending
 	} else if broken && standing == 0 { // a rollout of this must not go on

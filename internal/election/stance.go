@@ -42,7 +42,8 @@ type stance struct {
 	behindSince    map[keepalived.ID]time.Time
 	masterOf       int // how many groups
 	promotedAt     time.Time
-	outnumberedAt  time.Time
+	penaltyEnds    time.Time
+	lastPenalty    uint8
 	peers          []plan.Peer
 }
 
@@ -89,7 +90,12 @@ func (e *Elector) step(s *stance, now time.Time) {
 	standing := s.joined && len(problems) == 0 && !holdsOff
 	problems = append(problems, why...)
 
-	err := e.daemon.SetPenalty(s.penalty(now, self, peers))
+	penalty := s.penalty(now, self, peers, config.settings.Interval)
+	if penalty != s.lastPenalty {
+		s.lastPenalty = penalty
+		e.Logger.Info("priorities changed", "outnumbered", penalty > 0)
+	}
+	err := e.daemon.SetPenalty(penalty)
 	for _, instance := range config.instances {
 		i := slices.IndexFunc(self.Links, func(l neighbours.Link) bool { return l.Name == instance.ID.Interface })
 		yields := i >= 0 && plan.Yields(self, self.Links[i], instance.ID.VRID, fresh)
@@ -190,23 +196,27 @@ func (s *stance) markLacks(now time.Time, self neighbours.Heartbeat, heard []nei
 	s.behindSince = behindSince
 }
 
-// penalty lowers the priority of a node that seems cut off. Silence takes a
-// while to prove that, but there is a quicker sign: neighbours answer at once
-// when a node tells them that it has become a master.
-func (s *stance) penalty(now time.Time, self neighbours.Heartbeat, peers []neighbours.Peer) uint8 {
+// penalty lowers the priority of a node that seems cut off. Silence takes a while
+// to prove that, but there is a quicker sign: neighbours answer at once when a node
+// tells them that it has become a master. They may just be slow, so that sign counts
+// for no longer than two masters need to hear each other's adverts.
+func (s *stance) penalty(now time.Time, self neighbours.Heartbeat, peers []neighbours.Peer, interval time.Duration) uint8 {
 	masterOf := self.Count(keepalived.Master)
 	if masterOf > s.masterOf {
 		s.promotedAt = now
 	}
 	s.masterOf = masterOf
 	met := heartbeats(peers, func(p neighbours.Peer) bool { return p.Met })
-	heard := heartbeats(peers, func(p neighbours.Peer) bool {
-		return p.Heard && (p.HeardAt.After(s.promotedAt) || now.Sub(s.promotedAt) < neighbours.Tick)
-	})
-	if s.joined && plan.Outnumbered(len(peers), len(met), len(heard)) {
-		s.outnumberedAt = now
+	penalise := func(length time.Duration, present func(neighbours.Peer) bool) {
+		if end := now.Add(length); s.joined && end.After(s.penaltyEnds) && plan.Outnumbered(len(peers), len(met), len(heartbeats(peers, present))) {
+			s.penaltyEnds = end
+		}
 	}
-	if now.Sub(s.outnumberedAt) < penaltyLingers {
+	penalise(penaltyLingers, func(p neighbours.Peer) bool { return p.Heard })
+	if now.Sub(s.promotedAt) >= neighbours.Tick {
+		penalise(neighbours.Tick+3*interval, func(p neighbours.Peer) bool { return p.Heard && p.HeardAt.After(s.promotedAt) })
+	}
+	if now.Before(s.penaltyEnds) {
 		return plan.Penalty
 	}
 	return 0

@@ -3,6 +3,7 @@ package lab
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"os/signal"
@@ -95,7 +96,12 @@ func Supervise(cmd *exec.Cmd, detach <-chan struct{}) int {
 // Main runs body in a booted lab, and exits. Call it from TestMain or main.
 func Main(body func() int) {
 	if !Inside() {
-		os.Exit(Supervise(Isolated(), nil))
+		var output strings.Builder
+		cmd := Isolated()
+		cmd.Stdout = io.MultiWriter(os.Stdout, &output)
+		code := Supervise(cmd, nil)
+		fmt.Print(recap(output.String()))
+		os.Exit(code)
 	}
 	if err := boot(); err != nil {
 		fmt.Fprintln(os.Stderr, "the lab did not start:", err)

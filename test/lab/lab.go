@@ -5,7 +5,6 @@ package lab
 
 import (
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/lbctl/lbctl/test/lab/wire"
@@ -93,21 +92,4 @@ func (l *Lab) Eventually(what string, condition func() error) {
 func (l *Lab) Switch(format string, args ...any) string {
 	l.T.Helper()
 	return (&Host{lab: l}).Sh(format, args...)
-}
-
-// dump prints all that could explain a failure.
-func (l *Lab) dump() {
-	for _, n := range l.Nodes {
-		var text strings.Builder
-		for i, agent := range n.agents {
-			log := agent.Output()
-			fmt.Fprintf(&text, "--- log of run %d\n%s", i+1, log[max(0, len(log)-12000):])
-		}
-		state, _ := n.Try(`set +e; exec 2>/dev/null
-			echo "--- addresses"; ip -brief address
-			echo "--- IPVS"; ipvsadm -Ln
-			echo "--- sets"; ipset save | grep ^add
-			echo "--- rules"; for save in iptables-nft-save ip6tables-nft-save iptables-legacy-save; do $save | grep '^[*-]'; done`)
-		l.T.Logf("\n======== %s\n%s%s", n.Name, &text, state)
-	}
 }

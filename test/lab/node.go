@@ -105,6 +105,12 @@ func (n *Node) Plug() {
 	n.unplugged.Store(false)
 }
 
+// AwaitPenalty waits until the node has lowered its priorities for being outnumbered, or no longer has.
+func (n *Node) AwaitPenalty(lowered bool) {
+	n.lab.T.Helper()
+	n.Await("grep -qx %s /run/lbctl/keepalived/penalty", map[bool]string{true: "'.*127'", false: "0"}[lowered])
+}
+
 // CutFromAPI silently drops the node's traffic to the API server, or stops doing so.
 func (n *Node) CutFromAPI(cut bool) {
 	n.lab.T.Helper()

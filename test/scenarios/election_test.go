@@ -92,12 +92,13 @@ func holderVanishesAndReturns(t lab.T, l *lab.Lab, vip string) {
 	first.Unplug()
 	second := l.Holder(vip)
 	l.Client.Reaches(target, podsOff(l, first)...)
-	first.Await("grep -q 127 /run/lbctl/keepalived/penalty")
+	first.AwaitPenalty(true)
+	second.AwaitPenalty(false)
 
 	first.Plug() // still a master, and the one that won before
 	equal(t, "holder after the return", l.Holder(vip), second)
 	l.Client.Reaches(target, l.Pods...)
-	first.Await("grep -qx 0 /run/lbctl/keepalived/penalty")
+	first.AwaitPenalty(false)
 	equal(t, "holder once the priority is back", l.Holder(vip), second)
 }
 

@@ -1,0 +1,56 @@
+package election
+
+import (
+	"net/netip"
+	"testing"
+	"time"
+
+	"github.com/lbctl/lbctl/internal/neighbours"
+	"github.com/lbctl/lbctl/internal/plan"
+	"github.com/lbctl/lbctl/internal/problem"
+	"github.com/lbctl/lbctl/pkg/keepalived"
+)
+
+func TestPenaltyLingersOnlyAfterSilence(t *testing.T) {
+	const ms = time.Millisecond
+	start := time.Now()
+	master := neighbours.Heartbeat{Links: []neighbours.Link{{Groups: map[uint8]keepalived.State{1: keepalived.Master}}}}
+	type step struct {
+		at, heardAt time.Duration
+		want        uint8
+	}
+	for name, steps := range map[string][]step{
+		"a prompt answer": {{0, -ms, 0}, {100 * ms, 5 * ms, 0}},
+		"a late answer":   {{0, -ms, 0}, {100 * ms, -ms, plan.Penalty}, {400 * ms, 150 * ms, plan.Penalty}, {500 * ms, 150 * ms, 0}},
+		"a partition":     {{0, -ms, 0}, {2000 * ms, -ms, plan.Penalty}, {4900 * ms, 4800 * ms, plan.Penalty}, {5000 * ms, 4800 * ms, 0}},
+	} {
+		s := stance{joined: true}
+		for _, c := range steps {
+			peer := neighbours.Peer{Met: true, Heard: c.at-c.heardAt < neighbours.HeardFor, HeardAt: start.Add(c.heardAt)}
+			if got := s.penalty(start.Add(c.at), master, []neighbours.Peer{peer}, 100*ms); got != c.want {
+				t.Errorf("%s: the penalty at %v is %d, want %d", name, c.at, got, c.want)
+			}
+		}
+	}
+}
+
+func TestAVIPOnItsWayDoesNotMakeANodeIncomplete(t *testing.T) {
+	held, other := netip.MustParseAddr("192.0.2.10"), netip.MustParseAddr("192.0.2.11")
+	for name, c := range map[string]struct {
+		cleared  []netip.Addr
+		forwards map[netip.Addr]bool
+		problems []problem.Problem
+		want     bool
+	}{
+		"being probed":    {[]netip.Addr{held}, map[netip.Addr]bool{held: true}, nil, false},
+		"being applied":   {[]netip.Addr{held, other}, map[netip.Addr]bool{held: true}, nil, false},
+		"failed to apply": {[]netip.Addr{held, other}, map[netip.Addr]bool{held: true, other: false}, nil, true},
+		"with no link":    {[]netip.Addr{held}, map[netip.Addr]bool{held: true}, []problem.Problem{{Code: problem.LinkMissing}}, true},
+	} {
+		var a applied
+		a.standFor([]keepalived.Instance{{Addresses: c.cleared}}, &Input{VIPs: make([]plan.Candidate, 2), Forwards: c.forwards}, true, c.problems)
+		if a.incomplete != c.want {
+			t.Errorf("a VIP %s: incomplete is %t, want %t", name, a.incomplete, c.want)
+		}
+	}
+}

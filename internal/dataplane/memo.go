@@ -21,7 +21,7 @@ type memo struct {
 
 type synced struct {
 	ipvs.Service
-	// settled means that it needed no write, and so is what the last checksum was taken of.
+	// settled means that it was read and needed no write, and so is what the last checksum was taken of.
 	settled bool
 }
 
@@ -42,17 +42,23 @@ func (m *memo) review(sums map[ipvs.Key]uint32) {
 	m.sums = sums
 }
 
-func (a application) sync(service ipvs.Service) error {
-	if a.memo.synced[service.Key].Equal(service) {
+func (a application) sync(service ipvs.Service) (err error) {
+	last, known := a.memo.synced[service.Key]
+	if last.Equal(service) {
 		return nil
 	}
-	sync := a.Table.Sync
-	if delete(a.memo.synced, service.Key); !a.prune {
-		sync = a.Table.Extend
+	delete(a.memo.synced, service.Key)
+	var changes int
+	switch {
+	case !a.prune:
+		changes, err = a.Table.Extend(service)
+	case known:
+		changes, err = a.Table.Follow(last.Service, service)
+	default:
+		changes, err = a.Table.Sync(service)
 	}
-	changes, err := sync(service)
 	if a.outcome.IPVSChanges += changes; err == nil && a.prune && !a.Table.Draining(service.Key) {
-		a.memo.synced[service.Key] = synced{service, changes == 0}
+		a.memo.synced[service.Key] = synced{service, changes == 0 && !known}
 	}
 	return err
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"sync"
 	"time"
 
@@ -11,12 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// handshakeGrace is how long inactive connections keep an unlisted destination
-// in the table. IPVS counts a handshake in progress as inactive, but also two
-// minutes of TIME_WAIT, which is not worth waiting for.
-const handshakeGrace = 3 * time.Second
-
-// Table changes the kernel's IPVS table. Every call compares with what the
+// Table changes the kernel's IPVS table. Sync and Extend compare with what the
 // kernel holds, so repeating one is safe and repairs outside changes. It is
 // safe for concurrent use.
 type Table struct {
@@ -71,6 +67,30 @@ func (t *Table) Sync(want Service) (changes int, err error) { return t.sync(want
 // alone the destinations that want does not list.
 func (t *Table) Extend(want Service) (changes int, err error) { return t.sync(want, false) }
 
+// Follow is Sync for a caller who knows what the last Sync of the service wanted. Where
+// only destinations differ it writes at once, and reads the kernel only if that refuses.
+// So it may leave an outside change in place.
+func (t *Table) Follow(last, want Service) (changes int, err error) {
+	settings := last
+	settings.Destinations = want.Destinations
+	// Whether the kernel has a destination of weight 0 depends on its connections.
+	if !settings.Equal(want) || t.Draining(want.Key) || slices.ContainsFunc(last.Destinations, func(d Destination) bool { return d.Weight == 0 }) {
+		return t.Sync(want)
+	}
+	have := make(map[netip.AddrPort]*moby.Destination, len(last.Destinations))
+	for _, d := range last.Destinations {
+		have[d.Address] = d.encode()
+	}
+	t.mu.Lock()
+	s := &serviceSync{Table: t, want: want, service: want.encode(), prune: true}
+	err = s.syncDestinations(have)
+	t.mu.Unlock()
+	if err != nil {
+		changes, err = t.Sync(want)
+	}
+	return s.changes + changes, err
+}
+
 // Draining reports whether the last Sync of a service left something for a later one to remove.
 func (t *Table) Draining(key Key) bool {
 	t.mu.Lock()
@@ -96,157 +116,14 @@ func (t *Table) sync(want Service, prune bool) (int, error) {
 	// A service whose settings the kernel refuses still follows its destinations.
 	exists, err := s.syncSettings()
 	if exists {
-		err = errors.Join(err, s.syncDestinations())
+		have, failure := s.destinations()
+		if failure == nil {
+			failure = s.syncDestinations(have)
+		}
+		err = errors.Join(err, failure)
 	}
 	if err != nil {
 		err = fmt.Errorf("IPVS service %s: %w", want.Key, err)
 	}
 	return s.changes, err
-}
-
-// serviceSync is one run of Sync or Extend.
-type serviceSync struct {
-	*Table
-	want    Service
-	service *moby.Service
-	prune   bool
-	created bool
-	changes int
-}
-
-func (s *serviceSync) count(err error) error {
-	if err == nil {
-		s.changes++
-	}
-	return err
-}
-
-func (s *serviceSync) syncSettings() (exists bool, err error) {
-	have, err := s.kernel.GetService(s.service)
-	switch {
-	case errors.Is(err, unix.ESRCH):
-		err = s.count(s.kernel.NewService(s.service))
-		exists, s.created = err == nil, err == nil
-	case err != nil:
-		return false, err
-	case sameService(have, s.service):
-		return true, nil
-	default:
-		exists, err = true, s.count(s.kernel.UpdateService(s.service))
-	}
-	if errors.Is(err, unix.ENOENT) {
-		err = fmt.Errorf("%w %q: install the ip_vs_%[2]s module or choose another", ErrNoScheduler, s.want.Scheduler)
-	}
-	return exists, err
-}
-
-func (s *serviceSync) syncDestinations() error {
-	have, err := s.destinations()
-	if err != nil {
-		return err
-	}
-	// Add before retiring, so that the service is never empty in between.
-	listed := make(map[netip.AddrPort]bool, len(s.want.Destinations))
-	var errs []error
-	for _, d := range s.want.Destinations {
-		listed[d.Address] = true
-		if d.Weight == 0 && (!d.Reserved || s.want.Key.Protocol == UDP) {
-			continue
-		}
-		switch current, want := have[d.Address], d.encode(); {
-		case current == nil && d.Weight == 0:
-			errs = append(errs, s.reserve(want))
-		case current == nil:
-			errs = append(errs, s.count(s.kernel.NewDestination(s.service, want)))
-		case !sameDestination(current, want):
-			errs = append(errs, s.count(s.kernel.UpdateDestination(s.service, want)))
-		}
-		delete(have, d.Address)
-	}
-	for addr := range have {
-		if !s.prune && !listed[addr] {
-			delete(have, addr)
-		}
-	}
-	return errors.Join(append(errs, s.retire(have, listed))...)
-}
-
-// reserve adds a destination of weight 0. mh gives a place only to one that has
-// had some weight.
-func (s *serviceSync) reserve(d *moby.Destination) error {
-	weighted := *d
-	weighted.Weight = 1
-	if err := s.count(s.kernel.NewDestination(s.service, &weighted)); err != nil {
-		return err
-	}
-	return s.count(s.kernel.UpdateDestination(s.service, d))
-}
-
-// retire stops new connections to the idle destinations, and removes those
-// that have drained.
-func (s *serviceSync) retire(idle map[netip.AddrPort]*moby.Destination, listed map[netip.AddrPort]bool) error {
-	var errs []error
-	stopped := false
-	for addr, d := range idle {
-		switch {
-		case s.want.Key.Protocol == UDP:
-			errs = append(errs, s.count(s.kernel.DelDestination(s.service, d)))
-			delete(idle, addr)
-		case d.Weight != 0:
-			d.Weight = 0
-			errs = append(errs, s.count(s.kernel.UpdateDestination(s.service, d)))
-			stopped = true
-		}
-	}
-	if err := errors.Join(errs...); err != nil {
-		return err
-	}
-	counts := idle
-	if stopped { // Only a count taken at weight 0 can no longer rise.
-		var err error
-		if counts, err = s.destinations(); err != nil {
-			return err
-		}
-	}
-
-	unlisted, draining := map[netip.AddrPort]time.Time{}, false
-	for addr := range idle {
-		d := counts[addr]
-		if d == nil {
-			continue
-		}
-		busy := d.ActiveConnections+d.InactiveConnections > 0
-		if !listed[addr] {
-			since, ok := s.unlisted[s.want.Key][addr]
-			if !ok {
-				since = time.Now()
-			}
-			age := time.Since(since)
-			if busy = busy && age < s.drainTimeout && (d.ActiveConnections > 0 || age < handshakeGrace); busy {
-				unlisted[addr] = since
-			}
-		}
-		if draining = draining || busy; !busy {
-			errs = append(errs, s.kernel.DelDestination(s.service, d))
-		}
-	}
-	if s.unlisted[s.want.Key] = unlisted; !draining {
-		delete(s.unlisted, s.want.Key)
-	}
-	return errors.Join(errs...)
-}
-
-func (s *serviceSync) destinations() (map[netip.AddrPort]*moby.Destination, error) {
-	if s.created { // so it has none
-		return nil, nil
-	}
-	list, err := s.kernel.GetDestinations(s.service)
-	if err != nil {
-		return nil, fmt.Errorf("list destinations: %w", err)
-	}
-	byAddress := make(map[netip.AddrPort]*moby.Destination, len(list))
-	for _, d := range list {
-		byAddress[addrPort(d.Address, d.Port)] = d
-	}
-	return byAddress, nil
 }

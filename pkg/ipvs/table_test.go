@@ -66,6 +66,36 @@ func TestSyncWritesOnlyTheDifference(t *testing.T) {
 	}
 }
 
+func TestFollowWritesWithoutReadingUnlessTheKernelRefuses(t *testing.T) {
+	const c = "10.0.0.3:8080"
+	f := newFixture(t, ipvs.TCP)
+	follow := func(weights map[string]int, want string) {
+		t.Helper()
+		last := f.want
+		f.list(weights)
+		if _, err := f.table.Follow(last, f.want); err != nil {
+			t.Fatal(err)
+		}
+		f.has("0s " + want)
+	}
+	outside := f.want
+	outside.Destinations = []ipvs.Destination{{Address: netip.MustParseAddrPort(a), Weight: 7}}
+	if _, err := f.table.Extend(outside); err != nil {
+		t.Fatal(err)
+	}
+	follow(map[string]int{a: 1, c: 1}, a+"=7 "+c+"=1")
+
+	if err := f.table.Delete(f.want.Key); err != nil {
+		t.Fatal(err)
+	}
+	follow(map[string]int{a: 1, b: 1}, a+"=1 "+b+"=1")
+
+	f.kernel.SetConnections(f.want.Key, b, 1, 0)
+	follow(map[string]int{a: 1}, a+"=1 "+b+"=0")
+	f.kernel.SetConnections(f.want.Key, b, 0, 0)
+	follow(map[string]int{a: 2}, a+"=2")
+}
+
 func TestListedDestinationDrainsForAsLongAsItTakes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newFixture(t, ipvs.TCP)

@@ -26,7 +26,8 @@ import (
 )
 
 const (
-	driftInterval = 2 * time.Second
+	// A drift check takes time in proportion to the Services, so with many it comes less often.
+	driftInterval, driftIntervalPerService, longestDriftInterval = 2 * time.Second, 2 * time.Millisecond, 4 * time.Second
 	// kube-proxy empties the IPVS table when it starts in nftables mode, which is
 	// too common to wait for the next drift check.
 	flushInterval = 250 * time.Millisecond

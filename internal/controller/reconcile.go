@@ -46,7 +46,7 @@ func (c *Controller) reconcile(ctx context.Context, keys []key) (failed []key) {
 		p.kinds[k.kind] = true
 	}
 	if p.kinds[kindDrift] {
-		defer c.loop.AddAfter(key{kind: kindDrift}, driftInterval)
+		defer c.loop.AddAfter(key{kind: kindDrift}, min(driftInterval+time.Duration(len(c.users))*driftIntervalPerService, longestDriftInterval))
 	}
 	if p.kinds[kindFlush] {
 		defer c.loop.AddAfter(key{kind: kindFlush}, flushInterval)
@@ -103,6 +103,8 @@ func (c *Controller) chooseView(p *pass) (ok bool) {
 	if next == nil && c.view == nil && c.offline.Load() && c.saved.Cluster != nil {
 		c.Logger.Warn("serving the last good state until the API server answers")
 		next = &view{Cluster: c.saved.Cluster, id: c.saved.Cluster.ID, stale: true}
+	} else if next != nil {
+		c.saved.Cluster = nil // It is large, and of no more use.
 	}
 	if next != nil && next != c.view {
 		c.view = next

@@ -1,6 +1,7 @@
 package election
 
 import (
+	"net/netip"
 	"slices"
 	"time"
 
@@ -18,7 +19,7 @@ const suspicionAfter = 7 * time.Second
 type suspicions map[problem.Problem]time.Time
 
 // audit compares the heartbeats with the adverts, and reports what has been amiss for a while.
-func (e *Elector) audit(in *Input) (problems []problem.Problem) {
+func (e *Elector) audit() (problems []problem.Problem) {
 	self, _ := e.view()
 	speakers := e.adverts.Speakers()
 	var found []problem.Problem
@@ -39,15 +40,15 @@ func (e *Elector) audit(in *Input) (problems []problem.Problem) {
 			}
 		}
 	}
-	seats := e.Seats()
-	for _, vip := range in.VIPs {
+	e.eachSeat(func(seat Seat, vips []netip.Addr) {
 		// A backup, or adverts, mean that there is a holder whose heartbeats we miss.
-		if seat, stands := seats[vip.Address]; stands && (len(seat.Holders) > 1 || self.StateOf(neighbours.Link{Name: seat.ID.Interface}, seat.ID.VRID) == keepalived.Fault) {
-			if len(seat.Holders) > 0 || !seat.Advertised {
-				found = append(found, status.HolderProblems(vip.Address, seat.Holders)...)
+		aside := self.StateOf(neighbours.Link{Name: seat.ID.Interface}, seat.ID.VRID) == keepalived.Fault
+		if len(seat.Holders) > 1 || aside && len(seat.Holders) == 0 && !seat.Advertised {
+			for _, addr := range vips {
+				found = append(found, status.HolderProblems(addr, seat.Holders)...)
 			}
 		}
-	}
+	})
 	next := suspicions{}
 	for _, p := range found {
 		if _, twice := next[p]; twice {

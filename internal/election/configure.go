@@ -49,7 +49,7 @@ func (e *Elector) apply(ctx context.Context, in *Input) error {
 	}
 	next := applied{settings: e.Settings, links: links, peers: planPeers(e.mesh.Peers())}
 	next.settings.Identity = in.Identity
-	e.Problems.Set("audit", e.audit(in)...)
+	e.Problems.Set("audit", e.audit()...)
 	old := func(s lan.Speaker) bool { return e.isPredecessor(s, in.VIPs, next.peers) }
 	if e.settled(in, next) {
 		e.Problems.Set("adverts", e.listen(e.last.Instances, next.peers, old)...)

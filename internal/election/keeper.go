@@ -123,12 +123,13 @@ func (k *keeper) tend(due bool) {
 		k.logger.Warn("cannot list the held addresses", "error", err)
 		return
 	}
-	states, routes, renewals := k.states(), map[netip.Addr]bool{}, map[keepalived.ID][]host.Address{}
+	states, routes, renewals := k.states(), make(map[netip.Addr]bool, len(k.routes)), map[keepalived.ID][]host.Address{}
 	if due {
 		k.turn += routeChecks
 	}
 	for i, a := range addresses {
-		group := slices.IndexFunc(k.groups[a.IP], func(id keepalived.ID) bool { return states[id] == keepalived.Master })
+		ids := k.groups[a.IP]
+		group := slices.IndexFunc(ids, func(id keepalived.ID) bool { return states[id] == keepalived.Master })
 		present, seen := k.routes[a.IP]
 		switch {
 		case group < 0:
@@ -144,7 +145,7 @@ func (k *keeper) tend(due bool) {
 			err = errors.Join(err, a.Remove())
 		case group < 0 || !a.Permanent && !due:
 		case a.Permanent || !itsTurn || k.keepsRoute(a, routes):
-			renewals[k.groups[a.IP][group]] = append(renewals[k.groups[a.IP][group]], a)
+			renewals[ids[group]] = append(renewals[ids[group]], a)
 		}
 	}
 	k.routes = routes

@@ -22,12 +22,22 @@ type Seat struct {
 
 // Seats returns that of each VIP that this node has in keepalived.
 func (e *Elector) Seats() map[netip.Addr]Seat {
+	seats := map[netip.Addr]Seat{}
+	e.eachSeat(func(seat Seat, vips []netip.Addr) {
+		for _, addr := range vips {
+			seats[addr] = seat
+		}
+	})
+	return seats
+}
+
+func (e *Elector) eachSeat(do func(seat Seat, vips []netip.Addr)) {
 	self, heard := e.view()
 	speakers := e.adverts.Speakers()
 	e.mu.Lock()
-	defer e.mu.Unlock()
-	seats := map[netip.Addr]Seat{}
-	for _, in := range e.applied.instances {
+	instances := e.applied.instances
+	e.mu.Unlock()
+	for _, in := range instances {
 		seat, link := Seat{in.ID, []string{}, advertised(speakers, in)}, self.LinkLike(neighbours.Link{Name: in.ID.Interface})
 		for _, node := range append(heard, self) {
 			if node.Settings == self.Settings && node.StateOf(link, in.ID.VRID) == keepalived.Master {
@@ -35,11 +45,8 @@ func (e *Elector) Seats() map[netip.Addr]Seat {
 			}
 		}
 		slices.Sort(seat.Holders)
-		for _, addr := range in.Addresses {
-			seats[addr] = seat
-		}
+		do(seat, in.Addresses)
 	}
-	return seats
 }
 
 func advertised(speakers []lan.Speaker, in keepalived.Instance) bool {

@@ -4,12 +4,11 @@ import (
 	"encoding/binary"
 	"errors"
 	"net/netip"
-	"sync"
 
 	"github.com/vishvananda/netlink/nl"
-	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
 
+	"github.com/lbctl/lbctl/internal/rawnl"
 	"github.com/lbctl/lbctl/pkg/ipvs"
 )
 
@@ -20,31 +19,31 @@ const (
 	bigEndian = unix.NLA_F_NET_BYTEORDER
 )
 
-// sharedSocket saves opening one for each member. Without it, requests do just that.
-var sharedSocket = sync.OnceValue(func() map[int]*nl.SocketHandle {
-	socket, err := nl.GetNetlinkSocketAt(netns.None(), netns.None(), unix.NETLINK_NETFILTER)
-	if err != nil {
-		return nil
-	}
-	return map[int]*nl.SocketHandle{unix.NETLINK_NETFILTER: {Socket: socket}}
-})
+var nfnetlink = rawnl.Conn{Protocol: unix.NETLINK_NETFILTER}
 
-func askSet(command int, name string, member *nl.RtAttr) ([][]byte, error) {
-	request := nl.NewNetlinkRequest(unix.NFNL_SUBSYS_IPSET<<8|command, nl.GetIpsetFlags(command))
-	request.AddData(&nl.Nfgenmsg{NfgenFamily: unix.AF_INET})
-	request.AddData(nl.NewRtAttr(nl.IPSET_ATTR_PROTOCOL, nl.Uint8Attr(nl.IPSET_PROTOCOL)))
-	request.AddData(nl.NewRtAttr(nl.IPSET_ATTR_SETNAME, nl.ZeroTerminated(name)))
-	if member != nil {
-		request.AddData(member)
+// askSets sends a command, and calls each with every attribute of the replies.
+func askSets(command int, each func(kind uint16, value []byte), attributes ...*nl.RtAttr) error {
+	header := nl.Nfgenmsg{NfgenFamily: unix.AF_INET}
+	request := new(rawnl.Request).Message(uint16(unix.NFNL_SUBSYS_IPSET<<8|command), uint16(nl.GetIpsetFlags(command)), header.Serialize())
+	request.Attribute(nl.IPSET_ATTR_PROTOCOL, []byte{nl.IPSET_PROTOCOL})
+	for _, a := range attributes {
+		request.Append(a.Serialize())
 	}
-	request.Sockets = sharedSocket()
-	replies, err := request.Execute(unix.NETLINK_NETFILTER, 0)
+	err := nfnetlink.Ask(request, func(body []byte) {
+		for kind, value := range rawnl.Attributes(body[nl.SizeofNfgenmsg:]) {
+			each(kind, value)
+		}
+	})
 	if errno := unix.Errno(0); errors.As(err, &errno) && errno == nl.IPSET_ERR_TYPE_SPECIFIC {
 		err = errors.New("it is full, at 65,536 members; use fewer ports or source ranges")
 	} else if errno >= nl.IPSET_ERR_PRIVATE {
 		err = nl.IPSetError(errno)
 	}
-	return replies, err
+	return err
+}
+
+func setName(name string) *nl.RtAttr {
+	return nl.NewRtAttr(nl.IPSET_ATTR_SETNAME, nl.ZeroTerminated(name))
 }
 
 func (m Member) encode() *nl.RtAttr {
@@ -71,16 +70,14 @@ func (m Member) encode() *nl.RtAttr {
 	return data
 }
 
-func listSet(name string, set Set) (members []Member, err error) {
-	replies, err := askSet(nl.IPSET_CMD_LIST, name, nil)
-	for _, reply := range replies {
-		eachAttribute(reply[nl.SizeofNfgenmsg:], func(kind int, list []byte) {
-			if kind == nl.IPSET_ATTR_ADT {
-				eachAttribute(list, func(_ int, data []byte) { members = append(members, decodeMember(set, data)) })
+func listSet(name string, set Set, found func(Member)) error {
+	return askSets(nl.IPSET_CMD_LIST, func(kind uint16, list []byte) {
+		if kind == nl.IPSET_ATTR_ADT {
+			for _, data := range rawnl.Attributes(list) {
+				found(decodeMember(set, data))
 			}
-		})
-	}
-	return members, err
+		}
+	}, setName(name))
 }
 
 func decodeMember(set Set, data []byte) Member {
@@ -90,7 +87,7 @@ func decodeMember(set Set, data []byte) Member {
 		port         uint16
 		bits         int
 	)
-	eachAttribute(data, func(kind int, value []byte) {
+	for kind, value := range rawnl.Attributes(data) {
 		switch kind {
 		case nl.IPSET_ATTR_IP:
 			addr, _ = netip.AddrFromSlice(value[unix.NLA_HDRLEN:])
@@ -107,17 +104,9 @@ func decodeMember(set Set, data []byte) Member {
 		case nl.IPSET_ATTR_SKBMARK:
 			m.Key.Mark = binary.BigEndian.Uint32(value)
 		}
-	})
+	}
 	if m.Key.Address = netip.AddrPortFrom(addr, port); source.IsValid() {
 		m.Source = netip.PrefixFrom(source, bits)
 	}
 	return m
-}
-
-// eachAttribute walks netlink attributes that came from the kernel.
-func eachAttribute(data []byte, do func(kind int, value []byte)) {
-	attributes, _ := nl.ParseRouteAttr(data)
-	for _, a := range attributes {
-		do(int(a.Attr.Type&^(nested|bigEndian)), a.Value)
-	}
 }

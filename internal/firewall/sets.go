@@ -114,8 +114,7 @@ func (s Sets) each(do func(name string, set Set, family Family) error) error {
 // Load returns all members, first making any set that is missing.
 func (s Sets) Load() (members []Member, err error) {
 	err = s.each(func(name string, set Set, family Family) error {
-		found, err := listSet(name, set)
-		if members = append(members, found...); !errors.Is(err, unix.ENOENT) {
+		if err := listSet(name, set, func(m Member) { members = append(members, m) }); !errors.Is(err, unix.ENOENT) {
 			return err
 		}
 		options := netlink.IpsetCreateOptions{Replace: true, Family: unix.AF_INET, Skbinfo: set == Inside || set == Second}
@@ -135,7 +134,7 @@ func (s Sets) Remove(m Member) error { return s.change("remove from", nl.IPSET_C
 
 func (s Sets) change(verb string, command int, m Member) error {
 	name := s.name(m.Set, FamilyOf(m.Addr()))
-	if _, err := askSet(command, name, m.encode()); err != nil {
+	if err := askSets(command, nil, setName(name), m.encode()); err != nil {
 		return fmt.Errorf("%s ipset %s: %w", verb, name, err)
 	}
 	return nil

@@ -30,14 +30,20 @@ func (m *Monitor) ProbePaths(ctx context.Context) error {
 		go m.listen(c, token)
 	}
 
-	for {
+	for next := time.After(tick); ; {
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-time.After(tick):
+		case <-m.firstPath:
+			next = time.After(tick)
+			continue
+		case <-next:
 		}
 		m.mu.Lock()
 		picked, changed := m.paths.pick(m.nodes.dead)
+		if len(m.paths.watched) > 0 { // Most nodes have none, and need not wake.
+			next = time.After(tick)
+		}
 		m.mu.Unlock()
 		if changed {
 			m.onChange()

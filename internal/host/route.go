@@ -71,7 +71,9 @@ func (l LocalTable) Routes() (routes []netip.Prefix, err error) {
 	})
 	for _, r := range found {
 		if r.Dst != nil {
-			routes = append(routes, prefixOf(netlink.Addr{IPNet: r.Dst}))
+			addr, _ := netip.AddrFromSlice(r.Dst.IP)
+			bits, _ := r.Dst.Mask.Size()
+			routes = append(routes, netip.PrefixFrom(addr.Unmap(), bits))
 		}
 	}
 	return routes, l.failure("list", err)

@@ -142,17 +142,13 @@ func (m *Mesh) Peers() []Peer {
 func (m *Mesh) Send(h Heartbeat, knows func(Peer) bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	var bodies [2][]byte
-	for i := range bodies {
-		h.KnowsYou = i == 1
-		bodies[i], _ = json.Marshal(h) // plain data cannot fail
-	}
+	bodies := map[bool][]byte{}
 	unsettled := h.Unsettled() || slices.ContainsFunc(m.peers, func(p *peer) bool { return p.Heard && p.Last.Unsettled() })
 	for _, p := range m.peers {
-		body, pace := bodies[0], idlePace
-		if knows(p.Peer) {
-			body = bodies[1]
+		if h.KnowsYou = knows(p.Peer); bodies[h.KnowsYou] == nil {
+			bodies[h.KnowsYou], _ = json.Marshal(h) // plain data cannot fail
 		}
+		body, pace := bodies[h.KnowsYou], idlePace
 		if p.Heard && (unsettled || p.Last.Unfitness > h.Unfitness) {
 			pace = Tick
 		}

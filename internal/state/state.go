@@ -57,11 +57,9 @@ func (f File[T]) Save(value T) error {
 	if err != nil {
 		return err
 	}
-	text, err := json.Marshal(envelope{version, crc32.ChecksumIEEE(data), data})
-	if err != nil {
-		return err
-	}
-	if err := f.replace(append(text, '\n')); err != nil {
+	// This is the envelope. Marshalling that would parse all of data again.
+	text := fmt.Appendf(nil, `{"version":%d,"crc32":%d,"data":%s}`+"\n", version, crc32.ChecksumIEEE(data), data)
+	if err := f.replace(text); err != nil {
 		return fmt.Errorf("cannot save state (%w): make --state-dir writable and check its free space", err)
 	}
 	return nil

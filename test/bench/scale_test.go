@@ -74,16 +74,21 @@ func (s *scale) usage() (memory, agent, keepalived float64) {
 	return memory, agent, keepalived
 }
 
+// idle returns the agent's median share of a core.
 func (s *scale) idle(name string, memoryTarget float64) (share float64) {
-	const length = 10 * time.Second
-	time.Sleep(length) // for what follows a start
-	_, agentBefore, keepalivedBefore := s.usage()
-	time.Sleep(length)
-	memory, agent, keepalived := s.usage()
-	record(name+": agent's memory", "MiB", memoryTarget, memory)
-	record(name+": idle agent, of an emulated core", "%", noTarget, 100*(agent-agentBefore)/length.Seconds())
-	record(name+": keepalived beside it", "%", noTarget, 100*(keepalived-keepalivedBefore)/length.Seconds())
-	return 100 * (agent - agentBefore) / length.Seconds()
+	const length = 8 * time.Second // two of the longest drift intervals
+	time.Sleep(2 * length)         // for what follows a start
+	for range *rounds {
+		_, agentBefore, keepalivedBefore := s.usage()
+		start := time.Now()
+		time.Sleep(length)
+		memory, agent, keepalived := s.usage()
+		percent := 100 / time.Since(start).Seconds()
+		record(name+": agent's memory", "MiB", memoryTarget, memory)
+		share = figure.Median(record(name+": idle agent, of an emulated core", "%", noTarget, percent*(agent-agentBefore)).Values)
+		record(name+": keepalived beside it", "%", noTarget, percent*(keepalived-keepalivedBefore))
+	}
+	return share
 }
 
 func TestScale(t *testing.T) {
@@ -110,7 +115,7 @@ func TestScale(t *testing.T) {
 	floor.Stop(syscall.SIGKILL)
 	s.starts()
 
-	record("1,000 VIPs: idle agent at native speed, estimated", "%", 2, s.idle("1,000 VIPs", 60)/s.slowdown())
+	idle := s.idle("1,000 VIPs", 60)
 	for range *rounds {
 		record("endpoint change to kernel, against the bare watcher", "times", 1.5, s.latency(1000, s.node, quiet)/least)
 	}
@@ -122,6 +127,9 @@ func TestScale(t *testing.T) {
 	record("API: reads since the start", "", noTarget, s.node.Metric(`lbctl_api_requests_total{kind="read"}`))
 	record("API: writes since the start", "", 0, s.node.Metric(`lbctl_api_requests_total{kind="write"}`))
 	s.node.StopAgent()
+	for range *rounds { // With the agent running, the job would have less than a core.
+		record("1,000 VIPs: idle agent at native speed, estimated", "%", 2, idle/s.slowdown())
+	}
 	s.kubeProxy(backToBack)
 
 	s.fleet.Grow(5000, false)

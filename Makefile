@@ -63,7 +63,7 @@ bench: lab ## every figure; PUBLISH=1 puts them in docs/
 	$(if $(RUN),,rm -f bin/bench.json)
 	go build -o bin/floor ./test/bench/floor
 	$(LAB) -timeout 0 ./test/bench -run '$(RUN)' -rounds $(ROUNDS) -saturate $(SATURATE)
-	$(if $(RUN),,go test -run '^$$' -bench . -benchmem ./internal/... ./pkg/...)
+	go test -run '^$$' -bench . -benchmem -benchtime 300ms -count $(ROUNDS) ./internal/... ./pkg/... >bin/bench.txt
 	go run ./test/bench/report $(if $(PUBLISH),-publish)
 
 fuzz: lab

@@ -18,7 +18,7 @@ func addresses(n int) (list []netip.Addr) {
 	return list
 }
 
-func BenchmarkForward(b *testing.B) {
+func BenchmarkPlan(b *testing.B) {
 	for _, n := range []int{10, 500, 5000} {
 		w := world{ports: []informers.Port{{Protocol: "UDP", Number: 80}}}
 		for _, a := range addresses(n) {

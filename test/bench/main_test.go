@@ -46,6 +46,22 @@ func record(name, unit string, target, value float64) *figure.Figure {
 	return figures[i]
 }
 
+// recordAll records each value, divided by a baseline, and returns the median of that.
+func recordAll(name, unit string, target float64, values []float64, baseline float64) float64 {
+	for _, value := range values {
+		record(name, unit, target, value/baseline)
+	}
+	return figure.Median(values) / baseline
+}
+
+// repeat returns a value from each round.
+func repeat(measure func() float64) (values []float64) {
+	for range *rounds {
+		values = append(values, measure())
+	}
+	return values
+}
+
 func recordTime(name string, target, value time.Duration) {
 	record(name, "ms", float64(target)/1e6, float64(value)/1e6)
 }

@@ -93,6 +93,10 @@ func (s *scale) idle(name string, memoryTarget float64) (share float64) {
 
 func TestScale(t *testing.T) {
 	s := newScale(t)
+	changes := func(services int, n *lab.Node, pause time.Duration) []float64 {
+		return repeat(func() float64 { return s.latency(services, n, pause) })
+	}
+	s.endKubeProxy("1 Service", s.other.StartKubeProxy("--proxy-mode nftables"))
 	s.configure(0)
 	s.start(s.node)
 	s.idle("1 VIP", 30)
@@ -100,7 +104,7 @@ func TestScale(t *testing.T) {
 	s.configure(10)
 	s.node.AwaitEntry(s.fleet.Port(9), s.fleet.Endpoint(9, 0))
 	s.AwaitStanding(s.fleet.Port(9).Addr().String(), s.node)
-	withTen := s.latency(10, s.node, quiet)
+	withTen := recordAll("endpoint change to kernel: 10 Services", "ms", noTarget, changes(10, s.node, quiet), 1)
 	s.node.StopAgent()
 
 	s.fleet.Grow(1000, false)
@@ -108,21 +112,13 @@ func TestScale(t *testing.T) {
 	s.other.Sh("ipvsadm -A -t %s", s.fleet.Port(0))
 	floor := s.other.Start("exec floor /run/kubeconfig s0 %s", s.fleet.Port(0).Addr())
 	s.fleet.Change(0, s.other)
-	var least float64
-	for range *rounds {
-		least = figure.Median(record("endpoint change to kernel: a bare watcher", "ms", noTarget, s.latency(1, s.other, quiet)).Values)
-	}
+	least := recordAll("endpoint change to kernel: a bare watcher", "ms", noTarget, changes(1, s.other, quiet), 1)
 	floor.Stop(syscall.SIGKILL)
-	s.starts()
+	start := s.starts()
 
 	idle := s.idle("1,000 VIPs", 60)
-	for range *rounds {
-		record("endpoint change to kernel, against the bare watcher", "times", 1.5, s.latency(1000, s.node, quiet)/least)
-	}
-	var backToBack float64
-	for range *rounds {
-		backToBack = figure.Median(record("endpoint changes back to back", "ms", noTarget, s.latency(1000, s.node, 0)).Values)
-	}
+	recordAll("endpoint change to kernel, against the bare watcher", "times", 1.5, changes(1000, s.node, quiet), least)
+	backToBack := recordAll("endpoint changes back to back", "ms", noTarget, changes(1000, s.node, 0), 1)
 	record("API: watches since the start", "", noTarget, s.node.Metric(`lbctl_api_requests_total{kind="watch"}`))
 	record("API: reads since the start", "", noTarget, s.node.Metric(`lbctl_api_requests_total{kind="read"}`))
 	record("API: writes since the start", "", 0, s.node.Metric(`lbctl_api_requests_total{kind="write"}`))
@@ -130,15 +126,13 @@ func TestScale(t *testing.T) {
 	for range *rounds { // With the agent running, the job would have less than a core.
 		record("1,000 VIPs: idle agent at native speed, estimated", "%", 2, idle/s.slowdown())
 	}
-	s.kubeProxy(backToBack)
+	s.kubeProxy(start, backToBack)
 
 	s.fleet.Grow(5000, false)
 	s.configure(5000)
 	s.start(s.node)
 	s.idle("5,000 Services on 1,000 VIPs", noTarget)
-	for range *rounds {
-		record("endpoint change at 5,000 Services, against 10", "times", 1.5, s.latency(1000, s.node, quiet)/withTen)
-	}
+	recordAll("endpoint change at 5,000 Services, against 10", "times", 1.5, changes(1000, s.node, quiet), withTen)
 }
 
 // slowdown compares one job in the lab with the same outside it, which tells what a share of a core there is worth.
@@ -155,8 +149,9 @@ func (s *scale) slowdown() float64 {
 	return factor
 }
 
-// starts measures cold ones and a restart, and leaves the agent running.
-func (s *scale) starts() {
+// starts measures cold ones and a restart, and leaves the agent running. It returns the median of the former.
+func (s *scale) starts() time.Duration {
+	var cold []float64
 	var table strings.Builder
 	for i := range s.fleet.Size {
 		fmt.Fprintf(&table, "-A -t %s -s rr\n", s.fleet.Port(i))
@@ -165,29 +160,33 @@ func (s *scale) starts() {
 		}
 	}
 	s.other.WriteFile("/run/table", table.String())
-	for range min(*rounds, 2) {
+	for range min(*rounds, 3) {
 		s.other.Sh("ipvsadm -C")
 		s.node.Sh("lbctl cleanup --state-dir %s", lab.StateDir)
 		restore := timed(func() { s.other.Sh("ipvsadm -R </run/table") })
 		recordTime("start to all programmed: ipvsadm -R", noTarget, restore)
-		record("start to all programmed, against ipvsadm -R", "times", 2.5, float64(s.start(s.node))/float64(restore))
+		cold = append(cold, float64(s.start(s.node)))
+		record("start to all programmed, against ipvsadm -R", "times", 2.5, cold[len(cold)-1]/float64(restore))
 		s.node.StopAgent()
 	}
 	s.other.Sh("ipvsadm -C")
 	s.start(s.node)
 	record("restart with the table in place: IPVS writes", "", 0, s.node.Metric("lbctl_ipvs_writes_total"))
+	return time.Duration(figure.Median(cold))
 }
 
 // kubeProxy measures that in nftables mode, on the other node.
-func (s *scale) kubeProxy(backToBack float64) {
+func (s *scale) kubeProxy(start time.Duration, backToBack float64) {
 	pods := []*lab.Pod{s.Pods[1], s.other.AddPod()}
 	service := s.Service("proxied", pods[:1], lab.HTTP)
 	target := service.Get().Spec.ClusterIP + ":80"
 	var proxy *lab.Process
-	recordTime("kube-proxy: start to all programmed", noTarget, timed(func() {
+	took := timed(func() {
 		proxy = s.other.StartKubeProxy("--proxy-mode nftables")
 		s.Pods[1].Reaches(target, pods[0])
-	}))
+	})
+	recordTime("start to all programmed: kube-proxy", noTarget, took)
+	record("start to all programmed, of kube-proxy's time", "%", noTarget, 100*float64(start)/float64(took))
 	var times []float64
 	for i := 1; i <= 5; i++ {
 		times = append(times, float64(timed(func() {
@@ -200,12 +199,18 @@ func (s *scale) kubeProxy(backToBack float64) {
 			})
 		}))/1e6)
 	}
-	for _, ms := range times {
-		record("endpoint changes back to back: kube-proxy", "ms", noTarget, ms)
-	}
-	record("endpoint changes back to back, of kube-proxy's time", "%", 2, 100*backToBack/figure.Median(times))
+	theirs := recordAll("endpoint changes back to back: kube-proxy", "ms", noTarget, times, 1)
+	record("endpoint changes back to back, of kube-proxy's time", "%", 2, 100*backToBack/theirs)
+	s.endKubeProxy("1,000 Services", proxy)
+}
+
+// endKubeProxy records its memory, and removes it with its rules.
+func (s *scale) endKubeProxy(name string, proxy *lab.Process) {
 	var memory float64
-	_, _ = fmt.Sscan(proxy.Sh(`awk '/VmRSS/ { print $2 / 1024 }' /proc/1/status`), &memory)
-	record("kube-proxy's memory", "MiB", noTarget, memory)
+	if _, err := fmt.Sscan(proxy.Sh(`awk '/VmRSS/ { print $2 / 1024 }' /proc/1/status`), &memory); err != nil {
+		s.t.Fatal(err)
+	}
+	record(name+": kube-proxy's memory", "MiB", noTarget, memory)
 	proxy.Stop(syscall.SIGKILL)
+	s.other.Sh("for family in ip ip6; do nft add table $family kube-proxy; nft delete table $family kube-proxy; done")
 }

@@ -26,23 +26,20 @@ func TestTakeoverAndStorm(t *testing.T) {
 	for _, n := range s.Nodes {
 		s.start(n)
 	}
-	withOne := s.takeover()
-	record("takeover of one VIP", "ms", noTarget, withOne)
-
-	s.configure(2)
-	s.AwaitStanding(s.fleet.Port(1).Addr().String())
-	calm, loads := s.latency(1, s.node, quiet), s.Metric("lbctl_keepalived_loads_total")
-	// An emulated agent cannot read the full storm's events as fast as they come.
-	rate := s.storm(map[bool]int{false: 1000, true: 50}[lab.Emulated()], func() {
-		record("storm: another Service's change, against calm", "times", noTarget, s.latency(1, s.node, quiet)/calm)
-		record("storm: takeover, against calm", "times", noTarget, s.takeover()/withOne)
-	})
-	record("storm: its changes", "a second", noTarget, rate)
-	record("storm: keepalived reloads", "", 0, s.Metric("lbctl_keepalived_loads_total")-loads)
+	withOne := recordAll("takeover of one VIP", "ms", noTarget, s.takeovers(), 1)
 
 	s.configure(1000)
 	s.AwaitStanding(s.fleet.Port(999).Addr().String())
-	record("takeover of 1,000 VIPs, against one", "times", 1.3, s.takeover()/withOne)
+	withAll := withOne * recordAll("takeover of 1,000 VIPs, against one", "times", 1.3, s.takeovers(), withOne)
+	changes := func() []float64 { return repeat(func() float64 { return s.latency(1, s.node, quiet) }) }
+	calm, loads := figure.Median(changes()), s.Metric("lbctl_keepalived_loads_total")
+	// An emulated agent cannot read the full storm's events as fast as they come.
+	rate := s.storm(map[bool]int{false: 1000, true: 50}[lab.Emulated()], func() {
+		recordAll("storm: another Service's change, against calm", "times", 1.5, changes(), calm)
+		recordAll("storm: takeover, against calm", "times", 1.3, s.takeovers(), withAll)
+	})
+	record("storm: its changes", "a second", noTarget, rate)
+	record("storm: keepalived reloads", "", 0, s.Metric("lbctl_keepalived_loads_total")-loads)
 
 	for _, n := range s.Nodes {
 		n.StopAgent()
@@ -81,8 +78,8 @@ func (s *scale) nativeStorm() {
 		}
 		return times
 	}
-	record("at native speed: a change to the loop", "ms", noTarget, figure.Median(latency()))
-	rate := s.storm(1000, func() { record("at native speed: the same in a storm", "ms", noTarget, figure.Median(latency())) })
+	recordAll("at native speed: a change to the loop", "ms", noTarget, latency(), 1)
+	rate := s.storm(1000, func() { recordAll("at native speed: the same in a storm", "ms", noTarget, latency(), 1) })
 	record("at native speed: that storm's changes", "a second", noTarget, rate)
 }
 
@@ -110,9 +107,8 @@ func (s *scale) storm(perSecond int, during func()) (rate float64) {
 	return float64(count.Load()) / took.Seconds()
 }
 
-// takeover returns the median gap when the node that holds all dies.
-func (s *scale) takeover() float64 {
-	var gaps []float64
+// takeovers returns the gap, in each round, when the node that holds all dies.
+func (s *scale) takeovers() (gaps []float64) {
 	s.Service("web", s.Pods, lab.HTTP)
 	for range *rounds {
 		victim := s.Holder(last)
@@ -125,5 +121,5 @@ func (s *scale) takeover() float64 {
 		s.Holder(last)
 	}
 	s.Service("web", s.Pods[:1], lab.HTTP)
-	return figure.Median(gaps)
+	return gaps
 }

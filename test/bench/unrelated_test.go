@@ -4,6 +4,8 @@ package bench
 
 import (
 	"testing"
+
+	"github.com/lbctl/lbctl/test/bench/figure"
 )
 
 // TestUnrelated adds, in two steps of which the second is nine times the first, much that should cost little.
@@ -12,34 +14,39 @@ func TestUnrelated(t *testing.T) {
 	s.fleet.Grow(2, false)
 	s.configure(2)
 	s.start(s.node)
-	type cost struct{ memory, start, churn, change float64 }
+	type cost struct{ memory, start, churn, change []float64 }
 	measure := func(nodes int) (c cost) {
-		s.node.StopAgent()
-		s.start(s.node)
-		c.memory, c.start, _ = s.usage()
-		_, before, _ := s.usage()
-		s.ChurnBystanders(nodes)
-		s.fleet.Change(1, s.node) // It comes after them, though by another watch.
-		_, after, _ := s.usage()
-		c.churn = after - before
-		c.change = s.latency(1, s.node, 0)
+		for range min(*rounds, 3) {
+			s.node.StopAgent()
+			s.start(s.node)
+			memory, start, _ := s.usage()
+			s.ChurnBystanders(nodes)
+			s.fleet.Change(1, s.node) // It comes after them, though by another watch.
+			_, after, _ := s.usage()
+			c = cost{append(c.memory, memory), append(c.start, start), append(c.churn, 1000*(after-start)), append(c.change, s.latency(1, s.node, 0))}
+		}
 		return c
 	}
-	base := measure(0)
-	var costs []cost
+	costs := []cost{measure(0)}
 	for _, step := range [][2]int{{0, 1}, {1, 10}} {
 		s.fleet.Grow(2000*step[1], true)
 		s.AddBystanders(100*step[0], 100*step[1])
 		s.node.AwaitEntry(s.fleet.Port(0), s.fleet.Widen(0, 5*step[0], 5*step[1]))
 		costs = append(costs, measure(100*step[1]))
 	}
-	if costs[0].memory <= base.memory || costs[0].start <= base.start {
-		t.Fatalf("the first step, %+v, is lost in the noise of %+v", costs[0], base)
+	base, tenth, all := costs[0], costs[1], costs[2]
+	recordAdded := func(name string, base, tenth, all []float64) {
+		least := figure.Median(base)
+		if figure.Median(tenth) <= least {
+			t.Fatalf("%s: the first step, %v, is lost in the noise of %v", name, tenth, base)
+		}
+		for _, value := range all {
+			record("the same, against a tenth: added "+name, "times", 10, (value-least)/(figure.Median(tenth)-least))
+		}
 	}
-	const name = "20,000 other Services, 1,000 Nodes, 5,000 endpoints"
-	record(name+": memory", "MiB", noTarget, costs[1].memory)
-	record("the same: CPU for a status update of each Node", "ms", noTarget, 1000*costs[1].churn)
-	record("the same, against a tenth: added memory", "times", 10, (costs[1].memory-base.memory)/(costs[0].memory-base.memory))
-	record("the same, against a tenth: added CPU to start", "times", 10, (costs[1].start-base.start)/(costs[0].start-base.start))
-	record("the same, against a tenth: endpoint change", "times", 10, costs[1].change/costs[0].change)
+	recordAll("20,000 other Services, 1,000 Nodes, 5,000 endpoints: memory", "MiB", noTarget, all.memory, 1)
+	recordAll("the same: CPU for a status update of each Node", "ms", noTarget, all.churn, 1)
+	recordAdded("memory", base.memory, tenth.memory, all.memory)
+	recordAdded("CPU to start", base.start, tenth.start, all.start)
+	recordAll("the same, against a tenth: endpoint change", "times", 10, all.change, figure.Median(tenth.change))
 }

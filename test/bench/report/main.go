@@ -1,5 +1,6 @@
-// Command report prints the figures in bin/bench.json as a table, and draws them in
-// bin/bench.svg. With -publish it also puts both in docs/.
+// Command report adds the Go benchmarks in bin/bench.txt to the figures in bin/bench.json,
+// prints them as a table, and draws them in bin/bench.svg.
+// With -publish it also puts both in docs/.
 package main
 
 import (
@@ -22,9 +23,15 @@ import (
 func main() {
 	publish := flag.Bool("publish", false, "rewrite the tables and the chart in docs/")
 	flag.Parse()
-	figures, err := figure.Load("bin/bench.json")
+	figures, err := native("bin/bench.txt")
+	if err == nil {
+		err = figure.Save("bin/bench.json", figures)
+	}
+	if err == nil {
+		figures, err = figure.Load("bin/bench.json")
+	}
 	if err != nil || len(figures) == 0 {
-		log.Fatalf("no figures in bin/bench.json (%v); run make bench", err)
+		log.Fatalf("no figures in bin/ (%v); run make bench", err)
 	}
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	_, _ = fmt.Fprintln(table, "FIGURE\tMEDIAN\tRANGE\tRUNS\tTARGET")
@@ -32,7 +39,7 @@ func main() {
 		_, _ = fmt.Fprintln(table, strings.Join(cells(f), "\t"))
 	}
 	err = errors.Join(table.Flush(), os.WriteFile("bin/bench.svg", chart(figures), 0o644))
-	fmt.Printf("\nMeasured on %s. bin/bench.json has the values, and bin/bench.svg the chart.\n", figures[len(figures)-1].Machine)
+	fmt.Printf("\nMeasured on %s. bin/bench.json has the values, and bin/bench.svg the chart.\n", figures[0].Machine)
 	if *publish {
 		err = errors.Join(err, os.WriteFile("docs/bench.svg", chart(figures), 0o644), fillTables(figures))
 	}

@@ -141,6 +141,7 @@ type Controller struct {
 	users       map[informers.Name][]netip.Addr
 	vips        map[netip.Addr]*vip
 	announced   *election.Input
+	ailing      bool        // some node or backend is reported
 	links       []host.Link // as of the last admission
 	// The config's neighbours: this node's own addresses, and the rest.
 	ownListed, otherNeighbours []netip.Addr

@@ -74,7 +74,7 @@ func (c *Controller) reconcile(ctx context.Context, keys []key) (failed []key) {
 	if flushed || p.kinds[kindDrift] {
 		c.repairDrift(p)
 	}
-	if len(p.dirty) > 0 || p.announce {
+	if p.kinds[kindHealth] || p.announce || len(p.dirty) > 0 && c.ailing { // A plan may have dropped the sick one.
 		c.reportHealth()
 	}
 	if p.announce {
@@ -265,5 +265,6 @@ func (c *Controller) reportHealth() {
 	for backend, err := range report.Failing {
 		problems = append(problems, problem.New(problem.CheckFailing, backend, "it fails its check and gets no new connections: %v", err))
 	}
+	c.ailing = len(problems) > 0
 	c.Problems.Set("health", problems...)
 }

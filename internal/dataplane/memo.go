@@ -28,7 +28,7 @@ type synced struct {
 // review forgets the services that may have changed. With no checksums, that is all.
 func (m *memo) review(sums map[ipvs.Key]uint32) {
 	if len(m.turns) == 0 {
-		m.turns = slices.Collect(maps.Keys(m.synced))
+		m.turns = slices.SortedFunc(maps.Keys(m.synced), func(a, b ipvs.Key) int { return a.Address.Compare(b.Address) })
 	}
 	now := min(rechecks, len(m.turns))
 	for _, key := range m.turns[:now] {

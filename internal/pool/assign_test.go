@@ -79,6 +79,13 @@ func run(t *testing.T, last Ledger, p Policy, services string) (Ledger, string) 
 
 const lan = "{name: lan, addresses: 10.0.0.0/29}"
 
+func TestPastTheLimitOnlyTheNewestIsRefused(t *testing.T) {
+	_, got := run(t, Ledger{}, policy(t, "{name: wide, addresses: 10.1.0.0/16}"), strings.Repeat("|", maxServices))
+	if strings.Count(got, "10.1.") != maxServices || !strings.HasSuffix(got, "|PoolExhausted") {
+		t.Errorf("%d have an address, and the outcomes end in %q", strings.Count(got, "10.1."), got[len(got)-40:])
+	}
+}
+
 func TestAssign(t *testing.T) {
 	const more = lan + ", {name: vip, addresses: 10.0.0.9, onRequest: true, shareAcrossNamespaces: true}, {name: shop, addresses: 'fd00::/64', namespaces: shop}"
 	for services, want := range map[string]string{

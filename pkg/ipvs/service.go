@@ -91,3 +91,6 @@ type Destination struct {
 	// does not apply to UDP.
 	Reserved bool
 }
+
+// stays reports whether the kernel is to have it even with no connections.
+func (d Destination) stays(p Protocol) bool { return d.Weight != 0 || d.Reserved && p != UDP }

@@ -57,7 +57,7 @@ func (s *serviceSync) syncDestinations(have map[netip.AddrPort]*moby.Destination
 	var errs []error
 	for _, d := range s.want.Destinations {
 		listed[d.Address] = true
-		if d.Weight == 0 && (!d.Reserved || s.want.Key.Protocol == UDP) {
+		if !d.stays(s.want.Key.Protocol) {
 			continue
 		}
 		switch current, want := have[d.Address], d.encode(); {

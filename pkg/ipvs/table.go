@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"slices"
 	"sync"
 	"time"
 
@@ -68,18 +67,19 @@ func (t *Table) Sync(want Service) (changes int, err error) { return t.sync(want
 func (t *Table) Extend(want Service) (changes int, err error) { return t.sync(want, false) }
 
 // Follow is Sync for a caller who knows what the last Sync of the service wanted. Where
-// only destinations differ it writes at once, and reads the kernel only if that refuses.
-// So it may leave an outside change in place.
+// only destinations differ and none is draining, it writes at once, and reads the kernel only
+// if that refuses. So it may leave an outside change in place.
 func (t *Table) Follow(last, want Service) (changes int, err error) {
 	settings := last
 	settings.Destinations = want.Destinations
-	// Whether the kernel has a destination of weight 0 depends on its connections.
-	if !settings.Equal(want) || t.Draining(want.Key) || slices.ContainsFunc(last.Destinations, func(d Destination) bool { return d.Weight == 0 }) {
+	if !settings.Equal(want) || t.Draining(want.Key) {
 		return t.Sync(want)
 	}
 	have := make(map[netip.AddrPort]*moby.Destination, len(last.Destinations))
 	for _, d := range last.Destinations {
-		have[d.Address] = d.encode()
+		if d.stays(last.Key.Protocol) {
+			have[d.Address] = d.encode()
+		}
 	}
 	t.mu.Lock()
 	s := &serviceSync{Table: t, want: want, service: want.encode(), prune: true}

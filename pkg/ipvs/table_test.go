@@ -93,7 +93,11 @@ func TestFollowWritesWithoutReadingUnlessTheKernelRefuses(t *testing.T) {
 	f.kernel.SetConnections(f.want.Key, b, 1, 0)
 	follow(map[string]int{a: 1}, a+"=1 "+b+"=0")
 	f.kernel.SetConnections(f.want.Key, b, 0, 0)
-	follow(map[string]int{a: 2}, a+"=2")
+	follow(map[string]int{a: 2, b: 0}, a+"=2")
+	f.kernel.Writes = 0
+	if follow(map[string]int{a: 2, b: 1}, a+"=2 "+b+"=1"); f.kernel.Writes != 1 {
+		t.Errorf("a pod that turned ready took %d writes", f.kernel.Writes)
+	}
 }
 
 func TestListedDestinationDrainsForAsLongAsItTakes(t *testing.T) {

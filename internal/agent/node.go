@@ -12,6 +12,7 @@ import (
 	"github.com/lbctl/lbctl/internal/host"
 	"github.com/lbctl/lbctl/internal/metrics"
 	"github.com/lbctl/lbctl/internal/problem"
+	"github.com/lbctl/lbctl/internal/wake"
 )
 
 const guardInterval = 2 * time.Second
@@ -130,13 +131,10 @@ func (n *node) needs() (needs host.Needs) {
 // it runs programs, which on a node with many rules can take seconds. flushed
 // is called when firewalld may have emptied the ipsets too.
 func (n *node) guard(ctx context.Context, flushed func()) {
-	signals := make(chan struct{}, 1)
+	signals := wake.New()
 	go firewall.WatchFirewalld(ctx, n.agent.logger, func() {
 		flushed()
-		select {
-		case signals <- struct{}{}:
-		default:
-		}
+		signals.Raise()
 	})
 	ticker := time.NewTicker(guardInterval)
 	defer ticker.Stop()

@@ -132,8 +132,15 @@ func (a *applied) standFor(cleared []keepalived.Instance, in *Input, probed bool
 			a.instances = append(a.instances, instance)
 		}
 	}
-	// A VIP that is merely on its way is no reason to give up a group, however slow the node.
-	a.incomplete = in.Incomplete || standing < len(in.VIPs) && (broken || len(problems) > 0)
+	stuck := slices.ContainsFunc(problems, func(p problem.Problem) bool {
+		addr, _ := netip.ParseAddr(p.Subject)
+		return a.cleared[addr] == ""
+	})
+	if missing := standing < len(in.VIPs); in.Incomplete || missing && (broken || stuck) {
+		a.mayLag = lackingAfter
+	} else if missing {
+		a.mayLag = slowAfter
+	}
 	if pending {
 		a.unready = errPending
 	} else if broken && standing == 0 { // a rollout of this must not go on
@@ -153,7 +160,7 @@ func (e *Elector) record(in *Input, next applied) {
 	changed := !maps.Equal(carried, e.carried) || !maps.Equal(next.cleared, e.applied.cleared)
 	e.applied, e.carried = next, carried
 	e.mu.Unlock()
-	e.wake.raise()
+	e.wake.Raise()
 	if changed {
 		e.OnChange()
 	}

@@ -20,6 +20,7 @@ import (
 	"github.com/lbctl/lbctl/internal/neighbours"
 	"github.com/lbctl/lbctl/internal/plan"
 	"github.com/lbctl/lbctl/internal/problem"
+	"github.com/lbctl/lbctl/internal/wake"
 	"github.com/lbctl/lbctl/pkg/keepalived"
 	"github.com/lbctl/lbctl/pkg/ratelimit"
 )
@@ -79,7 +80,7 @@ type Elector struct {
 	claims  *claims
 	keeper  *keeper
 	loop    *ratelimit.Loop[struct{}]
-	wake    signal // the stance loop
+	wake    wake.Signal // the stance loop
 
 	drained, stopping atomic.Bool
 	// These two are the config loop's own.
@@ -108,8 +109,9 @@ type applied struct {
 	peers     []plan.Peer
 	instances []keepalived.Instance
 	cleared   map[netip.Addr]string // each one's link
-	// incomplete means that the node knows of VIPs that it cannot hold.
-	incomplete bool
+	// mayLag is for how long a neighbour may have more VIPs before this node stands
+	// aside. It is zero if the node has all those that it knows of.
+	mayLag time.Duration
 	// unready is nil once keepalived has all the VIPs that it can have.
 	unready error
 }
@@ -117,7 +119,7 @@ type applied struct {
 // New opens the Elector's sockets. Nothing is claimed before Run and Set.
 func New(o Options) (e *Elector, err error) {
 	e = &Elector{
-		Options: o, wake: newSignal(), carried: map[netip.Addr]bool{}, waiting: true, applied: applied{unready: errPending},
+		Options: o, wake: wake.New(), carried: map[netip.Addr]bool{}, waiting: true, applied: applied{unready: errPending},
 		loop: ratelimit.New[struct{}](ratelimit.Options{Interval: 100 * time.Millisecond, MinRetry: 200 * time.Millisecond, MaxRetry: 5 * time.Second}),
 	}
 	e.daemon, err = keepalived.New(keepalived.Options{
@@ -134,7 +136,7 @@ func New(o Options) (e *Elector, err error) {
 	if o.Succeeds {
 		e.claims.quietProbes = oldTakeoverProbes
 	}
-	e.mesh, err = neighbours.Listen(netip.AddrPortFrom(netip.IPv6Unspecified(), o.HeartbeatPort), o.HeartbeatKey, e.wake.raise)
+	e.mesh, err = neighbours.Listen(netip.AddrPortFrom(netip.IPv6Unspecified(), o.HeartbeatPort), o.HeartbeatKey, e.wake.Raise)
 	return e, err
 }
 
@@ -169,7 +171,7 @@ func (e *Elector) Set(in Input) {
 	e.mu.Unlock()
 	e.mesh.SetNeighbours(in.NodeAddresses, in.Neighbours)
 	e.replan()
-	e.wake.raise()
+	e.wake.Raise()
 }
 
 // Cleared names the link of a VIP once the LAN has no other owner of it. Until then,
@@ -219,8 +221,8 @@ func (e *Elector) statesChanged() {
 	}
 	e.states = states
 	e.mu.Unlock()
-	e.keeper.wake.raise()
-	e.wake.raise()
+	e.keeper.wake.Raise()
+	e.wake.Raise()
 }
 
 func (e *Elector) keepalivedEnded(cause error) {
@@ -234,16 +236,4 @@ func (e *Elector) keepalivedEnded(cause error) {
 	e.applied.unready = cause
 	e.mu.Unlock()
 	e.replan()
-}
-
-// signal wakes a loop. Raising it never blocks, and repeats merge.
-type signal chan struct{}
-
-func newSignal() signal { return make(signal, 1) }
-
-func (s signal) raise() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/lbctl/lbctl/internal/host"
 	"github.com/lbctl/lbctl/internal/metrics"
+	"github.com/lbctl/lbctl/internal/wake"
 	"github.com/lbctl/lbctl/pkg/keepalived"
 )
 
@@ -28,7 +29,7 @@ type keeper struct {
 	states  func() map[keepalived.ID]keepalived.State
 	logger  *slog.Logger
 	metrics *metrics.Metrics
-	wake    signal
+	wake    wake.Signal
 
 	mu sync.Mutex
 	// groups has the instances that each address may be in. An address that is
@@ -41,7 +42,7 @@ type keeper struct {
 }
 
 func newKeeper(states func() map[keepalived.ID]keepalived.State, logger *slog.Logger, m *metrics.Metrics) *keeper {
-	return &keeper{states: states, logger: logger, metrics: m, wake: newSignal(), groups: map[netip.Addr][]keepalived.ID{}}
+	return &keeper{states: states, logger: logger, metrics: m, wake: wake.New(), groups: map[netip.Addr][]keepalived.ID{}}
 }
 
 func (k *keeper) run(ctx context.Context) {

@@ -20,7 +20,7 @@ const (
 // SetDrained has the node yield to any neighbour that is not drained too.
 func (e *Elector) SetDrained(drained bool) {
 	e.drained.Store(drained)
-	e.wake.raise()
+	e.wake.Raise()
 }
 
 // AwaitHandOver waits a few seconds for the neighbours to take all that the
@@ -62,27 +62,20 @@ func (e *Elector) setMoves(moves []plan.Move) {
 	e.mu.Lock()
 	e.moves = moves
 	e.mu.Unlock()
-	e.wake.raise()
+	e.wake.Raise()
 }
 
 // handOver yields to every neighbour, drained ones included. It waits for them,
 // because those must first return to the elections.
 func (e *Elector) handOver() {
 	e.stopping.Store(true)
-	e.wake.raise()
+	e.wake.Raise()
 	await(context.Background(), handOverTimeout, func() bool {
 		self, heard := e.view()
 		return len(e.held()) == 0 || !slices.ContainsFunc(heard, func(h neighbours.Heartbeat) bool {
 			return h.Settings == self.Settings && h.Unfitness < neighbours.Stopping
 		})
 	})
-}
-
-func (e *Elector) view() (self neighbours.Heartbeat, heard []neighbours.Heartbeat) {
-	heard = heartbeats(e.mesh.Peers(), func(p neighbours.Peer) bool { return p.Heard })
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return e.self, heard
 }
 
 func (e *Elector) held() (addresses []netip.Addr) {

@@ -27,6 +27,9 @@ const (
 	cutOffAfter = 8 * time.Second
 	// lackingAfter outlasts the spread with which nodes apply one change.
 	lackingAfter = 5 * time.Second
+	// slowAfter takes its place while the missing VIPs are merely on their way: a busy
+	// node that gave up its groups for that would disturb all the other VIPs in them.
+	slowAfter = 30 * time.Second
 	// penaltyLingers outlasts the meeting of two masters after a partition.
 	penaltyLingers = 3 * time.Second
 	// These keep a heartbeat small on a node with very many links.
@@ -171,7 +174,7 @@ func (e *Elector) unfitness(s *stance, now time.Time, in *Input, self neighbours
 
 // markLacks marks the elections in which the node has no ready pod, has a VIP whose
 // HAProxy is down, or has been behind a neighbour for a while. The last counts only if it
-// knows of a VIP that it cannot hold: otherwise it may just be the first to hear of a removal.
+// knows of a VIP that it does not have: otherwise it may just be the first to hear of a removal.
 func (s *stance) markLacks(now time.Time, self neighbours.Heartbeat, heard []neighbours.Heartbeat, in *Input, config applied) {
 	impaired := map[keepalived.ID]bool{}
 	for _, instance := range config.instances {
@@ -186,8 +189,8 @@ func (s *stance) markLacks(now time.Time, self neighbours.Heartbeat, heard []nei
 			if in.Standings[vrid] == plan.Reluctant || impaired[id] {
 				link.Lacks[vrid] = true
 			}
-			if config.incomplete && plan.Behind(self, link, vrid, heard) {
-				if behindSince[id] = cmp.Or(s.behindSince[id], now); now.Sub(behindSince[id]) >= lackingAfter {
+			if config.mayLag > 0 && plan.Behind(self, link, vrid, heard) {
+				if behindSince[id] = cmp.Or(s.behindSince[id], now); now.Sub(behindSince[id]) >= config.mayLag {
 					link.Lacks[vrid] = true
 				}
 			}
@@ -212,9 +215,10 @@ func (s *stance) penalty(now time.Time, self neighbours.Heartbeat, peers []neigh
 			s.penaltyEnds = end
 		}
 	}
-	penalise(penaltyLingers, func(p neighbours.Peer) bool { return p.Heard })
+	meeting := neighbours.Tick + 3*interval
+	penalise(max(penaltyLingers, meeting), func(p neighbours.Peer) bool { return p.Heard })
 	if now.Sub(s.promotedAt) >= neighbours.Tick {
-		penalise(neighbours.Tick+3*interval, func(p neighbours.Peer) bool { return p.Heard && p.HeardAt.After(s.promotedAt) })
+		penalise(min(penaltyLingers, meeting), func(p neighbours.Peer) bool { return p.Heard && p.HeardAt.After(s.promotedAt) })
 	}
 	if now.Before(s.penaltyEnds) {
 		return plan.Penalty

@@ -34,23 +34,28 @@ func TestPenaltyLingersOnlyAfterSilence(t *testing.T) {
 	}
 }
 
-func TestAVIPOnItsWayDoesNotMakeANodeIncomplete(t *testing.T) {
+func TestANodeGetsLongerForAVIPThatIsOnItsWay(t *testing.T) {
 	held, other := netip.MustParseAddr("192.0.2.10"), netip.MustParseAddr("192.0.2.11")
+	inUse := func(addr netip.Addr) []problem.Problem {
+		return []problem.Problem{problem.New(problem.AddressInUse, addr, "another machine answers")}
+	}
 	for name, c := range map[string]struct {
 		cleared  []netip.Addr
 		forwards map[netip.Addr]bool
 		problems []problem.Problem
-		want     bool
+		want     time.Duration
 	}{
-		"being probed":    {[]netip.Addr{held}, map[netip.Addr]bool{held: true}, nil, false},
-		"being applied":   {[]netip.Addr{held, other}, map[netip.Addr]bool{held: true}, nil, false},
-		"failed to apply": {[]netip.Addr{held, other}, map[netip.Addr]bool{held: true, other: false}, nil, true},
-		"with no link":    {[]netip.Addr{held}, map[netip.Addr]bool{held: true}, []problem.Problem{{Code: problem.LinkMissing}}, true},
+		"in place":                           {[]netip.Addr{held, other}, map[netip.Addr]bool{held: true, other: true}, inUse(held), 0},
+		"being probed":                       {[]netip.Addr{held}, map[netip.Addr]bool{held: true}, nil, slowAfter},
+		"being probed beside a troubled one": {[]netip.Addr{held}, map[netip.Addr]bool{held: true}, inUse(held), slowAfter},
+		"being applied":                      {[]netip.Addr{held, other}, map[netip.Addr]bool{held: true}, nil, slowAfter},
+		"that failed to apply":               {[]netip.Addr{held, other}, map[netip.Addr]bool{held: true, other: false}, nil, lackingAfter},
+		"in use":                             {[]netip.Addr{held}, map[netip.Addr]bool{held: true}, inUse(other), lackingAfter},
 	} {
 		var a applied
-		a.standFor([]keepalived.Instance{{Addresses: c.cleared}}, &Input{VIPs: make([]plan.Candidate, 2), Forwards: c.forwards}, true, c.problems)
-		if a.incomplete != c.want {
-			t.Errorf("a VIP %s: incomplete is %t, want %t", name, a.incomplete, c.want)
+		a.standFor([]keepalived.Instance{{ID: keepalived.ID{Interface: "eth0"}, Addresses: c.cleared}}, &Input{VIPs: make([]plan.Candidate, 2), Forwards: c.forwards}, true, c.problems)
+		if a.mayLag != c.want {
+			t.Errorf("with a VIP %s the node may lag for %v, want %v", name, a.mayLag, c.want)
 		}
 	}
 }

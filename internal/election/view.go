@@ -49,6 +49,13 @@ func (e *Elector) eachSeat(do func(seat Seat, vips []netip.Addr)) {
 	}
 }
 
+func (e *Elector) view() (self neighbours.Heartbeat, heard []neighbours.Heartbeat) {
+	heard = heartbeats(e.mesh.Peers(), func(p neighbours.Peer) bool { return p.Heard })
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.self, heard
+}
+
 func advertised(speakers []lan.Speaker, in keepalived.Instance) bool {
 	return slices.ContainsFunc(speakers, func(s lan.Speaker) bool { return speaksIn(s, in) })
 }

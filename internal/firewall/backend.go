@@ -4,13 +4,9 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"slices"
 	"strings"
-	"unsafe"
 
 	"github.com/coreos/go-iptables/iptables"
-	"github.com/vishvananda/netlink/nl"
-	"golang.org/x/sys/unix"
 )
 
 // Backend is the kernel interface behind iptables. Rules in one do not see
@@ -119,63 +115,4 @@ func legacyTables(family Family) []string {
 	path := map[Family]string{IPv4: "/proc/net/ip_tables_names", IPv6: "/proc/net/ip6_tables_names"}[family]
 	names, _ := os.ReadFile(path) // missing until the module is loaded
 	return strings.Fields(string(names))
-}
-
-// fingerprint returns a value that changes when the host's rules do, for a few
-// system calls. It is empty if that cannot be told.
-func (b Backend) fingerprint(family Family) string {
-	if b == Legacy {
-		return legacySummary(family)
-	}
-	if generation, ok := nftGeneration(); ok {
-		return fmt.Sprint(generation)
-	}
-	return ""
-}
-
-// nftGeneration returns the counter of nftables transactions, which starts at 1.
-func nftGeneration() (generation uint32, ok bool) {
-	request := nl.NewNetlinkRequest(unix.NFNL_SUBSYS_NFTABLES<<8|unix.NFT_MSG_GETGEN, 0)
-	request.AddData(&nl.Nfgenmsg{})
-	replies, err := request.Execute(unix.NETLINK_NETFILTER, 0)
-	if err != nil || len(replies) == 0 || len(replies[0]) < nl.SizeofNfgenmsg {
-		return 0, false
-	}
-	for attribute := range nl.ParseAttributes(replies[0][nl.SizeofNfgenmsg:]) {
-		if attribute.Type == unix.NFTA_GEN_ID {
-			attribute.Type |= nl.NLA_F_NET_BYTEORDER
-			generation, ok = attribute.Uint32(), true
-		}
-	}
-	return generation, ok
-}
-
-// legacySummary returns the sizes and chain offsets of our tables. It
-// misses a rule swapped for one of the same size, which recheckAfter covers.
-func legacySummary(family Family) string {
-	const getInfo = 64 // IPT_SO_GET_INFO and IP6T_SO_GET_INFO
-	domain, level := unix.AF_INET, unix.SOL_IP
-	if family == IPv6 {
-		domain, level = unix.AF_INET6, unix.SOL_IPV6
-	}
-	fd, err := unix.Socket(domain, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.IPPROTO_RAW)
-	if err != nil {
-		return ""
-	}
-	defer func() { _ = unix.Close(fd) }()
-	var summary string
-	for _, table := range []string{"raw", "mangle", "nat", "filter"} {
-		if !slices.Contains(legacyTables(family), table) { // asking would load it
-			continue
-		}
-		var info [84]byte // struct ipt_getinfo, which starts with the table's name
-		copy(info[:], table)
-		size := uint32(len(info))
-		if _, _, errno := unix.Syscall6(unix.SYS_GETSOCKOPT, uintptr(fd), uintptr(level), getInfo,
-			uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&size)), 0); errno != 0 {
-			return ""
-		}
-		summary += string(info[:])
-	}
-	return summary
 }

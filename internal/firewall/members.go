@@ -19,31 +19,16 @@ const (
 	bigEndian = unix.NLA_F_NET_BYTEORDER
 )
 
-var nfnetlink = rawnl.Conn{Protocol: unix.NETLINK_NETFILTER}
-
-// askSets sends a command, and calls each with every attribute of the replies.
-func askSets(command int, each func(kind uint16, value []byte), attributes ...*nl.RtAttr) error {
-	header := nl.Nfgenmsg{NfgenFamily: unix.AF_INET}
-	request := new(rawnl.Request).Message(uint16(unix.NFNL_SUBSYS_IPSET<<8|command), uint16(nl.GetIpsetFlags(command)), header.Serialize())
-	request.Attribute(nl.IPSET_ATTR_PROTOCOL, []byte{nl.IPSET_PROTOCOL})
-	for _, a := range attributes {
-		request.Append(a.Serialize())
-	}
-	err := nfnetlink.Ask(request, func(body []byte) {
-		for kind, value := range rawnl.Attributes(body[nl.SizeofNfgenmsg:]) {
-			each(kind, value)
-		}
-	})
+// askSet sends a command about one set.
+func askSet(command int, name string, each func(kind uint16, value []byte), more ...*nl.RtAttr) error {
+	attributes := []*nl.RtAttr{nl.NewRtAttr(nl.IPSET_ATTR_PROTOCOL, []byte{nl.IPSET_PROTOCOL}), nl.NewRtAttr(nl.IPSET_ATTR_SETNAME, nl.ZeroTerminated(name))}
+	err := askNetfilter(uint16(unix.NFNL_SUBSYS_IPSET<<8|command), uint16(nl.GetIpsetFlags(command)), unix.AF_INET, each, append(attributes, more...)...)
 	if errno := unix.Errno(0); errors.As(err, &errno) && errno == nl.IPSET_ERR_TYPE_SPECIFIC {
 		err = errors.New("it is full, at 65,536 members; use fewer ports or source ranges")
 	} else if errno >= nl.IPSET_ERR_PRIVATE {
 		err = nl.IPSetError(errno)
 	}
 	return err
-}
-
-func setName(name string) *nl.RtAttr {
-	return nl.NewRtAttr(nl.IPSET_ATTR_SETNAME, nl.ZeroTerminated(name))
 }
 
 func (m Member) encode() *nl.RtAttr {
@@ -71,13 +56,13 @@ func (m Member) encode() *nl.RtAttr {
 }
 
 func listSet(name string, set Set, found func(Member)) error {
-	return askSets(nl.IPSET_CMD_LIST, func(kind uint16, list []byte) {
+	return askSet(nl.IPSET_CMD_LIST, name, func(kind uint16, list []byte) {
 		if kind == nl.IPSET_ATTR_ADT {
 			for _, data := range rawnl.Attributes(list) {
 				found(decodeMember(set, data))
 			}
 		}
-	}, setName(name))
+	})
 }
 
 func decodeMember(set Set, data []byte) Member {

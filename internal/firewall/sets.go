@@ -134,7 +134,7 @@ func (s Sets) Remove(m Member) error { return s.change("remove from", nl.IPSET_C
 
 func (s Sets) change(verb string, command int, m Member) error {
 	name := s.name(m.Set, FamilyOf(m.Addr()))
-	if err := askSets(command, nil, setName(name), m.encode()); err != nil {
+	if err := askSet(command, name, nil, m.encode()); err != nil {
 		return fmt.Errorf("%s ipset %s: %w", verb, name, err)
 	}
 	return nil

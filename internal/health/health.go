@@ -9,13 +9,14 @@ import (
 	"sync"
 
 	"github.com/lbctl/lbctl/internal/plan"
+	"github.com/lbctl/lbctl/internal/wake"
 )
 
 // Monitor watches what the VIPs' plans ask for, each target once however many
 // VIPs share it. It implements plan.Health, and is safe for concurrent use.
 type Monitor struct {
 	onChange  func()
-	firstPath chan struct{} // wakes the prober
+	firstPath wake.Signal // wakes the prober
 
 	mu     sync.Mutex
 	byVIP  map[netip.Addr]plan.VIP
@@ -33,7 +34,7 @@ type Monitor struct {
 func NewMonitor(answered []netip.Addr, open []plan.Path, onChange func()) *Monitor {
 	return &Monitor{
 		onChange: onChange, byVIP: map[netip.Addr]plan.VIP{}, nodes: newRoster(answered), checks: map[plan.Check]*checker{},
-		paths: newPaths(open), offered: map[netip.Addr]plan.VIP{}, links: map[int]linkLook{}, firstPath: make(chan struct{}, 1),
+		paths: newPaths(open), offered: map[netip.Addr]plan.VIP{}, links: map[int]linkLook{}, firstPath: wake.New(),
 	}
 }
 
@@ -49,8 +50,8 @@ func (m *Monitor) Watch(ctx context.Context, vip plan.VIP) {
 	for _, addr := range old.Probes {
 		m.nodes.remove(addr)
 	}
-	if len(m.paths.watched) == 0 && len(vip.Paths) > 0 && len(m.firstPath) == 0 {
-		m.firstPath <- struct{}{}
+	if len(m.paths.watched) == 0 && len(vip.Paths) > 0 {
+		m.firstPath.Raise()
 	}
 	m.paths.replace(old.Paths, vip.Paths)
 	for _, check := range vip.Checks {

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/lbctl/lbctl/internal/firewall"
-	"github.com/lbctl/lbctl/internal/host"
 	"github.com/lbctl/lbctl/internal/plan"
 )
 
@@ -41,9 +40,7 @@ func (m *Monitor) ProbePaths(ctx context.Context) error {
 		}
 		m.mu.Lock()
 		picked, changed := m.paths.pick(m.nodes.dead)
-		if len(m.paths.watched) > 0 { // Most nodes have none, and need not wake.
-			next = time.After(tick)
-		}
+		idle := len(m.paths.watched) == 0
 		m.mu.Unlock()
 		if changed {
 			m.onChange()
@@ -55,6 +52,9 @@ func (m *Monitor) ProbePaths(ctx context.Context) error {
 			if c := channels[p.Node.Is4()]; c != nil && p.misses > 1 {
 				c.send(message{hello, p.Path, p.Pods, token}, p.Node)
 			}
+		}
+		if !idle { // Most nodes have no paths, and need not wake.
+			next = time.After(tick)
 		}
 	}
 }
@@ -99,52 +99,4 @@ func (m *Monitor) answer(question message, came arrival) kind {
 		return running
 	}
 	return yes
-}
-
-// linkMemory is how long a look at a link's rp_filter holds.
-const linkMemory = 3 * time.Second
-
-type linkLook struct {
-	at time.Time
-	// strict is the link's name if it is strict.
-	strict string
-	drops  bool
-}
-
-// dropsClients reports whether a link that let a probe in, since that came from a
-// node, would drop the packets of clients, whose way back is by the VIP's link.
-func (m *Monitor) dropsClients(link int, vipLink string) bool {
-	look := m.links[link]
-	if link != 0 && time.Since(look.at) > linkMemory {
-		look = linkLook{at: time.Now(), strict: host.StrictLink(link)}
-	}
-	drops := look.strict != "" && vipLink != "" && look.strict != vipLink
-	look.drops = look.drops || drops
-	m.links[link] = look
-	return drops
-}
-
-// StrictLink names a link whose rp_filter keeps DSR from reaching this node, if there is one.
-func (m *Monitor) StrictLink() string {
-	var sample *plan.PathProbe
-	m.mu.Lock()
-	for _, look := range m.links {
-		if look.drops && time.Since(look.at) < 2*linkMemory {
-			m.mu.Unlock()
-			return look.strict
-		}
-	}
-	for _, p := range m.paths.watched {
-		if p.Via.Is4() && (sample == nil || p.Via.Less(sample.Via)) {
-			sample = new(p.PathProbe)
-		}
-	}
-	m.mu.Unlock()
-	// A strict tunnel drops the probes too, so look at the one that we would send by.
-	if sample != nil {
-		if tunnel := host.LinkTo(sample.Via); tunnel != host.LinkTo(sample.Node) {
-			return host.StrictLink(tunnel)
-		}
-	}
-	return ""
 }

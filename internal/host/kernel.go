@@ -1,7 +1,6 @@
 package host
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -10,7 +9,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
 
@@ -51,77 +49,4 @@ func MissingModules(names []string) []string {
 		}
 		return strings.Contains(index, "/"+name+".ko")
 	})
-}
-
-const sysctlRoot = "/proc/sys"
-
-// Needs are the optional parts of forwarding.
-type Needs struct{ IPv4, IPv6, DirectRouting bool }
-
-// EnsureSysctls turns on the settings that forwarding needs, and returns the
-// names of those that were off.
-func EnsureSysctls(needs Needs) (changed []string, err error) {
-	names := []string{
-		"net/ipv4/vs/conntrack", // lets iptables masquerade what IPVS forwards
-		// Without these two, clients stick to removed and drained backends.
-		"net/ipv4/vs/expire_nodest_conn",
-		"net/ipv4/vs/expire_quiescent_template",
-	}
-	if needs.DirectRouting { // These let a new holder place packets and errors of connections that it has not seen.
-		names = append(names, "net/ipv4/vs/sloppy_tcp", "net/ipv4/vs/sloppy_sctp", "net/ipv4/vs/schedule_icmp")
-	}
-	if needs.IPv4 {
-		names = append(names, "net/ipv4/ip_forward")
-	}
-	if name := "net/ipv6/conf/all/forwarding"; needs.IPv6 {
-		if Sysctl(name) == "0" {
-			err = keepRouterAdverts()
-		}
-		names = append(names, name)
-	}
-	for _, name := range names {
-		if value := Sysctl(name); value == "0" || value == "" {
-			err = cmp.Or(err, writeSysctl(name, "1")) // one cause, one line
-			changed = append(changed, strings.ReplaceAll(name, "/", "."))
-		}
-	}
-	return changed, err
-}
-
-// StrictLink names a link if it drops the packets whose way back is by another.
-func StrictLink(index int) (name string) {
-	link, err := netlink.LinkByIndex(index)
-	if err != nil {
-		return ""
-	}
-	if name = link.Attrs().Name; max(Sysctl("net/ipv4/conf/all/rp_filter"), Sysctl("net/ipv4/conf/"+name+"/rp_filter")) != "1" {
-		return ""
-	}
-	return name
-}
-
-// keepRouterAdverts lets links go on accepting router advertisements once the
-// node forwards. It would lose its default route otherwise.
-func keepRouterAdverts() error {
-	paths, err := filepath.Glob(sysctlRoot + "/net/ipv6/conf/*/accept_ra")
-	for _, path := range paths {
-		name := strings.TrimPrefix(path, sysctlRoot+"/")
-		if link := filepath.Base(filepath.Dir(name)); link != "all" && link != "default" && Sysctl(name) == "1" {
-			err = cmp.Or(err, writeSysctl(name, "2"))
-		}
-	}
-	return err
-}
-
-// Sysctl returns a setting, named with slashes, or "" if it cannot be read.
-func Sysctl(name string) string {
-	value, _ := os.ReadFile(filepath.Join(sysctlRoot, name))
-	return strings.TrimSpace(string(value))
-}
-
-func writeSysctl(name, value string) error {
-	if err := os.WriteFile(filepath.Join(sysctlRoot, name), []byte(value), 0o600); err != nil {
-		return fmt.Errorf("cannot set a sysctl (%w): run privileged, or set %s=%s on the host", err, strings.ReplaceAll(name, "/", "."), value)
-	}
-	return nil
 }

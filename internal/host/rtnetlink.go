@@ -16,7 +16,8 @@ import (
 
 // This file has the kernel's links, addresses and routes as it sends them.
 
-var rtnetlink = rawnl.Conn{Protocol: unix.NETLINK_ROUTE}
+// Listings have a socket of their own, so that a renewal never waits for one.
+var listings, rtnetlink = rawnl.Conn{Protocol: unix.NETLINK_ROUTE}, rawnl.Conn{Protocol: unix.NETLINK_ROUTE}
 
 // dump repeats a listing that a concurrent change left incomplete.
 func dump[T any](list func() ([]T, error)) (all []T, err error) {
@@ -32,7 +33,7 @@ func dump[T any](list func() ([]T, error)) (all []T, err error) {
 func ask[T any](request *rawnl.Request, expected int, decode func(body []byte) T) ([]T, error) {
 	return dump(func() (all []T, err error) {
 		all = make([]T, 0, expected)
-		err = rtnetlink.Ask(request, func(body []byte) { all = append(all, decode(body)) })
+		err = listings.Ask(request, func(body []byte) { all = append(all, decode(body)) })
 		return all, err
 	})
 }

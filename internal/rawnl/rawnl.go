@@ -4,6 +4,7 @@
 package rawnl
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"iter"
@@ -66,6 +67,8 @@ func (c *Conn) Ask(r *Request, each func(body []byte)) (err error) {
 		if c.fd, err = unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, c.Protocol); err != nil {
 			return err
 		}
+		// A reply that never came would hold up all later requests. Best effort.
+		_ = unix.SetsockoptTimeval(c.fd, unix.SOL_SOCKET, unix.SO_RCVTIMEO, &unix.Timeval{Sec: 10})
 		c.buffer = make([]byte, 1<<16) // the kernel fills at most half of that
 	}
 	c.sequence++
@@ -74,20 +77,22 @@ func (c *Conn) Ask(r *Request, each func(body []byte)) (err error) {
 	}
 	flags := r.data[r.last+6:]
 	native.PutUint16(flags, native.Uint16(flags)|unix.NLM_F_ACK) // to tell the end by
+	var outcome error
 	if _, err = uninterrupted(unix.Write, c.fd, r.data); err == nil {
-		err = c.receive(each)
+		outcome, err = c.receive(each)
 	}
-	if err != nil { // More may be waiting, or have overrun the socket.
+	if err != nil || outcome != nil && r.last > 0 { // More may be waiting, or have overrun the socket.
 		_, c.buffer = unix.Close(c.fd), nil
 	}
-	return err
+	return cmp.Or(err, outcome)
 }
 
-func (c *Conn) receive(each func(body []byte)) (outcome error) {
+// receive returns the kernel's verdict, and any failure of the socket.
+func (c *Conn) receive(each func(body []byte)) (outcome, failure error) {
 	for {
 		n, err := uninterrupted(unix.Read, c.fd, c.buffer)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		for message := range records(c.buffer[:n], 4) {
 			if native.Uint32(message[8:]) != c.sequence {
@@ -100,9 +105,9 @@ func (c *Conn) receive(each func(body []byte)) (outcome error) {
 			case kind != unix.NLMSG_ERROR && kind != unix.NLMSG_DONE:
 				each(body)
 			case len(body) >= 4 && native.Uint32(body) != 0:
-				return unix.Errno(-int32(native.Uint32(body)))
+				return unix.Errno(-int32(native.Uint32(body))), nil
 			default:
-				return outcome
+				return outcome, nil
 			}
 		}
 	}

@@ -28,6 +28,9 @@ func TestAsk(t *testing.T) {
 	if names, err := ask(link(link(&Request{}, "no-such-link"), "lo")); !errors.Is(err, unix.ENODEV) {
 		t.Errorf("a refusal among several messages gave %v, %v", names, err)
 	}
+	if names, err := ask(link(&Request{}, "no-such-link")); !errors.Is(err, unix.ENODEV) || conn.buffer == nil {
+		t.Errorf("a lone refusal gave %v, %v, or closed the socket", names, err)
+	}
 	if names, err := ask(link(link(&Request{}, "lo"), "lo")); err != nil || !slices.Equal(names, []string{"lo", "lo"}) {
 		t.Errorf("two messages, after one that was left unread, gave %v, %v", names, err)
 	}

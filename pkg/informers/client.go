@@ -15,7 +15,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
@@ -151,26 +150,4 @@ func whenUp[T any](ctx context.Context, c *Client, request func() (T, error)) (r
 		case <-time.After(time.Second):
 		}
 	}
-}
-
-// Event is news of a Service or a ConfigMap.
-type Event struct {
-	About Key
-	UID   string
-	// Node is where it was noticed.
-	Node, Reason, Message string
-	Warning               bool
-}
-
-// Announce writes an Event.
-func (c *Client) Announce(ctx context.Context, e Event) error {
-	name := e.About.Name
-	event := &corev1.Event{
-		ObjectMeta:     metav1.ObjectMeta{Namespace: name.Namespace, GenerateName: name.Name + "-"},
-		InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: string(e.About.Kind), Namespace: name.Namespace, Name: name.Name, UID: types.UID(e.UID)},
-		Type:           map[bool]string{false: corev1.EventTypeNormal, true: corev1.EventTypeWarning}[e.Warning], Reason: e.Reason, Message: e.Message,
-		Source:         corev1.EventSource{Component: "lbctl", Host: e.Node},
-		FirstTimestamp: metav1.Now(), LastTimestamp: metav1.Now(), Count: 1,
-	}
-	return c.core.Post().Namespace(name.Namespace).Resource("events").Body(event).Do(ctx).Error()
 }

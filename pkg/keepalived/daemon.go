@@ -92,10 +92,14 @@ func (d *Daemon) Apply(ctx context.Context, instances []Instance) (changed bool,
 	if err == nil {
 		err = running.confirm(ctx, limit)
 	}
-	if err == nil {
-		d.applied = text
+	if err != nil {
+		return true, err
 	}
-	return true, err
+	d.applied = text
+	if err := running.enlargeBuffers(); err != nil {
+		d.options.Logger.Warn("cannot enlarge keepalived's sockets; with hundreds of VIPs, raise net.core.wmem_default to 8388608 on the host", "error", err)
+	}
+	return true, nil
 }
 
 // install validates text and swaps it in as the config file.

@@ -66,6 +66,7 @@ func TestKeepalivedFaults(t *testing.T) {
 
 	// Each restarted keepalived really stands ready.
 	first := l.Holder(vip)
+	first.Await("ss --packet --memory --processes --oneline | grep keepalived | grep tb16777216") // room to announce many VIPs
 	first.Unplug()
 	l.Client.Reaches(web, podsOff(l, first)...)
 }

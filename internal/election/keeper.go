@@ -35,10 +35,9 @@ type keeper struct {
 	// groups has the instances that each address may be in. An address that is
 	// on its way out has none.
 	groups map[netip.Addr][]keepalived.ID
-	// routes has the held addresses whose local route has been seen: true, or
-	// false if it was missing at the last look.
-	routes map[netip.Addr]bool
-	turn   int // where those looks start
+	// routeless has the held addresses whose local route was missing at the last look.
+	routeless map[netip.Addr]bool
+	turn      int // where those looks start
 }
 
 func newKeeper(states func() map[keepalived.ID]keepalived.State, logger *slog.Logger, m *metrics.Metrics) *keeper {
@@ -124,32 +123,27 @@ func (k *keeper) tend(due bool) {
 		k.logger.Warn("cannot list the held addresses", "error", err)
 		return
 	}
-	states, routes, renewals := k.states(), make(map[netip.Addr]bool, len(k.routes)), map[keepalived.ID][]host.Address{}
-	if due {
+	states, renewals, suspects := k.states(), map[keepalived.ID][]host.Address{}, k.routeless
+	if k.routeless = map[netip.Addr]bool{}; due {
 		k.turn += routeChecks
 	}
 	for i, a := range addresses {
 		ids := k.groups[a.IP]
 		group := slices.IndexFunc(ids, func(id keepalived.ID) bool { return states[id] == keepalived.Master })
-		present, seen := k.routes[a.IP]
+		itsTurn := suspects[a.IP] || !a.Permanent && (i+k.turn)%len(addresses) < routeChecks
 		switch {
-		case group < 0:
-		case a.IP.Is4() && (a.Permanent || !seen): // It comes with its route. One of IPv6 must first prove unique.
-			routes[a.IP], present, seen = true, true, true
-		case seen && !a.Permanent:
-			routes[a.IP] = present
-		}
-		switch itsTurn := (i+k.turn)%len(addresses) < routeChecks || !seen || !present; {
 		case group < 0 && !a.Permanent:
 			// A renewal raced with the release and put it back. A permanent one
 			// is keepalived's, which adds addresses before it reports MASTER.
 			err = errors.Join(err, a.Remove())
-		case group < 0 || !a.Permanent && !due:
-		case a.Permanent || !itsTurn || k.keepsRoute(a, routes):
+		case group < 0:
+		case !due && suspects[a.IP]:
+			k.routeless[a.IP] = true
+		case !due && !a.Permanent:
+		case !itsTurn || k.keepsRoute(a, suspects[a.IP]):
 			renewals[ids[group]] = append(renewals[ids[group]], a)
 		}
 	}
-	k.routes = routes
 	for id, held := range renewals {
 		err = errors.Join(err, k.renew(id, held))
 	}
@@ -164,8 +158,8 @@ func (k *keeper) renew(id keepalived.ID, held []host.Address) (err error) {
 		if k.states()[id] != keepalived.Master {
 			break
 		}
-		if first := batch[0]; len(batch) > 1 && k.routes[first.IP] && !first.Delivered() {
-			k.routes[first.IP] = false
+		if first := batch[0]; len(batch) > 1 && !first.Delivered() {
+			k.routeless[first.IP] = true
 			break
 		}
 		err = errors.Join(err, host.Renew(batch, lifetime))
@@ -175,20 +169,17 @@ func (k *keeper) renew(id keepalived.ID, held []host.Address) (err error) {
 
 // keepsRoute reports whether a held address is to be renewed, which it is unless its local
 // route has gone. Missing it once may mean that keepalived is just releasing the address.
-func (k *keeper) keepsRoute(a host.Address, routes map[netip.Addr]bool) bool {
-	switch wasPresent, seen := routes[a.IP]; {
+func (k *keeper) keepsRoute(a host.Address, missedBefore bool) bool {
+	switch {
 	case a.Delivered():
-		routes[a.IP] = true
-	case seen && wasPresent:
-		routes[a.IP] = false
-		return false
-	case seen:
+		return true
+	case missedBefore:
 		// Only adding the address anew brings back its route for good.
 		// keepalived sees it go, and calls an election.
 		k.metrics.Repaired(k.logger, metrics.DriftRoute, a.IP)
-		delete(routes, a.IP)
 		_ = a.Remove() // or else it expires
-		return false
+	default:
+		k.routeless[a.IP] = true
 	}
-	return true
+	return false
 }

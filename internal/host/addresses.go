@@ -19,6 +19,7 @@ type Address struct {
 	link uint32
 	// Permanent means that it has no lifetime.
 	Permanent bool
+	tentative bool // An IPv6 address gets its route a moment after it is added.
 	scope     uint8
 }
 
@@ -38,7 +39,10 @@ func Addresses(match func(netip.Addr) bool) ([]Address, error) {
 			foreign[a.link] = err != nil || links[0].kind == "dummy" || links[0].flags&unix.IFF_LOOPBACK != 0
 		}
 		if !global || !foreign[a.link] {
-			found = append(found, Address{a.prefix.Addr(), uint32(a.link), a.flags&unix.IFA_F_PERMANENT != 0, a.scope})
+			found = append(found, Address{
+				IP: a.prefix.Addr(), link: uint32(a.link), scope: a.scope,
+				Permanent: a.flags&unix.IFA_F_PERMANENT != 0, tentative: a.flags&unix.IFA_F_TENTATIVE != 0,
+			})
 		}
 	}
 	return found, err
@@ -94,9 +98,9 @@ func RemoveAddresses(match func(netip.Addr) bool) (removed []netip.Addr, err err
 }
 
 // Delivered reports whether the kernel's routes deliver the address locally. If
-// that cannot be told, it says yes.
+// that cannot be told, or not yet, it says yes.
 func (a Address) Delivered() bool {
-	if !a.IP.IsGlobalUnicast() {
+	if a.tentative || !a.IP.IsGlobalUnicast() {
 		return true
 	}
 	route, err := routeTo(a.IP)

@@ -188,6 +188,13 @@ func (p *Process) Stop(number syscall.Signal) int {
 	return state.Code
 }
 
+// Pause keeps the process, but not its children, from running until resume is called.
+func (p *Process) Pause() (resume func()) {
+	p.host.lab.T.Helper()
+	p.signal(syscall.SIGSTOP)
+	return func() { p.signal(syscall.SIGCONT) }
+}
+
 // Sh runs a script among the process's own processes, as "kubectl exec" does.
 func (p *Process) Sh(script string) string {
 	p.host.lab.T.Helper()

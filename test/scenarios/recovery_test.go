@@ -43,6 +43,34 @@ func TestAddressIsDeletedOrLinkFlaps(t *testing.T) {
 	equal(t, "route repairs", l.Metric(`lbctl_drift_repairs_total{kind="route"}`), 2)
 }
 
+func TestRouteIsDeletedBeforeTheAgentSeesIt(t *testing.T) {
+	const count = 64 // with the anchor, the last starts a second batch of renewals
+	var ipv4 []string
+	for i := range count {
+		ipv4 = append(ipv4, fmt.Sprint("address: 192.0.2.", 100+i))
+	}
+	l := lab.New(t, lab.Options{Nodes: 1})
+	l.Configure(full(append(ipv4, fmt.Sprintf("address: %q", vip6))...))
+	l.StartAgents("--vrrp-groups", "1")
+	n := l.Nodes[0]
+
+	const held = `ip -o %s address show dev eth0 %s | grep -E '/(32|128) '`
+	awaitAll := func(kind string) { n.Await("test $("+held+" | wc -l) = %d", "", kind, count+1) }
+	awaitAll("dynamic")
+	for i, family := range []string{"-6", "-4"} {
+		// The addresses expire, and keepalived adds them anew.
+		resume := n.Agent().Pause()
+		awaitAll("permanent")
+		last := strings.TrimSpace(n.Sh(held+" | tail -1 | awk '{ print $4 }'", family, ""))
+		n.Await("ip route delete table local local %s", last)
+		resume()
+
+		n.AwaitMetric(`lbctl_drift_repairs_total{kind="route"}`, float64(i+1))
+		n.Await("ip %s route show table local %s | grep local", family, last)
+		awaitAll("dynamic")
+	}
+}
+
 func TestKeepalivedFaults(t *testing.T) {
 	l := lab.New(t, lab.Options{Nodes: 2})
 	l.Serve(vip)

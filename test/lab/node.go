@@ -123,21 +123,18 @@ func (n *Node) WriteConfig(text string) {
 	n.WriteFile(ConfigFile, text)
 }
 
-// AgentFlags come before those that a scenario gives an agent.
-var AgentFlags string
-
 // StartAgent starts lbctl as the DaemonSet would, with more flags. It does not wait.
 func (n *Node) StartAgent(flags ...string) {
 	n.lab.T.Helper()
 	n.flags = flags
 	n.agents = append(n.agents, n.Start("%s exec lbctl %s --kubeconfig /run/kubeconfig --state-dir %s %s %s",
-		n.Env, strings.Join(controlPlane.agentArgs, " "), StateDir, AgentFlags, strings.Join(flags, " ")))
+		n.Env, strings.Join(controlPlane.agentArgs, " "), StateDir, agentFlags, strings.Join(flags, " ")))
 }
 
 // StartStandalone starts lbctl with ConfigFile and no cluster. It does not wait.
 func (n *Node) StartStandalone(flags ...string) {
 	n.lab.T.Helper()
-	n.agents = append(n.agents, n.Start("exec lbctl run --config %s --state-dir %s %s %s", ConfigFile, StateDir, AgentFlags, strings.Join(flags, " ")))
+	n.agents = append(n.agents, n.Start("exec lbctl run --config %s --state-dir %s %s %s", ConfigFile, StateDir, agentFlags, strings.Join(flags, " ")))
 }
 
 // StartAgents starts an agent on every node, and waits until all are ready.

@@ -5,6 +5,7 @@
 package scenarios
 
 import (
+	"log"
 	"net"
 	"slices"
 	"strings"
@@ -25,10 +26,9 @@ var oneInEachGroup = []string{"192.0.2.10", "192.0.2.11", "192.0.2.15", "192.0.2
 
 func TestMain(m *testing.M) {
 	lab.Main(func() int {
-		// An emulator can stall for a third of a second, which at 100 ms is a dead holder. A
-		// scenario in which nothing may move would thus assert the speed of the machine.
-		if lab.Emulated() {
-			lab.AgentFlags = "--vrrp-interval 300ms"
+		if err := lab.AllowForEmulation(); err != nil {
+			log.Print(err)
+			return 1
 		}
 		return m.Run()
 	})

@@ -120,7 +120,8 @@ type Controller struct {
 	live    atomic.Pointer[view]
 	offline atomic.Bool
 	file    atomic.Pointer[fileContent]
-	started atomic.Bool
+	// begun means that a pass has had sources to apply, and started that it is done.
+	begun, started atomic.Bool
 	// contested means that Derive has met a clash, whose outcome may depend on the endpoints.
 	contested atomic.Bool
 	impaired  atomic.Bool
@@ -250,8 +251,11 @@ func (c *Controller) Impaired() bool { return c.impaired.Load() }
 
 // Ready returns nil once the sources have been read and applied.
 func (c *Controller) Ready() error {
-	if !c.started.Load() {
+	switch {
+	case !c.begun.Load():
 		return errors.New("waiting for the API server, with no saved state to serve from")
+	case !c.started.Load():
+		return errors.New("applying the config for the first time")
 	}
 	return nil
 }

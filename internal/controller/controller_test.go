@@ -54,6 +54,30 @@ func TestNothingIsRemovedUntilEverySourceIsRead(t *testing.T) {
 	})
 }
 
+func TestNotReadySaysWhatItWaitsFor(t *testing.T) {
+	withTwoVIPs(t, func(r *rig) {
+		var said []string
+		ask := func() bool {
+			said = append(said, fmt.Sprint(r.controller.Ready()))
+			return false
+		}
+		r.start("")
+		r.settle()
+		r.edit(func() {
+			ask()
+			r.failing = ask // at each call to the kernel
+		})
+		r.connect()
+		r.settle()
+		r.edit(func() {
+			want := []string{"waiting for the API server, with no saved state to serve from", "applying the config for the first time", "<nil>"}
+			if got := slices.Compact(said); !slices.Equal(got, want) {
+				r.Errorf("got %q, want %q", got, want)
+			}
+		})
+	})
+}
+
 func TestWithNoSavedStateABadOrMissingSourceRemovesNothing(t *testing.T) {
 	withTwoVIPs(t, func(r *rig) {
 		if err := os.RemoveAll(r.dir); err != nil {

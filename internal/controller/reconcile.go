@@ -54,6 +54,7 @@ func (c *Controller) reconcile(ctx context.Context, keys []key) (failed []key) {
 	if !c.chooseView(p) {
 		return nil
 	}
+	c.begun.Store(true)
 	c.readInputs(ctx, p)
 	for _, k := range keys {
 		for _, addr := range c.users[k.service] {

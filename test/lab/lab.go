@@ -83,8 +83,13 @@ func (l *Lab) call(method string, request, reply any) {
 // Eventually waits until the condition returns nil.
 func (l *Lab) Eventually(what string, condition func() error) {
 	l.T.Helper()
-	if err := poll(patience, condition); err != nil {
-		l.T.Fatalf("waited %s until %s: %v", patience, what, err)
+	l.within(patience, what, condition)
+}
+
+func (l *Lab) within(limit time.Duration, what string, condition func() error) {
+	l.T.Helper()
+	if err := poll(limit, condition); err != nil {
+		l.T.Fatalf("waited %s until %s: %v", limit, what, err)
 	}
 }
 

@@ -182,7 +182,8 @@ func (n *Node) Get(path string) (string, error) {
 // AwaitReady waits for /readyz.
 func (n *Node) AwaitReady() {
 	n.lab.T.Helper()
-	n.lab.Eventually(n.Name+" is ready", func() error {
+	// With 5,000 Services, an emulated one can take over a minute.
+	n.lab.within(5*patience, n.Name+" is ready", func() error {
 		if state := n.Agent().signal(0); state.Exited {
 			n.lab.T.Fatalf("the agent on %s exited with status %d", n.Name, state.Code)
 		}

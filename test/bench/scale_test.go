@@ -48,7 +48,7 @@ func (s *scale) start(n *lab.Node) time.Duration {
 		n.StartAgent("--node-selector", "kubernetes.io/os")
 		n.AwaitEntry(netip.MustParseAddrPort(last+":80"), netip.MustParseAddr(s.Pods[0].IPv4))
 	})
-	n.AwaitReady()
+	n.AwaitReadyWithin(5 * time.Minute) // 5,000 Services can take an emulated agent over a minute
 	s.Holder(last)
 	return took
 }

@@ -80,10 +80,10 @@ func (l *Lab) AwaitAgentPod(kubelet *Process, last string) (name string) {
 // whileRunning is Eventually with more patience, which it loses if the kubelet ends.
 func (l *Lab) whileRunning(kubelet *Process, condition func() error) {
 	l.T.Helper()
-	l.must(poll(5*time.Minute, func() error {
+	l.within(5*time.Minute, "the kubelet has done its part", func() error {
 		if kubelet.signal(0).Exited {
 			l.T.Fatalf("the kubelet has ended")
 		}
 		return condition()
-	}))
+	})
 }

@@ -74,12 +74,12 @@ func (n *Node) StartKubeProxy(flags string) *Process {
 	n.WriteFile("/run/admin", kubeconfig(api4, controlPlane.adminToken))
 	p := n.Start("exec '%s' --v 4 --kubeconfig /run/admin --conntrack-max-per-core 0 --cluster-cidr 10.244.0.0/16,fd00:10:244::/48 %s", n.lab.tool("kube-proxy"), flags)
 	// With 1,000 Services, an emulated one takes over a minute.
-	n.lab.must(poll(5*patience, func() error {
+	n.lab.within(5*patience, "kube-proxy has synced", func() error {
 		if log := p.Output(); !strings.Contains(strings.ToLower(log), "syncproxyrules complete") {
-			return fmt.Errorf("kube-proxy has not synced; its log:\n%s", log)
+			return fmt.Errorf("its log:\n%s", log)
 		}
 		return nil
-	}))
+	})
 	return p
 }
 

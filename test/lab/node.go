@@ -182,8 +182,13 @@ func (n *Node) Get(path string) (string, error) {
 // AwaitReady waits for /readyz.
 func (n *Node) AwaitReady() {
 	n.lab.T.Helper()
-	// With 5,000 Services, an emulated one can take over a minute.
-	n.lab.within(5*patience, n.Name+" is ready", func() error {
+	n.AwaitReadyWithin(patience)
+}
+
+// AwaitReadyWithin is AwaitReady for an agent with much to apply.
+func (n *Node) AwaitReadyWithin(limit time.Duration) {
+	n.lab.T.Helper()
+	n.lab.within(limit, n.Name+" is ready", func() error {
 		if state := n.Agent().signal(0); state.Exited {
 			n.lab.T.Fatalf("the agent on %s exited with status %d", n.Name, state.Code)
 		}

@@ -67,7 +67,7 @@ bench: lab ## every figure; PUBLISH=1 puts them in docs/
 	go run ./test/bench/report $(if $(PUBLISH),-publish)
 
 fuzz: lab
-	go test -tags lab ./internal/haproxy -run '^$$' -fuzz FuzzRender -fuzztime 1m
+	go test -tags lab ./internal/forward/haproxy -run '^$$' -fuzz FuzzRender -fuzztime 1m
 	go test ./internal/config -run '^$$' -fuzz FuzzParse -fuzztime 1m
 
 demo: lab ## three nodes, one VIP, one failure; KEEP=1 leaves the lab up

@@ -8,8 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/lbctl/lbctl/internal/agent"
 	"github.com/lbctl/lbctl/internal/config"
+	"github.com/lbctl/lbctl/internal/model"
+	"github.com/lbctl/lbctl/internal/source/file"
 )
 
 func checkCommand() *cobra.Command {
@@ -24,7 +25,7 @@ func checkCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			slices.SortFunc(result.VIPs, func(a, b config.VIP) int { return a.Address.Compare(b.Address) })
+			slices.SortFunc(result.VIPs, func(a, b model.Entry) int { return a.Address.Compare(b.Address) })
 			for _, vip := range result.VIPs {
 				cmd.Printf("%s: %s\n", vip.Address, describe(vip))
 			}
@@ -44,9 +45,9 @@ func checkCommand() *cobra.Command {
 func readConfig(cmd *cobra.Command, name string) (result config.Result, data []byte, err error) {
 	if name == "-" {
 		name = "standard input"
-		data, err = agent.ReadConfig(cmd.InOrStdin())
+		data, err = file.Read(cmd.InOrStdin())
 	} else {
-		data, err = agent.ReadConfigFile(name)
+		data, err = file.ReadFile(name)
 	}
 	if err != nil {
 		return result, nil, err
@@ -63,7 +64,7 @@ func readConfig(cmd *cobra.Command, name string) (result config.Result, data []b
 }
 
 // describe says how an entry was understood.
-func describe(vip config.VIP) string {
+func describe(vip model.Entry) string {
 	var parts []string
 	for _, name := range vip.Services {
 		parts = append(parts, "Service "+name.String())
@@ -94,7 +95,7 @@ func describe(vip config.VIP) string {
 	return strings.Join(parts, ", ")
 }
 
-func describePool(p config.Pool) string {
+func describePool(p model.Pool) string {
 	parts := []string{fmt.Sprint(p.Ranges)}
 	for _, option := range []struct {
 		set  bool

@@ -80,7 +80,7 @@ func TestTheDocsHaveEveryCommandFlagAndCode(t *testing.T) {
 		}
 	}
 	runCommand(&agent.Options{}).Flags().VisitAll(func(f *pflag.Flag) { has("commands.md", "--"+f.Name+"`") })
-	for _, code := range captures(`Code = "(\w+)"`, read(t, "../../internal/problem/problem.go")) {
+	for _, code := range captures(`Code = "(\w+)"`, read(t, "../../internal/model/problem/problem.go")) {
 		has("troubleshooting.md", code+"`")
 	}
 }

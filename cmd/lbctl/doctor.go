@@ -7,8 +7,8 @@ import (
 
 	"github.com/lbctl/lbctl/internal/agent"
 	"github.com/lbctl/lbctl/internal/doctor"
-	"github.com/lbctl/lbctl/internal/plan"
-	"github.com/lbctl/lbctl/internal/problem"
+	"github.com/lbctl/lbctl/internal/model"
+	"github.com/lbctl/lbctl/internal/model/problem"
 )
 
 func doctorCommand() *cobra.Command {
@@ -26,14 +26,14 @@ func doctorCommand() *cobra.Command {
 		} else if running {
 			return ask[[]doctor.Check](cmd.Context(), o.Installation, agent.Checkup, nil)
 		}
-		var vips []plan.Candidate
+		var vips []model.Candidate
 		if file != "" {
 			config, _, err := readConfig(cmd, file)
 			if err != nil {
 				return nil, err
 			}
 			for _, vip := range config.VIPs {
-				vips = append(vips, plan.Candidate{Address: vip.Address, Interface: vip.Interface})
+				vips = append(vips, model.Candidate{Address: vip.Address, Interface: vip.Interface})
 			}
 		}
 		return agent.Doctor(cmd.Context(), o, vips)

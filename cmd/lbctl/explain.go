@@ -5,13 +5,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/lbctl/lbctl/internal/problem"
-	"github.com/lbctl/lbctl/internal/status"
+	"github.com/lbctl/lbctl/internal/explain"
+	"github.com/lbctl/lbctl/internal/model/problem"
 )
 
 func explainCommand() *cobra.Command {
 	var (
-		from   vantage
+		from   statusClient
 		output format
 	)
 	cmd := &cobra.Command{
@@ -34,7 +34,7 @@ func explainCommand() *cobra.Command {
 			return names, cobra.ShellCompDirectiveNoFileComp
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {
-			target, err := status.ParseTarget(args[0])
+			target, err := explain.ParseTarget(args[0])
 			if err != nil {
 				return err
 			}
@@ -46,8 +46,8 @@ func explainCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			chains := status.Explain(r, target)
-			broken := slices.ContainsFunc(chains, func(c status.Chain) bool { return c.Broken != nil })
+			chains := explain.Chains(r, target)
+			broken := slices.ContainsFunc(chains, func(c explain.Chain) bool { return c.Broken != nil })
 			return output.print(cmd.OutOrStdout(), chains, broken, func(p *printer) { showChains(p, chains) })
 		},
 	}
@@ -57,7 +57,7 @@ func explainCommand() *cobra.Command {
 }
 
 // showChains puts the broken ones last, where the reader's eye is.
-func showChains(p *printer, chains []status.Chain) {
+func showChains(p *printer, chains []explain.Chain) {
 	for _, broken := range []bool{false, true} {
 		for _, c := range chains {
 			if broken != (c.Broken != nil) {

@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/lbctl/lbctl/internal/agent"
-	"github.com/lbctl/lbctl/internal/predecessor"
+	"github.com/lbctl/lbctl/internal/source/legacy"
 )
 
 const keepalivedVIP = "kube-keepalived-vip"
@@ -39,7 +39,7 @@ func keepalivedVIPCommand(o *agent.Options) *cobra.Command {
 	cmd := runCommand(o)
 	cmd.Use, cmd.Short, cmd.Hidden = keepalivedVIP, "Run the agent as kube-keepalived-vip ran", true
 	cmd.Example = "  lbctl --services-configmap=default/vip-configmap"
-	o.KeepalivedVIP = &predecessor.KeepalivedVIP{Notify: os.Getenv("KEEPALIVED_NOTIFY")}
+	o.KeepalivedVIP = &legacy.KeepalivedVIP{Notify: os.Getenv("KEEPALIVED_NOTIFY")}
 	var (
 		httpPort  uint16
 		namespace string

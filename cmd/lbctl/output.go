@@ -15,7 +15,7 @@ import (
 	"golang.org/x/term"
 	"sigs.k8s.io/yaml"
 
-	"github.com/lbctl/lbctl/internal/problem"
+	"github.com/lbctl/lbctl/internal/model/problem"
 )
 
 // format is the value of --output.

@@ -41,6 +41,7 @@ func runCommand(o *agent.Options) *cobra.Command {
 	f.StringVar(&o.NodeName, "node-name", "", "this node's `NAME` (default: $NODE_NAME, else the host name)")
 	f.StringVar(&o.NodeSelector, "node-selector", "", "label `SELECTOR` of the nodes that run lbctl (default: its Pod's, else all nodes)")
 	f.StringVar(&o.Interface, "interface", "", "`LINK` of the VIPs (default: the one on the VIP's subnet, else the one with the node's address)")
+	f.StringVar(&o.Forwarder, "forwarder", agent.ForwardByIPVS, "ipvs, or none to only hold the VIPs and let programs on the node answer for them")
 	f.Uint8Var(&o.Election.FirstVRID, "vrid", 50, "VRID of the first group")
 	f.Uint8Var(&o.Election.Groups, "vrrp-groups", 4, "number of groups that the VIPs of a link hash into")
 	f.DurationVar(&o.Election.Interval, "vrrp-interval", 100*time.Millisecond, "time between VRRP adverts")

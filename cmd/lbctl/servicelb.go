@@ -12,8 +12,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lbctl/lbctl/internal/agent"
-	"github.com/lbctl/lbctl/internal/haproxy"
-	"github.com/lbctl/lbctl/internal/predecessor"
+	"github.com/lbctl/lbctl/internal/model"
+	"github.com/lbctl/lbctl/internal/source/legacy"
 )
 
 func serviceLBCommand() *cobra.Command {
@@ -34,10 +34,10 @@ func serviceLBCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if o.TCPServices, err = predecessor.ParseTCPServices(tcpServices); err != nil {
+			if o.TCPServices, err = legacy.ParseTCPServices(tcpServices); err != nil {
 				return fmt.Errorf("--tcp-services: %w", err)
 			}
-			if o.Scheduler, err = predecessor.ParseAlgorithm(algorithm); err != nil {
+			if o.Scheduler, err = legacy.ParseAlgorithm(algorithm); err != nil {
 				return fmt.Errorf("--balance-algorithm: %w", err)
 			}
 			if status := o.Site.NoRoute.Status; status < 200 || status > 599 {
@@ -102,9 +102,9 @@ func readPage(ctx context.Context, url string) (string, error) {
 		return "", fmt.Errorf("%w; give a URL like file:///etc/404.html", err)
 	}
 	defer func() { _ = response.Body.Close() }()
-	page, err := io.ReadAll(io.LimitReader(response.Body, haproxy.MaxPage+1))
-	if err == nil && (response.StatusCode != http.StatusOK || len(page) > haproxy.MaxPage || strings.Contains(string(page), "\x00")) {
-		err = fmt.Errorf("%s answers %q with %d bytes; it must have a text of up to %d", url, response.Status, len(page), haproxy.MaxPage)
+	page, err := io.ReadAll(io.LimitReader(response.Body, model.MaxPage+1))
+	if err == nil && (response.StatusCode != http.StatusOK || len(page) > model.MaxPage || strings.Contains(string(page), "\x00")) {
+		err = fmt.Errorf("%s answers %q with %d bytes; it must have a text of up to %d", url, response.Status, len(page), model.MaxPage)
 	}
 	return string(page), err
 }

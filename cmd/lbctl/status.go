@@ -9,12 +9,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/lbctl/lbctl/internal/status"
+	"github.com/lbctl/lbctl/internal/model/status"
 )
 
 func statusCommand() *cobra.Command {
 	var (
-		from   vantage
+		from   statusClient
 		output format
 		watch  bool
 	)

@@ -7,63 +7,110 @@ import (
 	"net/netip"
 	"os"
 
-	"github.com/lbctl/lbctl/internal/config"
+	"github.com/lbctl/lbctl/internal/announce/vrrp"
 	"github.com/lbctl/lbctl/internal/controller"
-	"github.com/lbctl/lbctl/internal/dataplane"
-	"github.com/lbctl/lbctl/internal/election"
-	"github.com/lbctl/lbctl/internal/firewall"
-	"github.com/lbctl/lbctl/internal/haproxy"
-	"github.com/lbctl/lbctl/internal/host"
-	"github.com/lbctl/lbctl/internal/plan"
-	"github.com/lbctl/lbctl/internal/pool"
-	"github.com/lbctl/lbctl/internal/problem"
+	"github.com/lbctl/lbctl/internal/forward/haproxy"
+	forwardipvs "github.com/lbctl/lbctl/internal/forward/ipvs"
+	"github.com/lbctl/lbctl/internal/forward/none"
+	"github.com/lbctl/lbctl/internal/ipam"
+	"github.com/lbctl/lbctl/internal/linux/firewall"
+	"github.com/lbctl/lbctl/internal/linux/host"
+	"github.com/lbctl/lbctl/internal/model"
+	"github.com/lbctl/lbctl/internal/model/problem"
+	"github.com/lbctl/lbctl/internal/source"
+	"github.com/lbctl/lbctl/internal/source/file"
+	"github.com/lbctl/lbctl/internal/source/kube"
 	"github.com/lbctl/lbctl/pkg/ipvs"
 )
 
 func (a *agent) assemble() error {
-	kernel, err := openIPVS()
+	forwarder, err := a.newForwarder()
 	if err != nil {
 		return err
 	}
-	if err := a.assembleProxy(haproxy.Options{Confine: true}); err != nil {
+	// No keepalived of ours is running, so no VIP is ours to hold.
+	if removed, err := host.RemoveAddresses(forwarder.Owns); err != nil {
 		return err
+	} else if len(removed) > 0 {
+		a.logger.Warn("removed addresses that an earlier agent left behind", "addresses", removed)
 	}
-	plane, err := dataplane.New(dataplane.Options{
+	if a.Forwarder == ForwardByIPVS {
+		if a.node, err = newNode(a); err != nil {
+			return err
+		}
+	}
+
+	options := controller.Options{
+		Node: a.NodeName, Clustered: a.clustered(), Sources: a.sources(), Identity: a.identity, LastGood: a.lastGood(),
+		Forwarder: forwarder, Links: listLinks, OnFlush: suspectKubeProxy(a.problems), Logger: a.logger, Problems: a.problems, Metrics: a.metrics,
+	}
+	if old := a.KeepalivedVIP; old != nil {
+		options.Adopt, a.notifier = a.inherit, old.NewNotifier(a.logger)
+	}
+	if a.servesPools() {
+		a.allocator = ipam.NewAllocator(a.cluster.client, a.ledger(), a.NodeName, a.logger, a.problems)
+		options.Allocator, options.Allocation = a.allocator, a.Allocation
+		options.Probe = func(vips []model.Candidate, own []netip.Addr) map[netip.Addr]string {
+			return a.elector.Survey(vips, own)
+		}
+	}
+	a.controller = controller.New(options)
+	return a.assembleElector()
+}
+
+// sources returns them in order of precedence: an address in use stays with its Service.
+func (a *agent) sources() (sources []source.Source) {
+	if a.servesPools() {
+		sources = append(sources, kube.Ledger(a.ledger(), ipam.DecodeConfig))
+	}
+	if a.ConfigFile != "" {
+		a.file = &file.Source{Path: a.ConfigFile}
+		sources = append(sources, a.file)
+	}
+	if a.ConfigMap != "" {
+		var translate func(model.Entry) model.Entry
+		if a.KeepalivedVIP != nil {
+			translate = a.KeepalivedVIP.Translate
+		}
+		sources = append(sources, kube.ConfigMap(a.configMap(), translate))
+	}
+	return sources
+}
+
+func (a *agent) newForwarder() (controller.Forwarder, error) {
+	if a.Forwarder == ForwardNothing {
+		forwarder, err := none.New(a.held())
+		if err != nil {
+			a.logger.Warn("starting without the list of this node's VIPs", "error", err)
+		}
+		return forwarder, nil
+	}
+	kernel, err := openIPVS()
+	if err != nil {
+		return nil, err
+	}
+	if err := a.assembleProxy(haproxy.Options{Confine: true}); err != nil {
+		return nil, err
+	}
+	forwarder, err := forwardipvs.New(forwardipvs.Options{
 		Table: ipvs.NewTable(kernel, a.DrainTimeout), Checksums: ipvs.Checksums, Sets: a.sets(), Proxy: a.proxy, Adopts: a.inherited, Record: a.record(),
 		Prepare: func(family firewall.Family) error { return a.node.prepare(family) },
 		Relay:   func(vip netip.Addr, on bool) error { return a.node.relay(vip, on) }, ForgetRelayed: a.Marks.ForgetRelayed, FirstMark: a.Marks.Tiers,
 		OnRecord: func(err error) { a.problems.Report("record", problem.StateUnusable, a.record(), err) },
 	})
 	if err != nil {
-		return fmt.Errorf("%w: lbctl needs the modules ip_set, ip_set_hash_ip, ip_set_hash_ipport, ip_set_hash_ipportnet and ip_set_hash_netiface", err)
+		return nil, fmt.Errorf("%w: lbctl needs the modules ip_set, ip_set_hash_ip, ip_set_hash_ipport, ip_set_hash_ipportnet and ip_set_hash_netiface", err)
 	}
-	// No keepalived of ours is running, so no VIP is ours to hold.
-	if removed, err := host.RemoveAddresses(plane.Owns); err != nil {
-		return err
-	} else if len(removed) > 0 {
-		a.logger.Warn("removed addresses that an earlier agent left behind", "addresses", removed)
-	}
-	if a.node, err = newNode(a); err != nil {
-		return err
-	}
+	return forwarder, nil
+}
 
-	options := controller.Options{
-		Node: a.NodeName, Clustered: a.clustered(), File: a.ConfigFile, Identity: a.identity, Snapshot: a.snapshot(),
-		Plane: plane, Links: host.Links, OnFlush: suspectKubeProxy(a.problems), Logger: a.logger, Problems: a.problems, Metrics: a.metrics,
+func listLinks() ([]model.Link, error) {
+	found, err := host.Links()
+	links := make([]model.Link, len(found))
+	for i, link := range found {
+		links[i] = model.Link(link)
 	}
-	options.ConfigMap, _ = config.ParseName(a.ConfigMap) // zero if there is none
-	if old := a.KeepalivedVIP; old != nil {
-		options.Translate, options.Inherit, a.notifier = old.Translate, a.inherit, old.NewNotifier(a.logger)
-	}
-	if a.servesPools() {
-		a.allocator = pool.NewAllocator(a.cluster.client, a.ledger(), a.NodeName, a.logger, a.problems)
-		options.Ledger, options.Allocator, options.Allocation = a.ledger(), a.allocator, a.Allocation
-		options.Probe = func(vips []plan.Candidate, own []netip.Addr) map[netip.Addr]string {
-			return a.elector.Survey(vips, own)
-		}
-	}
-	a.controller = controller.New(options)
-	return a.assembleElector()
+	return links, err
 }
 
 func (a *agent) assembleProxy(o haproxy.Options) (err error) {
@@ -87,17 +134,17 @@ func (a *agent) assembleElector() (err error) {
 			return errors.New("--heartbeat-key-file: the key is shorter than 16 bytes; make one with \"openssl rand -hex 32\"")
 		}
 	}
-	options := election.Options{
+	options := vrrp.Options{
 		Node: a.NodeName, Settings: a.Election, Interface: a.Interface, RunDir: a.RunDir,
-		HeartbeatPort: a.HeartbeatPort, HeartbeatKey: key, Probe: a.ProbeAddresses,
+		HeartbeatPort: a.HeartbeatPort, HeartbeatKey: key, Probe: a.ProbeAddresses, ListLinks: listLinks,
 		APIContact: func() bool { return a.cluster != nil && a.cluster.inTouch() },
-		OnChange:   a.controller.ElectorChanged,
+		OnChange:   a.controller.AnnouncerChanged,
 		Logger:     a.logger, Problems: a.problems, Metrics: a.metrics,
 	}
 	if a.KeepalivedVIP != nil {
 		options.Succeeds, options.OnState = true, a.notifier.Transition
 	}
-	if a.elector, err = election.New(options); err != nil {
+	if a.elector, err = vrrp.New(options); err != nil {
 		return err
 	}
 	drained, err := a.drained().Load()

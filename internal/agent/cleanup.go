@@ -7,11 +7,11 @@ import (
 	"os"
 	"slices"
 
-	"github.com/lbctl/lbctl/internal/dataplane"
-	"github.com/lbctl/lbctl/internal/election"
-	"github.com/lbctl/lbctl/internal/firewall"
-	"github.com/lbctl/lbctl/internal/haproxy"
-	"github.com/lbctl/lbctl/internal/host"
+	"github.com/lbctl/lbctl/internal/announce/vrrp"
+	"github.com/lbctl/lbctl/internal/forward/haproxy"
+	forwardipvs "github.com/lbctl/lbctl/internal/forward/ipvs"
+	"github.com/lbctl/lbctl/internal/linux/firewall"
+	"github.com/lbctl/lbctl/internal/linux/host"
 	"github.com/lbctl/lbctl/pkg/ipvs"
 )
 
@@ -27,6 +27,34 @@ func Cleanup(in Installation, warn func(error)) ([]netip.Addr, error) {
 		return nil, err
 	}
 	defer func() { _ = lock.Close() }()
+	// The records go last, so that a cleanup that fails can be run again.
+	vips, err := in.held().Load()
+	if err != nil {
+		warn(err)
+	}
+	if _, err := host.RemoveAddresses(func(addr netip.Addr) bool { return slices.Contains(vips, addr) }); err != nil {
+		return nil, err
+	}
+	if !exists(string(in.held())) || exists(string(in.record())) { // or else it has never used IPVS
+		forwarded, err := cleanIPVS(in, warn)
+		if err != nil {
+			return nil, err
+		}
+		vips = append(vips, forwarded...)
+	}
+	err = errors.Join(in.held().Remove(), in.lastGood().Remove(), in.drained().Remove(),
+		os.RemoveAll(vrrp.KeepalivedDir(in.RunDir)), os.RemoveAll(in.socket()), os.Remove(in.lockFile()))
+	// These fail, rightly, on a mount point or a folder with others' files.
+	_, _ = os.Remove(in.RunDir), os.Remove(in.StateDir)
+	return vips, err
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+func cleanIPVS(in Installation, warn func(error)) ([]netip.Addr, error) {
 	kernel, err := openIPVS()
 	if err != nil {
 		return nil, err
@@ -35,7 +63,7 @@ func Cleanup(in Installation, warn func(error)) ([]netip.Addr, error) {
 	if err != nil {
 		return nil, err
 	}
-	plane, err := dataplane.New(dataplane.Options{
+	forwarder, err := forwardipvs.New(forwardipvs.Options{
 		Table: ipvs.NewTable(kernel, 0), Sets: in.sets(), Proxy: proxy, Record: in.record(),
 		Relay: func(netip.Addr, bool) error { return nil }, // the whole table goes below
 		OnRecord: func(err error) {
@@ -48,21 +76,16 @@ func Cleanup(in Installation, warn func(error)) ([]netip.Addr, error) {
 		return nil, err
 	}
 
-	// The records go last, so that a cleanup that fails can be run again.
-	vips := plane.Owned()
-	if _, err := host.RemoveAddresses(plane.Owns); err != nil {
+	vips := forwarder.Owned()
+	if _, err := host.RemoveAddresses(forwarder.Owns); err != nil {
 		return nil, err
 	}
-	if err := errors.Join(slices.Collect(maps.Values(plane.Remove(vips)))...); err != nil {
+	if err := errors.Join(slices.Collect(maps.Values(forwarder.Remove(vips)))...); err != nil {
 		return nil, err
 	}
 	if err := errors.Join(firewall.RemoveChains(in.sets(), firewall.NFT), firewall.RemoveChains(in.sets(), firewall.Legacy)); err != nil {
 		return nil, err
 	}
 	own, relay := in.tables(firewall.Marks{})
-	err = errors.Join(own.Remove(), relay.Remove(), in.sets().Destroy(), in.record().Remove(), in.snapshot().Remove(), in.drained().Remove(),
-		os.RemoveAll(election.KeepalivedDir(in.RunDir)), os.RemoveAll(in.socket()), os.Remove(in.lockFile()))
-	// These fail, rightly, on a mount point or a folder with others' files.
-	_, _ = os.Remove(in.RunDir), os.Remove(in.StateDir)
-	return vips, err
+	return vips, errors.Join(own.Remove(), relay.Remove(), in.sets().Destroy(), in.record().Remove())
 }

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net/url"
 	"os"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -19,7 +18,8 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/lbctl/lbctl/internal/controller"
-	"github.com/lbctl/lbctl/internal/problem"
+	"github.com/lbctl/lbctl/internal/model"
+	"github.com/lbctl/lbctl/internal/model/problem"
 	"github.com/lbctl/lbctl/pkg/informers"
 )
 
@@ -73,7 +73,7 @@ func (c *cluster) inTouch() bool { return c.answers.Load() && c.cache.Load() != 
 
 // follow feeds the controller, and keeps track of the server, until ctx ends.
 func (c *cluster) follow(ctx context.Context, to *controller.Controller) {
-	defer time.AfterFunc(syncPatience, to.UseSnapshot).Stop()
+	defer time.AfterFunc(syncPatience, to.UseLastGood).Stop()
 	go func() {
 		for {
 			err := c.sync(ctx, to)
@@ -120,7 +120,7 @@ func (c *cluster) missed(failures int, err error, to *controller.Controller) {
 	}
 	if failures == 2 {
 		c.agent.problems.Set("api", problem.New(problem.APIUnreachable, c.host, "serving what was last known; check the API server and the route to it (%v)", err))
-		to.UseSnapshot()
+		to.UseLastGood()
 	}
 	if transport := new(url.Error); errors.As(err, &transport) {
 		c.client.Reconnect()
@@ -135,8 +135,7 @@ func (c *cluster) sync(ctx context.Context, to *controller.Controller) error {
 	if err != nil {
 		return fmt.Errorf("%w; apply the RBAC in deploy/lbctl.yaml", err)
 	}
-	configMaps := slices.DeleteFunc([]informers.Name{to.ConfigMap, to.Ledger}, func(n informers.Name) bool { return n.Name == "" })
-	c.watch.ConfigMaps, c.watch.NodeSelector, c.watch.Notify = configMaps, selector, to.Notify
+	c.watch.NodeSelector, c.watch.Notify = selector, to.Notify
 	cache, err := informers.Watch(ctx, c.client, c.watch)
 	if err != nil {
 		return err
@@ -167,7 +166,7 @@ func (c *cluster) introduce(ctx context.Context) (id string, selector labels.Sel
 }
 
 // uninstalled reports whether the DaemonSet has been deleted, or with it the agent's rights.
-func (c *cluster) uninstalled(daemonSet informers.Name) bool {
+func (c *cluster) uninstalled(daemonSet model.Name) bool {
 	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Second)
 	defer cancel()
 	text, err := c.client.Core().Get().AbsPath("/apis/apps/v1/namespaces", daemonSet.Namespace, "daemonsets", daemonSet.Name).
@@ -177,8 +176,8 @@ func (c *cluster) uninstalled(daemonSet informers.Name) bool {
 		err == nil && json.Unmarshal(text, &object) == nil && object.DeletionTimestamp != nil
 }
 
-func ownPod() informers.Name {
-	return informers.Name{Namespace: os.Getenv("POD_NAMESPACE"), Name: os.Getenv("POD_NAME")}
+func ownPod() model.Name {
+	return model.Name{Namespace: os.Getenv("POD_NAMESPACE"), Name: os.Getenv("POD_NAME")}
 }
 
 // sleep reports whether d passed before ctx ended.

@@ -13,7 +13,8 @@ import (
 	"time"
 
 	"github.com/lbctl/lbctl/internal/doctor"
-	"github.com/lbctl/lbctl/internal/status"
+	"github.com/lbctl/lbctl/internal/model/status"
+	"github.com/lbctl/lbctl/internal/source/file"
 )
 
 // Command is something that an operator asks of a running agent.
@@ -77,14 +78,14 @@ func (a *agent) controlRoutes() http.Handler {
 			return do(ctx)
 		}))
 	}
-	mux.Handle("POST /"+string(Status), answerJSON(func(r *http.Request) (status.Report, error) { return a.report(r.Context()) }))
-	mux.Handle("POST /"+string(Checkup), answerJSON(func(r *http.Request) ([]doctor.Check, error) { return a.doctor(r.Context()) }))
+	mux.Handle("POST /"+string(Status), answerJSON(func(*http.Request) (status.Report, error) { return a.report(), nil }))
+	mux.Handle("POST /"+string(Checkup), answerJSON(func(r *http.Request) ([]doctor.Check, error) { return a.doctor(r.Context()), nil }))
 	mux.Handle("POST /"+string(Plan), answerJSON(func(r *http.Request) (Preview, error) {
-		text, err := ReadConfig(r.Body)
+		text, err := file.Read(r.Body)
 		if err != nil {
 			return Preview{}, err
 		}
-		return a.preview(r.Context(), text)
+		return a.preview(text)
 	}))
 	return mux
 }

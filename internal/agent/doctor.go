@@ -6,9 +6,8 @@ import (
 	"time"
 
 	"github.com/lbctl/lbctl/internal/doctor"
-	"github.com/lbctl/lbctl/internal/host"
-	"github.com/lbctl/lbctl/internal/plan"
-	"github.com/lbctl/lbctl/internal/problem"
+	"github.com/lbctl/lbctl/internal/model"
+	"github.com/lbctl/lbctl/internal/model/problem"
 )
 
 // checkups has the doctor look at the node soon after the start, and then now and again.
@@ -19,9 +18,9 @@ func (a *agent) checkups(ctx context.Context) {
 }
 
 func (a *agent) checkup(ctx context.Context) (doctor.Setup, string) {
-	setup := doctor.Setup{Links: a.elector.Links(), HeartbeatPort: a.HeartbeatPort, Backend: a.node.backend}
+	setup := doctor.Setup{Links: a.elector.Links(), HeartbeatPort: a.HeartbeatPort, Backend: a.backend()}
 	if len(setup.Links) == 0 {
-		links, _ := host.Links() // with none, there is less to check
+		links, _ := listLinks() // with none, there is less to check
 		setup.Links = lanLinks(links)
 	}
 	findings, zone := doctor.Node(ctx, setup)
@@ -32,15 +31,14 @@ func (a *agent) checkup(ctx context.Context) (doctor.Setup, string) {
 	return setup, zone
 }
 
-func (a *agent) doctor(ctx context.Context) ([]doctor.Check, error) {
+func (a *agent) doctor(ctx context.Context) []doctor.Check {
 	setup, zone := a.checkup(ctx)
-	r, err := a.report(ctx)
-	return doctor.Sort(r.Problems, doctor.Details(setup, zone), true), err
+	return doctor.Sort(a.report().Problems, doctor.Details(setup, zone), true)
 }
 
 // lanLinks guesses at the links of VIPs: that of the default route, or else all with a subnet.
-func lanLinks(links []host.Link) (names []string) {
-	hasDefault := slices.ContainsFunc(links, func(l host.Link) bool { return l.DefaultRoute })
+func lanLinks(links []model.Link) (names []string) {
+	hasDefault := slices.ContainsFunc(links, func(l model.Link) bool { return l.DefaultRoute })
 	for _, link := range links {
 		if link.DefaultRoute || !hasDefault && len(link.Subnets()) > 0 {
 			names = append(names, link.Name)
@@ -50,8 +48,8 @@ func lanLinks(links []host.Link) (names []string) {
 }
 
 // Doctor checks a node that has no agent, for one that is to run with these options and VIPs.
-func Doctor(ctx context.Context, o Options, vips []plan.Candidate) ([]doctor.Check, error) {
-	links, err := host.Links()
+func Doctor(ctx context.Context, o Options, vips []model.Candidate) ([]doctor.Check, error) {
+	links, err := listLinks()
 	if err != nil {
 		return nil, err
 	}

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/lbctl/lbctl/internal/config"
-	"github.com/lbctl/lbctl/internal/problem"
+	"github.com/lbctl/lbctl/internal/model/problem"
 	"github.com/lbctl/lbctl/pkg/informers"
 )
 
@@ -42,7 +42,7 @@ func (a *agent) announce(ctx context.Context, p problem.Problem) error {
 	service, _ := config.ParseName(p.Service) // zero if there is none
 	event := informers.Event{About: informers.Key{Kind: informers.KindService, Name: service}, Node: a.NodeName, Reason: string(p.Code), Message: p.Subject + ": " + p.Message, Warning: true}
 	if event.UID = cache.UID(event.About); event.UID == "" {
-		event.About = informers.Key{Kind: informers.KindConfigMap, Name: a.controller.ConfigMap}
+		event.About = informers.Key{Kind: informers.KindConfigMap, Name: a.configMap()}
 		if event.UID = cache.UID(event.About); event.UID == "" {
 			return nil
 		}

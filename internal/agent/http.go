@@ -12,7 +12,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/lbctl/lbctl/internal/status"
+	"github.com/lbctl/lbctl/internal/model/status"
 )
 
 // listen opens the read-only HTTP port and the control socket.
@@ -57,7 +57,7 @@ func (a *agent) publicRoutes() http.Handler {
 	mux.Handle("GET /healthz", answer(func(context.Context) (string, error) { return "ok", a.controller.Alive() }))
 	mux.Handle("GET /readyz", answer(func(context.Context) (string, error) { return "ok", a.ready() }))
 	if a.elector != nil {
-		mux.Handle("GET /status", answerJSON(func(r *http.Request) (status.Report, error) { return a.report(r.Context()) }))
+		mux.Handle("GET /status", answerJSON(func(*http.Request) (status.Report, error) { return a.report(), nil }))
 	}
 	if a.KeepalivedVIP != nil {
 		mux.Handle("GET /health", answer(func(context.Context) (string, error) { return "OK", a.controller.Alive() }))

@@ -3,6 +3,7 @@ package agent
 import (
 	"fmt"
 	"hash/crc32"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -10,9 +11,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lbctl/lbctl/internal/controller"
-	"github.com/lbctl/lbctl/internal/dataplane"
-	"github.com/lbctl/lbctl/internal/firewall"
-	"github.com/lbctl/lbctl/internal/host"
+	forwardipvs "github.com/lbctl/lbctl/internal/forward/ipvs"
+	"github.com/lbctl/lbctl/internal/linux/firewall"
+	"github.com/lbctl/lbctl/internal/linux/host"
 	"github.com/lbctl/lbctl/internal/state"
 )
 
@@ -66,12 +67,17 @@ func (in *Installation) tables(marks firewall.Marks) (own, relay host.LocalTable
 		host.LocalTable{Table: 109_000_000 + number, Mark: marks.Tiers, Mask: firewall.TierMask}
 }
 
-func (in *Installation) record() state.File[dataplane.Record] {
-	return state.File[dataplane.Record](filepath.Join(in.StateDir, "owned.json"))
+func (in *Installation) record() state.File[forwardipvs.Record] {
+	return state.File[forwardipvs.Record](filepath.Join(in.StateDir, "owned.json"))
 }
 
-func (in *Installation) snapshot() state.File[controller.Snapshot] {
-	return state.File[controller.Snapshot](filepath.Join(in.StateDir, "last-good.json"))
+func (in *Installation) lastGood() state.File[controller.LastGood] {
+	return state.File[controller.LastGood](filepath.Join(in.StateDir, "last-good.json"))
+}
+
+// held is the record of the forwarder none.
+func (in *Installation) held() state.File[[]netip.Addr] {
+	return state.File[[]netip.Addr](filepath.Join(in.StateDir, "held.json"))
 }
 
 func (in *Installation) drained() state.File[bool] {

@@ -5,9 +5,9 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/lbctl/lbctl/internal/firewall"
-	"github.com/lbctl/lbctl/internal/host"
-	"github.com/lbctl/lbctl/internal/problem"
+	"github.com/lbctl/lbctl/internal/linux/firewall"
+	"github.com/lbctl/lbctl/internal/linux/host"
+	"github.com/lbctl/lbctl/internal/model/problem"
 )
 
 // findNode asks the agent's Pod for its node, since the old manifests pass no name.

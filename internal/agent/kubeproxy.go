@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/lbctl/lbctl/internal/doctor"
-	"github.com/lbctl/lbctl/internal/problem"
+	"github.com/lbctl/lbctl/internal/model/problem"
 )
 
 // kubeProxyMemory outlasts kube-proxy's usual sync period several times.

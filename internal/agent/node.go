@@ -8,10 +8,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/lbctl/lbctl/internal/firewall"
-	"github.com/lbctl/lbctl/internal/host"
+	"github.com/lbctl/lbctl/internal/linux/firewall"
+	"github.com/lbctl/lbctl/internal/linux/host"
 	"github.com/lbctl/lbctl/internal/metrics"
-	"github.com/lbctl/lbctl/internal/problem"
+	"github.com/lbctl/lbctl/internal/model/problem"
 	"github.com/lbctl/lbctl/internal/wake"
 )
 
@@ -187,4 +187,12 @@ func (n *node) report(kind string, repaired []string, err error) {
 	if len(repaired) > 0 && err == nil {
 		n.agent.metrics.Repaired(n.agent.logger, kind, repaired)
 	}
+}
+
+// backend is empty if the agent writes no rules.
+func (a *agent) backend() firewall.Backend {
+	if a.node == nil {
+		return ""
+	}
+	return a.node.backend
 }

@@ -13,27 +13,33 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/lbctl/lbctl/internal/config"
-	"github.com/lbctl/lbctl/internal/firewall"
+	"github.com/lbctl/lbctl/internal/ipam"
+	"github.com/lbctl/lbctl/internal/linux/firewall"
+	"github.com/lbctl/lbctl/internal/model"
 	"github.com/lbctl/lbctl/internal/plan"
-	"github.com/lbctl/lbctl/internal/pool"
-	"github.com/lbctl/lbctl/internal/predecessor"
-	"github.com/lbctl/lbctl/pkg/informers"
+	"github.com/lbctl/lbctl/internal/source/legacy"
 	"github.com/lbctl/lbctl/pkg/keepalived"
 )
 
 // maxGroups keeps a heartbeat within one packet.
 const maxGroups = 32
 
+// The values of --forwarder.
+const (
+	ForwardByIPVS  = "ipvs"
+	ForwardNothing = "none"
+)
+
 // Options are the flags of "lbctl run".
 type Options struct {
 	Installation
 	ConfigMap, ConfigFile, Kubeconfig string
 	NodeName, NodeSelector, ClusterID string
-	Interface                         string
+	Interface, Forwarder              string
 	// Election has all settings but the identity.
 	Election plan.Settings
 	// Allocation has OwnClassOnly; Resolve adds LocalVRIDs to it.
-	Allocation       pool.Policy
+	Allocation       ipam.Policy
 	LocalVRIDs       string
 	HTTPAddress      string
 	HeartbeatPort    uint16
@@ -49,7 +55,7 @@ type Options struct {
 	// Namespace, if set, is the only one whose Services are seen.
 	Namespace string
 	// KeepalivedVIP is set if the agent stands in for that tool.
-	KeepalivedVIP *predecessor.KeepalivedVIP
+	KeepalivedVIP *legacy.KeepalivedVIP
 }
 
 // Resolve checks the Options and fills in their defaults.
@@ -82,6 +88,8 @@ func (o *Options) Resolve() error {
 		return fmt.Errorf("--vrrp-interval %s: use a multiple of 10ms, up to 40s", e.Interval)
 	case o.Interface != "" && !keepalived.ValidInterface(o.Interface):
 		return fmt.Errorf("--interface %q: use up to 15 letters, digits and _.-", o.Interface)
+	case o.Forwarder != ForwardByIPVS && o.Forwarder != ForwardNothing:
+		return fmt.Errorf("--forwarder %q: use ipvs or none", o.Forwarder)
 	case o.HeartbeatPort == 0:
 		return errors.New("--heartbeat-port 0: use the same port, from 1 to 65535, on all nodes")
 	case o.DrainTimeout < 0:
@@ -106,10 +114,15 @@ func (o *Options) servesPools() bool {
 	return o.clustered() && o.Instance == "" && o.KeepalivedVIP == nil
 }
 
+// configMap is zero if there is none.
+func (o *Options) configMap() model.Name {
+	name, _ := config.ParseName(o.ConfigMap) // Resolve has checked it
+	return name
+}
+
 // ledger names the ConfigMap of allocated addresses, and the allocator's Lease.
-func (o *Options) ledger() informers.Name {
-	beside, _ := config.ParseName(o.ConfigMap) // zero if there is none
-	return informers.Name{Namespace: cmp.Or(beside.Namespace, os.Getenv("POD_NAMESPACE"), "lbctl-system"), Name: "lbctl-allocations"}
+func (o *Options) ledger() model.Name {
+	return model.Name{Namespace: cmp.Or(o.configMap().Namespace, os.Getenv("POD_NAMESPACE"), "lbctl-system"), Name: "lbctl-allocations"}
 }
 
 // identity tells this installation's elections from any other's on the LAN.

@@ -7,7 +7,7 @@ import (
 	"os/exec"
 	"strings"
 
-	"github.com/lbctl/lbctl/internal/host"
+	"github.com/lbctl/lbctl/internal/linux/host"
 	"github.com/lbctl/lbctl/pkg/ipvs"
 )
 

@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,10 +9,11 @@ import (
 
 	"github.com/lbctl/lbctl/internal/config"
 	"github.com/lbctl/lbctl/internal/controller"
-	"github.com/lbctl/lbctl/internal/dataplane"
-	"github.com/lbctl/lbctl/internal/firewall"
-	"github.com/lbctl/lbctl/internal/haproxy"
-	"github.com/lbctl/lbctl/internal/problem"
+	"github.com/lbctl/lbctl/internal/forward/haproxy"
+	forwardipvs "github.com/lbctl/lbctl/internal/forward/ipvs"
+	"github.com/lbctl/lbctl/internal/linux/firewall"
+	"github.com/lbctl/lbctl/internal/model"
+	"github.com/lbctl/lbctl/internal/model/problem"
 )
 
 // Preview is what a new config would change on a node.
@@ -33,12 +33,12 @@ type Change struct {
 
 var drivers = []string{"keepalived", "IPVS", "iptables", "HAProxy", "pools", "neighbours"}
 
-func (a *agent) preview(ctx context.Context, text []byte) (p Preview, err error) {
+func (a *agent) preview(text []byte) (p Preview, err error) {
 	content := config.ParseAny(text)
 	if len(content.Errors) > 0 {
 		return p, content.Errors[0]
 	}
-	now, then, source, err := a.controller.Preview(ctx, content, content.Manifest)
+	now, then, source, err := a.controller.Preview(content)
 	if err != nil {
 		return p, err
 	}
@@ -63,11 +63,14 @@ func (a *agent) preview(ctx context.Context, text []byte) (p Preview, err error)
 func (a *agent) describe(o *controller.Outlook) (map[string]string, error) {
 	var (
 		table, members, rules []string
-		listeners             []haproxy.Listener
+		listeners             []model.Listener
 		layers                []firewall.Layer
 	)
 	for _, vip := range o.VIPs {
-		entries, inSets := dataplane.Describe(vip)
+		if a.Forwarder == ForwardNothing {
+			break
+		}
+		entries, inSets := forwardipvs.Describe(vip)
 		table, listeners = append(table, entries...), append(listeners, vip.Listeners()...)
 		for _, m := range inSets {
 			members = append(members, a.sets().Describe(m))

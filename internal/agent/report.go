@@ -1,18 +1,14 @@
 package agent
 
 import (
-	"context"
 	"errors"
-	"time"
 
-	"github.com/lbctl/lbctl/internal/status"
+	"github.com/lbctl/lbctl/internal/model/status"
 )
 
-// report says how this node and its VIPs stand. Beside an error it lacks the VIPs.
-func (a *agent) report(ctx context.Context) (status.Report, error) {
-	ctx, cancel := context.WithTimeout(ctx, 4*time.Second)
-	defer cancel()
-	r, err := a.controller.Inspect(ctx, a.proxy.Stats)
+// report says how this node and its VIPs stand.
+func (a *agent) report() status.Report {
+	r := a.controller.Status()
 	r.Nodes = []status.Node{{Name: a.NodeName, Version: a.version, Ready: a.ready() == nil, Drained: a.elector.Drained(), Firewalld: a.firewalld.Load()}}
 	r.Problems = append(a.problems.List(), r.Problems...)
 	for i := range r.Problems {
@@ -24,7 +20,7 @@ func (a *agent) report(ctx context.Context) (status.Report, error) {
 		r.VIPs[i].Interface, r.VIPs[i].VRID, r.VIPs[i].Holders = seat.ID.Interface, seat.ID.VRID, seat.Holders
 		r.VIPs[i].HeldElsewhere = seat.Advertised
 	}
-	return r, err
+	return r
 }
 
 func (a *agent) ready() error {

@@ -9,15 +9,15 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/lbctl/lbctl/internal/announce/vrrp"
 	"github.com/lbctl/lbctl/internal/config"
 	"github.com/lbctl/lbctl/internal/controller"
-	"github.com/lbctl/lbctl/internal/election"
-	"github.com/lbctl/lbctl/internal/haproxy"
+	"github.com/lbctl/lbctl/internal/forward/haproxy"
+	"github.com/lbctl/lbctl/internal/ipam"
 	"github.com/lbctl/lbctl/internal/metrics"
-	"github.com/lbctl/lbctl/internal/pool"
-	"github.com/lbctl/lbctl/internal/predecessor"
-	"github.com/lbctl/lbctl/internal/problem"
-	"github.com/lbctl/lbctl/internal/status"
+	"github.com/lbctl/lbctl/internal/model/problem"
+	"github.com/lbctl/lbctl/internal/source/file"
+	"github.com/lbctl/lbctl/internal/source/legacy"
 )
 
 // agent is a running lbctl.
@@ -27,15 +27,16 @@ type agent struct {
 	logger     *slog.Logger
 	problems   *problem.Board
 	metrics    *metrics.Metrics
-	node       *node
+	node       *node // nil with the forwarder none, as is proxy
 	proxy      *haproxy.Daemon
-	firewalld  atomic.Bool           // it ran at the last checkup
-	inherited  map[netip.Addr]bool   // the reconcile loop's own
-	notifier   *predecessor.Notifier // nil unless it stands in for kube-keepalived-vip
-	cluster    *cluster              // nil with no API server
+	file       *file.Source        // nil if there is none
+	firewalld  atomic.Bool         // it ran at the last checkup
+	inherited  map[netip.Addr]bool // the reconcile loop's own
+	notifier   *legacy.Notifier    // nil unless it stands in for kube-keepalived-vip
+	cluster    *cluster            // nil with no API server
 	controller *controller.Controller
-	elector    *election.Elector
-	allocator  *pool.Allocator // nil where pools are not served
+	elector    *vrrp.Elector
+	allocator  *ipam.Allocator // nil where pools are not served
 }
 
 // Run runs the agent until ctx ends, then hands its VIPs over. Unless its DaemonSet has
@@ -80,17 +81,16 @@ func (a *agent) run(ctx context.Context) error {
 	if err := a.assemble(); err != nil {
 		return err
 	}
-	defer a.proxy.Stop()
+	if a.proxy != nil {
+		defer a.proxy.Stop()
+	}
 	public, control, err := a.listen()
 	if err != nil {
 		return err
 	}
 
-	a.metrics.Follow(func() status.Report {
-		r, _ := a.report(context.Background()) // a gap in some series is better than a failed scrape
-		return r
-	})
-	a.logger.Info("lbctl started", "version", a.version, "node", a.NodeName, "iptables", a.node.backend)
+	a.metrics.Follow(a.report)
+	a.logger.Info("lbctl started", "version", a.version, "node", a.NodeName, "iptables", a.backend())
 
 	// Forwarding goes on following its sources until the handover is done.
 	working, stopWork := context.WithCancel(context.WithoutCancel(ctx))
@@ -101,10 +101,16 @@ func (a *agent) run(ctx context.Context) error {
 			return nil
 		})
 	}
-	if o.ConfigFile != "" {
-		start(func(ctx context.Context) { followFile(ctx, o.ConfigFile, a.controller.SetFile) })
+	if a.file != nil {
+		start(func(ctx context.Context) { a.file.Follow(ctx, a.controller.SourceChanged) })
 	}
 	if a.cluster != nil {
+		if a.ConfigMap != "" {
+			a.cluster.watch.ConfigMaps = append(a.cluster.watch.ConfigMaps, a.configMap())
+		}
+		if a.servesPools() {
+			a.cluster.watch.ConfigMaps = append(a.cluster.watch.ConfigMaps, a.ledger())
+		}
 		start(func(ctx context.Context) { a.cluster.follow(ctx, a.controller) })
 	}
 	if a.cluster != nil && a.KeepalivedVIP == nil {
@@ -118,7 +124,9 @@ func (a *agent) run(ctx context.Context) error {
 		start(a.allocator.Run)
 	}
 	start(func(ctx context.Context) { a.controller.Run(ctx, a.elector) })
-	start(func(ctx context.Context) { a.node.guard(ctx, a.controller.CheckDrift) })
+	if a.node != nil {
+		start(func(ctx context.Context) { a.node.guard(ctx, a.controller.CheckDrift) })
+	}
 	group.Go(func() error { return a.controller.Health().ProbeNodes(working) })
 	group.Go(func() error { return a.controller.Health().ProbePaths(working) })
 	group.Go(func() error { return serve(working, public, a.publicRoutes()) })

@@ -12,23 +12,22 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/lbctl/lbctl/internal/config"
 	"github.com/lbctl/lbctl/internal/controller"
-	"github.com/lbctl/lbctl/internal/dataplane"
-	"github.com/lbctl/lbctl/internal/election"
-	"github.com/lbctl/lbctl/internal/firewall"
-	"github.com/lbctl/lbctl/internal/haproxy"
-	"github.com/lbctl/lbctl/internal/host"
+	"github.com/lbctl/lbctl/internal/forward/haproxy"
+	forwardipvs "github.com/lbctl/lbctl/internal/forward/ipvs"
+	"github.com/lbctl/lbctl/internal/linux/firewall"
 	"github.com/lbctl/lbctl/internal/metrics"
-	"github.com/lbctl/lbctl/internal/predecessor"
-	"github.com/lbctl/lbctl/internal/problem"
+	"github.com/lbctl/lbctl/internal/model"
+	"github.com/lbctl/lbctl/internal/model/problem"
+	"github.com/lbctl/lbctl/internal/source"
+	"github.com/lbctl/lbctl/internal/source/legacy"
 )
 
 // ServiceLBOptions are the flags of "lbctl service-loadbalancer".
 type ServiceLBOptions struct {
 	// Options has the folders, the cluster, the namespace and the HTTP address.
 	Options
-	predecessor.ServiceLB
+	legacy.ServiceLB
 	AccessLog io.Writer
 	// Dry, if set, gets HAProxy's config in place of HAProxy.
 	Dry io.Writer
@@ -50,24 +49,24 @@ func RunServiceLB(ctx context.Context, o ServiceLBOptions, logger *slog.Logger) 
 	if a.cluster, err = newCluster(a); err != nil {
 		return err
 	}
-	a.cluster.watch.AnnotationPrefix, a.cluster.watch.NodesOptional = predecessor.AnnotationPrefix, true
+	a.cluster.watch.AnnotationPrefix, a.cluster.watch.NodesOptional = legacy.AnnotationPrefix, true
 	if err := a.assembleProxy(haproxy.Options{AccessLog: o.AccessLog}); err != nil {
 		return err
 	}
 	defer a.proxy.Stop()
 
 	dry := &dryProxy{out: o.Dry, done: stop}
-	plane, err := dataplane.New(dataplane.Options{
-		Proxy: map[bool]dataplane.Proxy{false: a.proxy, true: dry}[o.Dry != nil], Sets: paperSets{}, Record: a.record(), OnRecord: func(error) {},
+	forwarder, err := forwardipvs.New(forwardipvs.Options{
+		Proxy: map[bool]forwardipvs.Proxy{false: a.proxy, true: dry}[o.Dry != nil], Sets: paperSets{}, Record: a.record(), OnRecord: func(error) {},
 		Prepare: func(firewall.Family) error { return nil }, Relay: func(netip.Addr, bool) error { return nil },
 	})
 	if err != nil {
 		return err
 	}
 	a.controller = controller.New(controller.Options{
-		Node: a.NodeName, Clustered: true, Identity: a.identity, Snapshot: a.snapshot(), Plane: plane, Links: host.Links,
-		Derive: func(cluster controller.Cluster) config.Result { return o.Translate(cluster) },
-		Logger: logger, Problems: a.problems, Metrics: a.metrics,
+		Node: a.NodeName, Clustered: true, Identity: a.identity, LastGood: a.lastGood(), Forwarder: forwarder, Links: listLinks,
+		Sources: []source.Source{o.Source()},
+		Logger:  logger, Problems: a.problems, Metrics: a.metrics,
 	})
 
 	var loops sync.WaitGroup
@@ -94,7 +93,7 @@ func RunServiceLB(ctx context.Context, o ServiceLBOptions, logger *slog.Logger) 
 // noElection is the elector of a node that serves on addresses of its own.
 type noElection struct{}
 
-func (noElection) Set(election.Input)        {}
+func (noElection) Set(model.Announcement)    {}
 func (noElection) Cleared(netip.Addr) string { return "all" }
 func (noElection) Carries(netip.Addr) bool   { return false }
 
@@ -120,7 +119,7 @@ type dryProxy struct {
 	err  error
 }
 
-func (d *dryProxy) Apply(all map[netip.Addr][]haproxy.Listener) map[netip.Addr]*haproxy.Result {
+func (d *dryProxy) Apply(all map[netip.Addr][]model.Listener) map[netip.Addr]*model.ProxyOutcome {
 	if listeners := slices.Concat(slices.Collect(maps.Values(all))...); len(listeners) > 0 && d.out != nil {
 		var text []byte
 		if text, d.err = haproxy.Render(haproxy.Global{Socket: "/run/haproxy.sock"}, listeners); d.err == nil {
@@ -131,3 +130,5 @@ func (d *dryProxy) Apply(all map[netip.Addr][]haproxy.Listener) map[netip.Addr]*
 	}
 	return nil
 }
+
+func (*dryProxy) Stats() haproxy.Stats { return nil }

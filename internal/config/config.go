@@ -9,86 +9,9 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
-	"time"
 
-	"github.com/lbctl/lbctl/pkg/informers"
-	"github.com/lbctl/lbctl/pkg/ipvs"
+	"github.com/lbctl/lbctl/internal/model"
 )
-
-// Config is the valid content of one source, or of several merged. Its JSON
-// form is part of the state directory's format.
-type Config struct {
-	VIPs  []VIP  `json:"vips,omitempty"`
-	Pools []Pool `json:"pools,omitempty"`
-	// Neighbours are other agents' addresses, for nodes with no cluster.
-	Neighbours []netip.Addr `json:"neighbours,omitempty"`
-}
-
-// VIP is one virtual address. With neither Services nor Ports it is only held.
-type VIP struct {
-	Address   netip.Addr       `json:"address"`
-	Services  []informers.Name `json:"services,omitempty"`
-	Ports     []Port           `json:"ports,omitempty"`
-	Method    Method           `json:"method"`
-	Scheduler string           `json:"scheduler"`
-	// Interface is empty if lbctl is to choose one.
-	Interface string `json:"interface,omitempty"`
-	// Check is the zero value if single backends are not checked.
-	Check Check `json:"check,omitzero"`
-	// SourceRanges, if any, are the only clients that may connect.
-	SourceRanges []netip.Prefix `json:"sourceRanges,omitempty"`
-	// ProxyProtocol is the version of the header that method PROXY sends, or 0 for none.
-	ProxyProtocol int `json:"proxyProtocol,omitempty"`
-	// Site is for method HTTP.
-	Site Site `json:"site,omitzero"`
-	// Affinity, if set, replaces that of the Services.
-	Affinity time.Duration `json:"affinity,omitempty"`
-
-	// Short means that it was written in the short form.
-	Short bool `json:"-"`
-
-	// Allocated means that it comes from a pool. Each Service then has its own
-	// Request, in place of the method, scheduler, check and source ranges above.
-	Allocated bool `json:"allocated,omitempty"`
-	// VRID is that of its own election, or 0 if it is in a group.
-	VRID uint8 `json:"vrid,omitempty"`
-}
-
-// Method is the way packets reach a backend.
-type Method string
-
-// The methods.
-const (
-	// NAT forwards through IPVS and masquerades.
-	NAT Method = "NAT"
-	// DSR routes packets to the pod's node, which replies to the client itself.
-	DSR Method = "DSR"
-	// DR routes packets to backends that have the VIP themselves.
-	DR Method = "DR"
-	// PROXY goes through HAProxy, which names the client in a PROXY protocol header.
-	PROXY Method = "PROXY"
-	// HTTP goes through HAProxy, by host and path.
-	HTTP Method = "HTTP"
-)
-
-// Port is a port with fixed backends.
-type Port struct {
-	Port     uint16           `json:"port"`
-	Protocol ipvs.Protocol    `json:"protocol"`
-	Backends []netip.AddrPort `json:"backends,omitempty"`
-}
-
-// Check says how to test a TCP backend.
-type Check struct {
-	// Type is tcp, http or https.
-	Type     string        `json:"type"`
-	Path     string        `json:"path,omitempty"`
-	Interval time.Duration `json:"interval"`
-	Timeout  time.Duration `json:"timeout"`
-	// Rise and Fall are how many results in a row change the verdict.
-	Rise int `json:"rise"`
-	Fall int `json:"fall"`
-}
 
 // Error is a fault at one place in a source.
 type Error struct {
@@ -128,7 +51,7 @@ func (e Error) Error() string {
 
 // Result is a parsed source: its good entries, and its faults.
 type Result struct {
-	Config
+	model.Config
 	Errors []Error
 	// Manifest means that it came from a Kubernetes manifest.
 	Manifest bool
@@ -142,7 +65,7 @@ func (r Result) Vague() bool {
 
 // Over returns the config to run, given the last one run from this source. A
 // spoiled entry keeps its last good value; kept lists those.
-func (r Result) Over(last Config) (next Config, kept []netip.Addr) {
+func (r Result) Over(last model.Config) (next model.Config, kept []netip.Addr) {
 	spoiled, badRoute := map[netip.Addr]bool{}, map[netip.Addr]bool{}
 	for _, e := range r.Errors {
 		spoiled[e.VIP], badRoute[e.VIP] = spoiled[e.VIP] || !e.Route, badRoute[e.VIP] || e.Route
@@ -157,10 +80,10 @@ func (r Result) Over(last Config) (next Config, kept []netip.Addr) {
 			vips[old.Address] = vip
 		}
 	}
-	next = Config{VIPs: sorted(vips), Neighbours: r.Neighbours}
+	next = model.Config{VIPs: sorted(vips), Neighbours: r.Neighbours}
 	// A pool that was there first wins over one that would now overlap it.
 	for _, old := range last.Pools {
-		listed := slices.ContainsFunc(r.Pools, func(p Pool) bool { return p.Name == old.Name })
+		listed := slices.ContainsFunc(r.Pools, func(p model.Pool) bool { return p.Name == old.Name })
 		if slices.ContainsFunc(r.Errors, func(e Error) bool { return e.Pool == old.Name }) || vague && !listed {
 			next.Pools = append(next.Pools, old)
 		}
@@ -180,7 +103,7 @@ type Clash struct {
 }
 
 // Merge joins two sources. Where they clash, the first wins.
-func Merge(first, second Config) (merged Config, clashes []Clash) {
+func Merge(first, second model.Config) (merged model.Config, clashes []Clash) {
 	merged.Pools, clashes = joinPools(first.Pools, second.Pools)
 	vips := byAddress(second.VIPs)
 	for _, vip := range first.VIPs {
@@ -193,7 +116,7 @@ func Merge(first, second Config) (merged Config, clashes []Clash) {
 	return merged, clashes
 }
 
-func joinPools(first, second []Pool) (pools []Pool, clashes []Clash) {
+func joinPools(first, second []model.Pool) (pools []model.Pool, clashes []Clash) {
 	pools = slices.Clone(first)
 	for _, p := range second {
 		var err error
@@ -204,20 +127,20 @@ func joinPools(first, second []Pool) (pools []Pool, clashes []Clash) {
 	return pools, clashes
 }
 
-func byAddress(vips []VIP) map[netip.Addr]VIP {
-	m := make(map[netip.Addr]VIP, len(vips))
+func byAddress(vips []model.Entry) map[netip.Addr]model.Entry {
+	m := make(map[netip.Addr]model.Entry, len(vips))
 	for _, vip := range vips {
 		m[vip.Address] = vip
 	}
 	return m
 }
 
-func sorted(vips map[netip.Addr]VIP) []VIP {
-	var list []VIP
+func sorted(vips map[netip.Addr]model.Entry) []model.Entry {
+	var list []model.Entry
 	for _, vip := range vips {
 		list = append(list, vip)
 	}
-	slices.SortFunc(list, func(a, b VIP) int { return a.Address.Compare(b.Address) })
+	slices.SortFunc(list, func(a, b model.Entry) int { return a.Address.Compare(b.Address) })
 	return list
 }
 

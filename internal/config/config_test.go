@@ -6,11 +6,11 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/lbctl/lbctl/pkg/informers"
+	"github.com/lbctl/lbctl/internal/model"
 	"github.com/lbctl/lbctl/pkg/keepalived"
 )
 
-func summary(c Config) string {
+func summary(c model.Config) string {
 	var entries []string
 	for _, v := range c.VIPs {
 		entries = append(entries, fmt.Sprint(v.Address, v.Services))
@@ -202,7 +202,7 @@ func TestBadPoolKeepsItsLastGoodValue(t *testing.T) {
 }
 
 func TestRequest(t *testing.T) {
-	lb := &informers.LoadBalancer{IP: "10.0.0.1", SourceRanges: []string{" 10.0.0.0/8"}, Annotations: map[string]string{
+	lb := &model.LoadBalancer{IP: "10.0.0.1", SourceRanges: []string{" 10.0.0.0/8"}, Annotations: map[string]string{
 		"addresses": "10.0.0.1, 2001:db8::1", "pool": "lan\n", "share": "k", "method": "nat", "scheduler": "WLC", "check": "{type: http}",
 	}}
 	if r, err := ParseRequest(lb); fmt.Sprint(r, err) != "{lan [10.0.0.1 2001:db8::1] k NAT false 1 wlc {http / 1s 1s 2 3} true [10.0.0.0/8]} <nil>" {

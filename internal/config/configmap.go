@@ -6,6 +6,8 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+
+	"github.com/lbctl/lbctl/internal/model"
 )
 
 // FullFormKey is the ConfigMap key that holds the full form.
@@ -45,12 +47,12 @@ func ParseConfigMap(data map[string]string) Result {
 
 // parseShort reads "namespace/name[:METHOD]", with commas or newlines between
 // several. Beside an error, the VIP has its address if the key was good.
-func parseShort(key, value string) (VIP, error) {
+func parseShort(key, value string) (model.Entry, error) {
 	addr, err := parseKey(key)
 	if err != nil {
-		return VIP{}, err
+		return model.Entry{}, err
 	}
-	vip := VIP{Address: addr, Method: NAT, Scheduler: defaultScheduler, Short: true}
+	vip := model.Entry{Address: addr, Method: model.NAT, Scheduler: defaultScheduler, Short: true}
 	seen, methodSet := map[string]bool{}, false
 	for line := range strings.FieldsFuncSeq(value, func(r rune) bool { return r == '\n' || r == '\r' }) {
 		line, _, _ = strings.Cut(line, "#")
@@ -81,7 +83,7 @@ func parseShort(key, value string) (VIP, error) {
 			}
 		}
 	}
-	if vip.Method == PROXY {
+	if vip.Method == model.PROXY {
 		vip.ProxyProtocol = 1
 	}
 	return vip, nil

@@ -8,7 +8,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/lbctl/lbctl/pkg/ipvs"
+	"github.com/lbctl/lbctl/internal/model"
 )
 
 // ParseFile parses the full form: a config file, or the ConfigMap's lbctl.yaml.
@@ -23,7 +23,7 @@ func ParseFile(data []byte) Result {
 func parseFull(roots []*yaml.Node) Result {
 	var (
 		r      reader
-		config Config
+		config model.Config
 		lines  = map[netip.Addr]int{}
 	)
 	readVIPs := func(list *yaml.Node) {
@@ -56,8 +56,8 @@ func parseFull(roots []*yaml.Node) Result {
 	return Result{Config: config, Errors: r.errors}
 }
 
-func (r *reader) vip(n *yaml.Node) VIP {
-	vip := VIP{Method: NAT, Scheduler: defaultScheduler}
+func (r *reader) vip(n *yaml.Node) model.Entry {
+	vip := model.Entry{Method: model.NAT, Scheduler: defaultScheduler}
 	var ports []*yaml.Node // read last: they depend on the address
 	faults := len(r.errors)
 	given := r.mapping(n, "address: 192.0.2.10", fields{
@@ -116,8 +116,8 @@ func countKey(mapping *yaml.Node, key string) (count int) {
 	return count
 }
 
-func (r *reader) port(n *yaml.Node, vip netip.Addr) Port {
-	port := Port{Protocol: ipvs.TCP}
+func (r *reader) port(n *yaml.Node, vip netip.Addr) model.FixedPort {
+	port := model.FixedPort{Protocol: model.TCP}
 	faults := len(r.errors)
 	given := r.mapping(n, "{port: 80, backends: [192.0.2.1:8080]}", fields{
 		"port":     one(r, &port.Port, parsePort),
@@ -143,8 +143,8 @@ func (r *reader) port(n *yaml.Node, vip netip.Addr) Port {
 }
 
 // check reads "check: tcp" or the fields of a check.
-func (r *reader) check(n *yaml.Node) Check {
-	check := Check{Interval: time.Second, Timeout: time.Second, Rise: 2, Fall: 3}
+func (r *reader) check(n *yaml.Node) model.Check {
+	check := model.Check{Interval: time.Second, Timeout: time.Second, Rise: 2, Fall: 3}
 	faults := len(r.errors)
 	if readType := one(r, &check.Type, parseCheckType); n.Kind == yaml.ScalarNode {
 		readType(n)

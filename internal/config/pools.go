@@ -2,65 +2,23 @@ package config
 
 import (
 	"fmt"
-	"math/big"
 	"net/netip"
 	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/lbctl/lbctl/internal/model"
 )
 
-// Pool is a stock of addresses for Services of type LoadBalancer.
-type Pool struct {
-	Name   string  `json:"name"`
-	Ranges []Range `json:"ranges"`
-	// Namespaces, if any, are the only ones that it serves.
-	Namespaces []string `json:"namespaces,omitempty"`
-	// OnRequest keeps it for Services that name it or one of its addresses.
-	OnRequest             bool   `json:"onRequest,omitempty"`
-	ShareAcrossNamespaces bool   `json:"shareAcrossNamespaces,omitempty"`
-	Interface             string `json:"interface,omitempty"`
-}
-
-// Range is the addresses from First to Last, both included.
-type Range struct {
-	First netip.Addr `json:"first"`
-	Last  netip.Addr `json:"last"`
-}
-
-func (r Range) String() string { return r.First.String() + "-" + r.Last.String() }
-
-func (r Range) overlaps(other Range) bool {
-	return r.First.Compare(other.Last) <= 0 && other.First.Compare(r.Last) <= 0
-}
-
-// Contains reports whether the pool has addr.
-func (p Pool) Contains(addr netip.Addr) bool {
-	return slices.ContainsFunc(p.Ranges, Range{addr, addr}.overlaps)
-}
-
-// Size returns how many addresses the pool has, which for IPv6 may be past any integer.
-func (p Pool) Size() (size float64) {
-	for _, r := range p.Ranges {
-		span, _ := new(big.Int).Sub(new(big.Int).SetBytes(r.Last.AsSlice()), new(big.Int).SetBytes(r.First.AsSlice())).Float64()
-		size += span + 1
-	}
-	return size
-}
-
-// Serves reports whether Services of the namespace may use the pool.
-func (p Pool) Serves(namespace string) bool {
-	return len(p.Namespaces) == 0 || slices.Contains(p.Namespaces, namespace)
-}
-
 // addPool appends a pool, unless it clashes with one of the others.
-func addPool(pools []Pool, p Pool) ([]Pool, error) {
+func addPool(pools []model.Pool, p model.Pool) ([]model.Pool, error) {
 	for _, other := range pools {
 		if other.Name == p.Name {
 			return pools, fmt.Errorf("there is already a pool %q; rename one, or join their addresses", p.Name)
 		}
 		for _, r := range p.Ranges {
-			if i := slices.IndexFunc(other.Ranges, r.overlaps); i >= 0 {
+			if i := slices.IndexFunc(other.Ranges, r.Overlaps); i >= 0 {
 				return pools, fmt.Errorf("%s overlaps %s of pool %q; give each address to one pool", r, other.Ranges[i], other.Name)
 			}
 		}
@@ -69,9 +27,9 @@ func addPool(pools []Pool, p Pool) ([]Pool, error) {
 }
 
 // pools reads a list of pools, leaving out the bad ones.
-func (r *reader) pools(list *yaml.Node) (pools []Pool) {
+func (r *reader) pools(list *yaml.Node) (pools []model.Pool) {
 	for _, n := range items(list) {
-		var p Pool
+		var p model.Pool
 		faults := len(r.errors)
 		given := r.mapping(n, "name: lan", fields{
 			"name":                  one(r, &p.Name, parseLabel),
@@ -100,7 +58,7 @@ func (r *reader) pools(list *yaml.Node) (pools []Pool) {
 
 // parseRange accepts FIRST-LAST, a CIDR, or one address. A CIDR leaves out its
 // network and broadcast addresses.
-func parseRange(text string) (r Range, err error) {
+func parseRange(text string) (r model.Range, err error) {
 	if prefix, notCIDR := netip.ParsePrefix(text); notCIDR == nil && !prefix.Addr().Is4In6() {
 		if prefix != prefix.Masked() {
 			return r, fmt.Errorf("%s does not start at its network's first address; write %s, or a range with a dash", text, prefix.Masked())
@@ -131,7 +89,7 @@ func parseRange(text string) (r Range, err error) {
 		return r, fmt.Errorf("%s is not a range; write the lower address first, and both of one family", quote(text))
 	}
 	for _, special := range []string{"127.0.0.1", "169.254.0.1", "224.0.0.1", "fe80::1"} {
-		if addr := netip.MustParseAddr(special); r.overlaps(Range{addr, addr}) {
+		if addr := netip.MustParseAddr(special); r.Overlaps(model.Range{First: addr, Last: addr}) {
 			return r, fmt.Errorf("%s is too wide: %w", r, usable(addr))
 		}
 	}

@@ -9,33 +9,17 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/lbctl/lbctl/internal/model"
 	"github.com/lbctl/lbctl/pkg/informers"
 )
 
 // Class is lbctl's load balancer class.
 const Class = informers.Prefix + "lbctl"
 
-// Request is what a Service of type LoadBalancer asks for.
-type Request struct {
-	Pool string
-	// Addresses has at most one of each family.
-	Addresses []netip.Addr
-	Share     string
-	Method    Method
-	// BadMethod means that Method is only the default, for want of a good annotation.
-	BadMethod     bool
-	ProxyProtocol int
-	Scheduler     string
-	Check         Check
-	// Restricted means that only SourceRanges may connect, even if that is no one.
-	Restricted   bool
-	SourceRanges []netip.Prefix
-}
-
 // ParseRequest reads a Service's annotations and fields. Beside an error, what
 // was bad has its default, except that a bad source range admits no one.
-func ParseRequest(lb *informers.LoadBalancer) (Request, error) {
-	r := Request{Method: NAT, ProxyProtocol: 1, Scheduler: defaultScheduler, Restricted: len(lb.SourceRanges) > 0}
+func ParseRequest(lb *model.LoadBalancer) (model.Request, error) {
+	r := model.Request{Method: model.NAT, ProxyProtocol: 1, Scheduler: defaultScheduler, Restricted: len(lb.SourceRanges) > 0}
 	annotations := map[string]func(string) error{
 		"pool":           into(&r.Pool, parseLabel),
 		"addresses":      into(&r.Addresses, parseAddresses),
@@ -113,15 +97,15 @@ func parseAddresses(text string) (addresses []netip.Addr, err error) {
 }
 
 // parseCheck reads the YAML of a VIP's check field.
-func parseCheck(text string) (Check, error) {
+func parseCheck(text string) (model.Check, error) {
 	roots, err := documents([]byte(text))
 	if err != nil || len(roots) != 1 {
-		return Check{}, errors.New(cmp.Or(err, &Error{Message: "write tcp, or fields like {type: http, path: /healthz}"}).Message)
+		return model.Check{}, errors.New(cmp.Or(err, &Error{Message: "write tcp, or fields like {type: http, path: /healthz}"}).Message)
 	}
 	var r reader
 	check := r.check(roots[0])
 	if len(r.errors) > 0 {
-		return Check{}, errors.New(r.errors[0].Message)
+		return model.Check{}, errors.New(r.errors[0].Message)
 	}
 	return check, nil
 }

@@ -10,82 +10,14 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/lbctl/lbctl/internal/haproxy"
-	"github.com/lbctl/lbctl/pkg/informers"
+	"github.com/lbctl/lbctl/internal/model"
 )
 
-// Site is what a VIP serves by host and path. The fields with no YAML name here are
-// set by the translations of lbctl's predecessors alone.
-type Site struct {
-	Routes []Route `json:"routes,omitempty"`
-	// Port and TLSPort are 0 for 80 and 443.
-	Port    uint16 `json:"port,omitempty"`
-	TLSPort uint16 `json:"tlsPort,omitempty"`
-	// Certificates are paths. With none there is no TLS port.
-	Certificates []string `json:"certificates,omitempty"`
-
-	HSTS      bool         `json:"hsts,omitempty"`
-	NoRoute   haproxy.Page `json:"noRoute,omitzero"`
-	StatsPort uint16       `json:"statsPort,omitempty"`
-	// Streams are plain TCP ports. Each has the number of its Target's port.
-	Streams []Target `json:"streams,omitempty"`
-}
-
-// Route sends some requests to a Target.
-type Route struct {
-	// Host and Path are as in haproxy.Route.
-	Host        string `json:"host,omitempty"`
-	Path        string `json:"path,omitempty"`
-	Target      Target `json:"target"`
-	StripPrefix bool   `json:"stripPrefix,omitempty"`
-	IgnoreCase  bool   `json:"ignoreCase,omitempty"`
-	// Scheme limits it to "http" or "https".
-	Scheme string `json:"scheme,omitempty"`
-}
-
-func (r Route) String() string {
-	if r.Host+r.Path == "" {
-		return "/"
-	}
-	return r.Host + r.Path
-}
-
-// Clashes reports whether two routes are for the same requests.
-func (r Route) Clashes(other Route) bool {
-	return r.Host == other.Host && r.Path == other.Path && r.Scheme == other.Scheme
-}
-
-// Target is one port of a Service.
-type Target struct {
-	Service informers.Name `json:"service"`
-	// Port is a number or a name, or empty for the Service's only TCP port.
-	Port string `json:"port,omitempty"`
-	// Cookie names one that ties a client to its pod.
-	Cookie string `json:"cookie,omitempty"`
-	// Scheduler, if set, replaces the VIP's.
-	Scheduler    string `json:"scheduler,omitempty"`
-	ViaClusterIP bool   `json:"viaClusterIP,omitempty"`
-}
-
-func (t Target) String() string { return strings.TrimSuffix(t.Service.String()+":"+t.Port, ":") }
-
-// AllServices returns the Services that the VIP uses in any way, some perhaps twice.
-func (v VIP) AllServices() []informers.Name {
-	names := slices.Clone(v.Services)
-	for _, r := range v.Site.Routes {
-		names = append(names, r.Target.Service)
-	}
-	for _, t := range v.Site.Streams {
-		names = append(names, t.Service)
-	}
-	return names
-}
-
 // routes reads a list of routes. It leaves out the bad ones, whose faults spoil nothing else.
-func (r *reader) routes(list *yaml.Node) (routes []Route) {
+func (r *reader) routes(list *yaml.Node) (routes []model.Route) {
 	for _, n := range items(list) {
 		var (
-			route  Route
+			route  model.Route
 			cookie bool
 		)
 		faults := len(r.errors)
@@ -116,8 +48,8 @@ func (r *reader) routes(list *yaml.Node) (routes []Route) {
 }
 
 // keepRoutes adds the old routes that the new ones do not replace.
-func keepRoutes(next, old []Route) []Route {
-	kept := slices.DeleteFunc(slices.Clone(old), func(r Route) bool { return slices.ContainsFunc(next, r.Clashes) })
+func keepRoutes(next, old []model.Route) []model.Route {
+	kept := slices.DeleteFunc(slices.Clone(old), func(r model.Route) bool { return slices.ContainsFunc(next, r.Clashes) })
 	return slices.Concat(next, kept)
 }
 
@@ -144,7 +76,7 @@ func ParsePrefix(text string) (string, error) {
 	return strings.TrimRight(u.EscapedPath(), "/"), nil
 }
 
-func parseTarget(text string) (t Target, err error) {
+func parseTarget(text string) (t model.Target, err error) {
 	name, port, hasPort := strings.Cut(text, ":")
 	if t.Service, err = parseService(trim(name)); err != nil {
 		return t, err
@@ -169,17 +101,17 @@ func parseProxyProtocol(text string) (int, error) {
 
 // checkProxying reports the fields that the VIP's method has no use for, and fills in
 // what follows from the others.
-func (r *reader) checkProxying(n *yaml.Node, vip *VIP, given map[string]bool) {
+func (r *reader) checkProxying(n *yaml.Node, vip *model.Entry, given map[string]bool) {
 	if !given["method"] && given["routes"] {
-		vip.Method = HTTP
+		vip.Method = model.HTTP
 	}
-	if vip.Method == PROXY && vip.ProxyProtocol == 0 {
+	if vip.Method == model.PROXY && vip.ProxyProtocol == 0 {
 		vip.ProxyProtocol = 1
 	}
 	switch site := vip.Site; {
-	case given["proxyProtocol"] && vip.Method != PROXY:
+	case given["proxyProtocol"] && vip.Method != model.PROXY:
 		r.fail(n, "proxyProtocol is for method PROXY; set that method, or remove the field")
-	case given["routes"] && vip.Method != HTTP:
+	case given["routes"] && vip.Method != model.HTTP:
 		r.fail(n, "routes are for method HTTP; set that method, or remove them")
 	case !given["routes"] && (given["certificates"] || given["httpPort"] || given["httpsPort"]):
 		r.fail(n, "certificates, httpPort and httpsPort are for routes; add one, such as {service: default/web}")

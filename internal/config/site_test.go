@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+
+	"github.com/lbctl/lbctl/internal/model"
 )
 
 func site(fields string) Result {
@@ -16,7 +18,7 @@ func TestRoutesAsPeopleTypeThem(t *testing.T) {
 		"path: /a b/é/, service: web": "/a%20b/%C3%A9 default/web", "host: '*.example', path: /a%2Fb, service: web": "*.example/a%2Fb default/web",
 	} {
 		r := site("routes: {" + route + "}")
-		if len(r.Errors) > 0 || r.VIPs[0].Method != HTTP || fmt.Sprint(r.VIPs[0].Site.Routes[0], r.VIPs[0].Site.Routes[0].Target) != want {
+		if len(r.Errors) > 0 || r.VIPs[0].Method != model.HTTP || fmt.Sprint(r.VIPs[0].Site.Routes[0], r.VIPs[0].Site.Routes[0].Target) != want {
 			t.Errorf("%s gave %+v", route, r)
 		}
 	}

@@ -14,8 +14,7 @@ import (
 
 	"github.com/agnivade/levenshtein"
 
-	"github.com/lbctl/lbctl/pkg/informers"
-	"github.com/lbctl/lbctl/pkg/ipvs"
+	"github.com/lbctl/lbctl/internal/model"
 	"github.com/lbctl/lbctl/pkg/keepalived"
 )
 
@@ -80,9 +79,9 @@ func parseChoice(what, text string, choices []string) (string, error) {
 	return "", fmt.Errorf("unknown %s %s; %s", what, quote(text), advise(text, choices))
 }
 
-func parseMethod(text string) (Method, error) {
-	method, err := parseChoice("method", text, []string{string(NAT), string(DSR), string(DR), string(PROXY), string(HTTP)})
-	return Method(method), err
+func parseMethod(text string) (model.Method, error) {
+	method, err := parseChoice("method", text, []string{string(model.NAT), string(model.DSR), string(model.DR), string(model.PROXY), string(model.HTTP)})
+	return model.Method(method), err
 }
 
 func parseScheduler(text string) (string, error) { return parseChoice("scheduler", text, schedulers) }
@@ -91,9 +90,9 @@ func parseCheckType(text string) (string, error) {
 	return parseChoice("check type", text, []string{"tcp", "http", "https"})
 }
 
-func parseProtocol(text string) (ipvs.Protocol, error) {
-	protocol, err := parseChoice("protocol", text, []string{string(ipvs.TCP), string(ipvs.UDP), string(ipvs.SCTP)})
-	return ipvs.Protocol(protocol), err
+func parseProtocol(text string) (model.Protocol, error) {
+	protocol, err := parseChoice("protocol", text, []string{string(model.TCP), string(model.UDP), string(model.SCTP)})
+	return model.Protocol(protocol), err
 }
 
 // parseAddress accepts an address that a host on a LAN can have.
@@ -145,20 +144,20 @@ func parseBackend(text string) (netip.AddrPort, error) {
 
 // ParseName accepts NAMESPACE/NAME, or a bare name in the default namespace.
 // It checks the namespace only: what a name may hold depends on its kind.
-func ParseName(text string) (informers.Name, error) {
+func ParseName(text string) (model.Name, error) {
 	namespace, name, qualified := strings.Cut(text, "/")
 	if !qualified {
 		namespace, name = "default", text
 	}
 	namespace, name = trim(namespace), trim(name)
 	if !dnsLabel.MatchString(namespace) || name == "" || strings.ContainsAny(name, "/ ") {
-		return informers.Name{}, fmt.Errorf("%s is not of the form namespace/name", quote(text))
+		return model.Name{}, fmt.Errorf("%s is not of the form namespace/name", quote(text))
 	}
-	return informers.Name{Namespace: namespace, Name: name}, nil
+	return model.Name{Namespace: namespace, Name: name}, nil
 }
 
-func parseService(text string) (informers.Name, error) {
-	valid := func(text string) (informers.Name, bool) {
+func parseService(text string) (model.Name, error) {
+	valid := func(text string) (model.Name, bool) {
 		name, err := ParseName(text)
 		return name, err == nil && dnsLabel.MatchString(name.Name)
 	}
@@ -169,15 +168,15 @@ func parseService(text string) (informers.Name, error) {
 	guess, _, _ := strings.Cut(strings.ToLower(strings.Trim(text, "\"'“”‘’/")), ":")
 	guess = strings.NewReplacer(`\`, "/", "_", "-").Replace(guess)
 	if _, err := netip.ParseAddr(guess); err == nil {
-		return informers.Name{}, fmt.Errorf("%s is an address, not a Service; list fixed backends under ports in %s", quote(text), FullFormKey)
+		return model.Name{}, fmt.Errorf("%s is an address, not a Service; list fixed backends under ports in %s", quote(text), FullFormKey)
 	}
 	if parts := strings.Split(guess, "."); len(parts) > 1 {
 		guess = parts[1] + "/" + parts[0]
 	}
 	if name, ok := valid(guess); ok {
-		return informers.Name{}, fmt.Errorf("%s is not a Service name; did you mean %q?", quote(text), name)
+		return model.Name{}, fmt.Errorf("%s is not a Service name; did you mean %q?", quote(text), name)
 	}
-	return informers.Name{}, fmt.Errorf("%s is not a Service name; write namespace/name, with commas between several", quote(text))
+	return model.Name{}, fmt.Errorf("%s is not a Service name; write namespace/name, with commas between several", quote(text))
 }
 
 func parseInterface(text string) (string, error) {

@@ -6,11 +6,9 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/lbctl/lbctl/internal/config"
-	"github.com/lbctl/lbctl/internal/host"
+	"github.com/lbctl/lbctl/internal/model"
+	"github.com/lbctl/lbctl/internal/model/problem"
 	"github.com/lbctl/lbctl/internal/plan"
-	"github.com/lbctl/lbctl/internal/problem"
-	"github.com/lbctl/lbctl/pkg/informers"
 )
 
 // admit decides which of the config's VIPs the node serves, and forgets the rest.
@@ -19,27 +17,28 @@ func (c *Controller) admit(ctx context.Context, p *pass) {
 	if err != nil {
 		p.failed = append(p.failed, key{kind: kindNodes})
 	} else {
-		c.links, c.ownListed, c.otherNeighbours = links, nil, nil
-		for _, addr := range c.sources.merged.Neighbours {
-			if slices.ContainsFunc(links, func(l host.Link) bool { return l.Has(addr) }) {
-				c.ownListed = append(c.ownListed, addr)
-			} else {
-				c.otherNeighbours = append(c.otherNeighbours, addr)
-			}
+		c.links = links
+		c.ownListed, c.shared.Listed = splitOwn(c.config.Neighbours, links)
+	}
+	if c.shared.Own = c.ownListed; c.Clustered {
+		self, _ := c.shared.Nodes.Get(c.Node)
+		c.shared.Own = self.Addresses
+	}
+	p.admitted = true
+
+	if c.Adopt != nil && c.adopted == nil {
+		if written, whole := c.config.Written(); whole {
+			c.adopted = written
 		}
 	}
-
-	if c.Inherit != nil && c.heirlooms == nil && c.sources.configWhole() {
-		c.heirlooms = c.sources.configured()
-	}
 	var problems []problem.Problem
-	room := plan.MaxVIPs - len(c.Plane.Owned())
-	c.entries, c.users = map[netip.Addr]config.VIP{}, map[informers.Name][]netip.Addr{}
-	for _, entry := range c.sources.merged.VIPs {
-		if !c.Plane.Owns(entry.Address) {
+	room := model.MaxVIPs - len(c.Forwarder.Owned())
+	c.entries, c.users = map[netip.Addr]model.Entry{}, map[model.Name][]netip.Addr{}
+	for _, entry := range c.config.VIPs {
+		if !c.Forwarder.Owns(entry.Address) {
 			refusal := err // with no list of links, no address is known to be safe
 			if refusal == nil && room <= 0 {
-				refusal = fmt.Errorf("refused: the limit of %d VIPs is reached; remove some, or let Services share them", plan.MaxVIPs)
+				refusal = fmt.Errorf("refused: the limit of %d VIPs is reached; remove some, or let Services share them", model.MaxVIPs)
 			} else if refusal == nil {
 				refusal = c.admitNew(entry.Address, links)
 			}
@@ -56,29 +55,41 @@ func (c *Controller) admit(ctx context.Context, p *pass) {
 	}
 	c.Problems.Set("admission", problems...)
 	// At boot, the node's own listed address may come up after the agent.
-	c.awaitsLinks = len(problems) > 0 || !c.Clustered && len(c.otherNeighbours) > 0 && len(c.ownListed) == 0
+	c.awaitsLinks = len(problems) > 0 || !c.Clustered && len(c.shared.Listed) > 0 && len(c.ownListed) == 0
 
 	for addr := range c.vips {
 		if _, admitted := c.entries[addr]; !admitted {
 			delete(c.vips, addr)
-			c.health.Watch(ctx, plan.VIP{Address: addr})
-			c.health.Offer(plan.VIP{Address: addr})
+			c.health.Watch(ctx, model.VIP{Address: addr})
+			c.health.Offer(model.VIP{Address: addr})
 			c.Problems.Set("plan " + addr.String())
 			c.Problems.Set("apply " + addr.String())
 		}
 	}
 }
 
-func (c *Controller) admitNew(addr netip.Addr, links []host.Link) error {
-	if !c.heirlooms[addr] {
-		return plan.Admit(addr, c.nodes, c.sources.merged.Neighbours, links)
+func (c *Controller) admitNew(addr netip.Addr, links []model.Link) error {
+	if !c.adopted[addr] {
+		return plan.Admit(addr, c.shared.Nodes, c.config.Neighbours, links)
 	}
 	links = slices.Clone(links)
 	for i, link := range links { // A predecessor may have left the VIP on one.
 		links[i].Addresses = link.Subnets()
 	}
-	if err := plan.Admit(addr, c.nodes, c.sources.merged.Neighbours, links); err != nil {
+	if err := plan.Admit(addr, c.shared.Nodes, c.config.Neighbours, links); err != nil {
 		return err
 	}
-	return c.Inherit(addr)
+	return c.Adopt(addr)
+}
+
+// splitOwn tells this node's own addresses in a list from the rest.
+func splitOwn(list []netip.Addr, links []model.Link) (own, others []netip.Addr) {
+	for _, addr := range list {
+		if slices.ContainsFunc(links, func(l model.Link) bool { return l.Has(addr) }) {
+			own = append(own, addr)
+		} else {
+			others = append(others, addr)
+		}
+	}
+	return own, others
 }

@@ -5,26 +5,17 @@ import (
 	"net/netip"
 	"reflect"
 
-	"github.com/lbctl/lbctl/internal/election"
-	"github.com/lbctl/lbctl/internal/plan"
+	"github.com/lbctl/lbctl/internal/model"
 )
 
-func (c *Controller) ownAddresses() []netip.Addr {
-	if !c.Clustered {
-		return c.ownListed
-	}
-	self, _ := c.nodes.Get(c.Node)
-	return self.Addresses
-}
-
-// announce tells the elector what the node is meant, and ready, to hold.
+// announce tells the announcer what the node is meant, and ready, to hold.
 func (c *Controller) announce() {
-	self, exists := c.nodes.Get(c.Node)
-	in := election.Input{
-		Identity: c.Identity(c.view.id), NodeAddresses: c.ownAddresses(), Cordoned: self.Cordoned,
-		Neighbours: c.nodes.Neighbours(c.Node, c.otherNeighbours),
-		Forwards:   map[netip.Addr]bool{}, Standings: map[uint8]plan.Standing{}, Impaired: map[netip.Addr]bool{},
-		Incomplete: c.sources.troubled() || len(c.entries) < len(c.sources.merged.VIPs),
+	self, exists := c.shared.Nodes.Get(c.Node)
+	in := model.Announcement{
+		Identity: c.Identity(c.view.id), NodeAddresses: c.shared.Own, Cordoned: self.Cordoned,
+		Peers:    c.shared.Nodes.Peers(c.Node, c.shared.Listed),
+		Forwards: map[netip.Addr]bool{}, LocalEndpoints: map[uint8]model.LocalEndpoints{}, Impaired: map[netip.Addr]bool{},
+		Incomplete: c.config.Vague() || len(c.config.Invalid()) > 0 || len(c.entries) < len(c.config.VIPs),
 	}
 	switch {
 	case !c.Clustered:
@@ -33,11 +24,11 @@ func (c *Controller) announce() {
 	case !self.Selected:
 		in.Excluded = "holding nothing: this Node does not match the node selector; label it, or correct --node-selector"
 	}
-	for _, entry := range c.sources.merged.VIPs {
+	for _, entry := range c.config.VIPs {
 		if v := c.vips[entry.Address]; v != nil {
-			in.VIPs = append(in.VIPs, plan.Candidate{Address: entry.Address, Interface: entry.Interface, VRID: entry.VRID})
+			in.VIPs = append(in.VIPs, model.Candidate{Address: entry.Address, Interface: entry.Interface, VRID: entry.VRID})
 			if entry.VRID != 0 {
-				in.Standings[entry.VRID] = max(in.Standings[entry.VRID], v.plan.Standing)
+				in.LocalEndpoints[entry.VRID] = max(in.LocalEndpoints[entry.VRID], v.plan.LocalEndpoints)
 			}
 			if v.impaired {
 				in.Impaired[entry.Address] = true
@@ -50,6 +41,6 @@ func (c *Controller) announce() {
 	c.impaired.Store(len(in.Impaired) > 0)
 	if !reflect.DeepEqual(&in, c.announced) {
 		c.announced = &in
-		c.elector.Set(in)
+		c.announcer.Set(in)
 	}
 }

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"testing/synctest"
 
-	"github.com/lbctl/lbctl/internal/plan"
+	"github.com/lbctl/lbctl/internal/model"
 )
 
 const (
@@ -43,13 +43,13 @@ func withTwoVIPs(t *testing.T, test func(*rig)) {
 func TestNothingIsRemovedUntilEverySourceIsRead(t *testing.T) {
 	withTwoVIPs(t, func(r *rig) {
 		delete(r.configMap, "192.0.2.11")
-		r.start("lbctl.yaml")
+		r.start(os.DevNull)
 		r.expect("", first, second)
-		r.controller.UseSnapshot()
+		r.controller.UseLastGood()
 		r.expect("192.0.2.10 192.0.2.11", first, second)
 		r.connect()
 		r.expect("192.0.2.10 192.0.2.11", first, second)
-		r.controller.SetFile(nil, nil)
+		go r.file.Follow(r.Context(), r.controller.SourceChanged)
 		r.expect("192.0.2.10", first)
 	})
 }
@@ -121,7 +121,7 @@ func TestAnAddressInUseGetsNoRules(t *testing.T) {
 			t.Errorf("the sets have %v", r.members)
 		}
 		r.edit(func() { r.inUse = netip.Addr{} })
-		r.controller.ElectorChanged()
+		r.controller.AnnouncerChanged()
 		r.expect("192.0.2.12", "192.0.2.12:81/TCP rr 0s 10.0.0.1:8080=1")
 	})
 }
@@ -134,24 +134,24 @@ func TestStateOfFormat1Opens(t *testing.T) {
 			t.Fatal(err)
 		}
 		r.start("")
-		r.controller.UseSnapshot()
+		r.controller.UseLastGood()
 		r.expect("192.0.2.10 2001:db8::10",
 			"192.0.2.10:80/TCP wlc 60s 10.0.0.1:8080=1", "[2001:db8::10]:53/UDP rr 0s [fd00::1]:5353=1")
 		if owner := r.controller.vips[r.input.VIPs[0].Address].plan.Ports[0].Owner; owner.Name != "web" || r.input.Identity != "uid" || !r.input.Cordoned {
-			t.Errorf("port 80 is served by %s, and the elector got %+v", owner, r.input)
+			t.Errorf("port 80 is served by %s, and the announcer got %+v", owner, r.input)
 		}
 	})
 }
 
 func TestPastTheLimitANewVIPIsRefusedAndTheRestStay(t *testing.T) {
 	withTwoVIPs(t, func(r *rig) {
-		for addr, n := netip.MustParseAddr("10.1.0.0"), 1; n < plan.MaxVIPs; addr, n = addr.Next(), n+1 {
+		for addr, n := netip.MustParseAddr("10.1.0.0"), 1; n < model.MaxVIPs; addr, n = addr.Next(), n+1 {
 			r.configMap[addr.String()] = ""
 		}
 		r.start("")
 		r.connect()
 		r.settle()
-		if problems := r.controller.Problems.List(); len(r.input.VIPs) != plan.MaxVIPs || !slices.Contains(r.held(), "192.0.2.11") || len(problems) != 1 || !strings.Contains(problems[0].Message, "limit of 6000") {
+		if problems := r.controller.Problems.List(); len(r.input.VIPs) != model.MaxVIPs || !slices.Contains(r.held(), "192.0.2.11") || len(problems) != 1 || !strings.Contains(problems[0].Message, "limit of 6000") {
 			t.Errorf("%d VIPs, and the problems %v", len(r.input.VIPs), problems)
 		}
 	})

@@ -16,19 +16,23 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/lbctl/lbctl/internal/dataplane"
-	"github.com/lbctl/lbctl/internal/election"
-	"github.com/lbctl/lbctl/internal/firewall"
-	"github.com/lbctl/lbctl/internal/haproxy"
-	"github.com/lbctl/lbctl/internal/host"
+	"github.com/lbctl/lbctl/internal/forward/haproxy"
+	forwardipvs "github.com/lbctl/lbctl/internal/forward/ipvs"
+	"github.com/lbctl/lbctl/internal/ipam"
+	"github.com/lbctl/lbctl/internal/linux/firewall"
 	"github.com/lbctl/lbctl/internal/metrics"
-	"github.com/lbctl/lbctl/internal/pool"
-	"github.com/lbctl/lbctl/internal/problem"
+	"github.com/lbctl/lbctl/internal/model"
+	"github.com/lbctl/lbctl/internal/model/problem"
+	"github.com/lbctl/lbctl/internal/source"
+	"github.com/lbctl/lbctl/internal/source/file"
+	"github.com/lbctl/lbctl/internal/source/kube"
 	"github.com/lbctl/lbctl/internal/state"
 	"github.com/lbctl/lbctl/pkg/informers"
 	"github.com/lbctl/lbctl/pkg/ipvs"
 	"github.com/lbctl/lbctl/pkg/ipvs/ipvstest"
 )
+
+var configMap = model.Name{Namespace: "lbctl-system", Name: "lbctl"}
 
 // rig is a node with a fake kernel, cluster and elector, on a fake clock.
 type rig struct {
@@ -43,9 +47,10 @@ type rig struct {
 	failing   func() bool
 	cluster   savedCluster
 	configMap map[string]string
-	input     election.Input
+	input     model.Announcement
 	inUse     netip.Addr // by another machine
 
+	file       *file.Source
 	controller *Controller
 	stop       func()
 }
@@ -53,7 +58,7 @@ type rig struct {
 func newRig(t *testing.T) *rig {
 	t.Helper()
 	r := &rig{T: t, dir: t.TempDir(), members: map[firewall.Member]bool{}, relayed: map[string]bool{}, failing: func() bool { return false }, configMap: map[string]string{}}
-	r.cluster = savedCluster{ID: "id", NodeList: []informers.Node{{Name: "self", Selected: true}}, Services: map[string]savedService{}}
+	r.cluster = savedCluster{ID: "id", NodeList: []model.Node{{Name: "self", Selected: true}}, Services: map[string]savedService{}}
 	r.kernel.Fail = r.call
 	t.Cleanup(func() { r.stop() })
 	return r
@@ -85,26 +90,31 @@ func (r *rig) settle() {
 }
 
 // start starts an agent that has not heard from the API server yet.
-func (r *rig) start(file string) {
+func (r *rig) start(path string) {
 	r.Helper()
 	logger := slog.New(slog.DiscardHandler)
 	board := problem.NewBoard(logger)
-	options := dataplane.Options{
+	options := forwardipvs.Options{
 		Table: ipvs.NewTable(&r.kernel, time.Minute), Sets: r, Prepare: func(firewall.Family) error { return r.call() },
-		Record: state.File[dataplane.Record](filepath.Join(r.dir, "owned.json")), OnRecord: func(error) {},
+		Record: state.File[forwardipvs.Record](filepath.Join(r.dir, "owned.json")), OnRecord: func(error) {},
 		Checksums: r.checksums, Proxy: noProxy{}, Relay: r.relay, ForgetRelayed: r.call, FirstMark: firewall.TierMarks,
 	}
-	plane, err := dataplane.New(options)
+	forwarder, err := forwardipvs.New(options)
 	for err != nil { // as the kubelet restarts a container
-		plane, err = dataplane.New(options)
+		forwarder, err = forwardipvs.New(options)
+	}
+	sources := []source.Source{kube.Ledger(model.Name{Name: "ledger"}, ipam.DecodeConfig), kube.ConfigMap(configMap, nil)}
+	if path != "" {
+		r.file = &file.Source{Path: path}
+		sources = slices.Insert(sources, 1, source.Source(r.file))
 	}
 	r.controller = New(Options{
-		Node: "self", Clustered: true, ConfigMap: informers.Name{Namespace: "lbctl-system", Name: "lbctl"}, File: file,
-		Identity: func(id string) string { return id }, Snapshot: state.File[Snapshot](filepath.Join(r.dir, "last-good.json")),
-		Ledger: informers.Name{Name: "ledger"}, Allocator: idleAllocator{}, OnFlush: func() {},
-		Plane: plane, Links: func() ([]host.Link, error) { return nil, r.call() }, Logger: logger, Problems: board, Metrics: metrics.New(board),
+		Node: "self", Clustered: true, Sources: sources,
+		Identity: func(id string) string { return id }, LastGood: state.File[LastGood](filepath.Join(r.dir, "last-good.json")),
+		Allocator: idleAllocator{}, OnFlush: func() {},
+		Forwarder: forwarder, Links: func() ([]model.Link, error) { return nil, r.call() }, Logger: logger, Problems: board, Metrics: metrics.New(board),
 	})
-	r.edit(func() { r.input = election.Input{} })
+	r.edit(func() { r.input = model.Announcement{} })
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() { r.controller.Run(ctx, r) })
@@ -133,7 +143,7 @@ func (r *rig) connect() { r.controller.SetCluster("id", r) }
 
 func (r *rig) configure(change func(data map[string]string)) {
 	r.edit(func() { change(r.configMap) })
-	r.controller.Notify(informers.Key{Kind: informers.KindConfigMap})
+	r.controller.Notify(informers.Key{Kind: informers.KindConfigMap, Name: configMap})
 }
 
 func (r *rig) held() (vips []string) {
@@ -147,14 +157,16 @@ func (r *rig) held() (vips []string) {
 
 type noProxy struct{}
 
-func (noProxy) Apply(map[netip.Addr][]haproxy.Listener) map[netip.Addr]*haproxy.Result { return nil }
+func (noProxy) Apply(map[netip.Addr][]model.Listener) map[netip.Addr]*model.ProxyOutcome { return nil }
+
+func (noProxy) Stats() haproxy.Stats { return nil }
 
 type idleAllocator struct{}
 
-func (idleAllocator) Set(*pool.Input) {}
+func (idleAllocator) Set(*ipam.Input) {}
 func (idleAllocator) Changed()        {}
 
-// The rest implements Cluster, Elector and dataplane.Sets.
+// The rest implements Cluster, Elector and forwardipvs.Sets.
 
 func locked[T any](r *rig, read func() T) T {
 	r.mu.Lock()
@@ -162,31 +174,31 @@ func locked[T any](r *rig, read func() T) T {
 	return read()
 }
 
-func (r *rig) Service(name informers.Name) (informers.Service, bool) {
+func (r *rig) Service(name model.Name) (model.Service, bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.cluster.Service(name)
 }
 
-func (r *rig) Slices(name informers.Name) []informers.Slice {
-	return locked(r, func() []informers.Slice { return r.cluster.Slices(name) })
+func (r *rig) Slices(name model.Name) []model.Slice {
+	return locked(r, func() []model.Slice { return r.cluster.Slices(name) })
 }
 
-func (r *rig) Nodes() []informers.Node { return r.cluster.NodeList }
+func (r *rig) Nodes() []model.Node { return r.cluster.NodeList }
 
-func (r *rig) ServiceNames() []informers.Name { return nil }
+func (r *rig) ServiceNames() []model.Name { return nil }
 
 func (r *rig) Records() []informers.Record { return nil }
 
-func (r *rig) ConfigMap(name informers.Name) (map[string]string, bool) {
-	if name.Name != "lbctl" {
-		return nil, false
+func (r *rig) VersionedConfigMap(name model.Name) (model.ConfigMap, bool) {
+	if name != configMap {
+		return model.ConfigMap{}, false
 	}
 	data := locked(r, func() map[string]string { return maps.Clone(r.configMap) })
-	return data, data != nil
+	return model.ConfigMap{Data: data}, data != nil
 }
 
-func (r *rig) Set(in election.Input) {
+func (r *rig) Set(in model.Announcement) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, c := range in.VIPs {

@@ -16,22 +16,23 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/lbctl/lbctl/internal/dataplane"
-	"github.com/lbctl/lbctl/internal/firewall"
+	forwardipvs "github.com/lbctl/lbctl/internal/forward/ipvs"
+	"github.com/lbctl/lbctl/internal/linux/firewall"
+	"github.com/lbctl/lbctl/internal/model"
 	"github.com/lbctl/lbctl/pkg/informers"
 	"github.com/lbctl/lbctl/pkg/ipvs"
 )
 
 var seeds = flag.Uint64("seeds", 40, "how many seeds the property test tries")
 
-// model is what the user has asked for. Service n has port 80+n.
-type model struct {
+// oracle is what the user has asked for. Service n has port 80+n.
+type oracle struct {
 	vips map[string][]int // the Services of each VIP
 	dsr  map[string]bool
 	pods map[int][]int // of each Service that exists
 }
 
-func (m model) want() (table, members []string) {
+func (m oracle) want() (table, members []string) {
 	for vip, services := range m.vips {
 		members = append(members, fmt.Sprintf("{vips %s:0/}", vip))
 		if len(services) > 0 {
@@ -70,13 +71,13 @@ func (m model) want() (table, members []string) {
 }
 
 func (r *rig) setService(n int, pods []int, exists bool) {
-	name := informers.Name{Namespace: "default", Name: fmt.Sprint("s", n)}
-	slice := informers.Slice{Ports: []informers.Port{{Protocol: "TCP", Number: 8080}}}
+	name := model.Name{Namespace: "default", Name: fmt.Sprint("s", n)}
+	slice := model.Slice{Ports: []model.ServicePort{{Protocol: "TCP", Number: 8080}}}
 	for _, pod := range pods {
-		slice.Endpoints = append(slice.Endpoints, informers.Endpoint{Address: netip.AddrFrom4([4]byte{10, 0, 0, byte(pod)}), Node: "self", Ready: true})
+		slice.Endpoints = append(slice.Endpoints, model.Endpoint{Address: netip.AddrFrom4([4]byte{10, 0, 0, byte(pod)}), Node: "self", Ready: true})
 	}
 	r.edit(func() {
-		r.cluster.Services[name.String()] = savedService{informers.Service{Ports: []informers.Port{{Protocol: "TCP", Number: uint16(80 + n)}}}, []informers.Slice{slice}}
+		r.cluster.Services[name.String()] = savedService{model.Service{Ports: []model.ServicePort{{Protocol: "TCP", Number: uint16(80 + n)}}}, []model.Slice{slice}}
 		if !exists {
 			delete(r.cluster.Services, name.String())
 		}
@@ -85,7 +86,7 @@ func (r *rig) setService(n int, pods []int, exists bool) {
 }
 
 // step makes one random change, by the user or behind lbctl's back.
-func (m model) step(r *rig, random *rand.Rand) {
+func (m oracle) step(r *rig, random *rand.Rand) {
 	subset := func() (list []int) {
 		return slices.DeleteFunc([]int{1, 2, 3}, func(int) bool { return random.IntN(2) == 0 })
 	}
@@ -153,7 +154,7 @@ func TestKernelEqualsThePlanAfterAnyRunOfChangesAndFailures(t *testing.T) {
 	for seed := range *seeds {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				r, m := newRig(t), model{map[string][]int{}, map[string]bool{}, map[int][]int{}}
+				r, m := newRig(t), oracle{map[string][]int{}, map[string]bool{}, map[int][]int{}}
 				random, faults := rand.New(rand.NewPCG(seed, 0)), rand.New(rand.NewPCG(seed, 1))
 				r.outside(func(table *ipvs.Table) error {
 					_, err := table.Sync(ipvs.Service{Key: ipvs.Key{Protocol: ipvs.TCP, Address: netip.MustParseAddrPort("192.0.2.10:22")}, Scheduler: "wlc"})
@@ -176,7 +177,7 @@ func TestKernelEqualsThePlanAfterAnyRunOfChangesAndFailures(t *testing.T) {
 	}
 }
 
-func (m model) verify(r *rig) {
+func (m oracle) verify(r *rig) {
 	r.Helper()
 	table, members := m.want()
 	var have []string
@@ -201,7 +202,7 @@ func (m model) verify(r *rig) {
 	}
 	// What "lbctl plan" shows is what is made.
 	for _, v := range r.controller.vips {
-		_, described := dataplane.Describe(v.plan)
+		_, described := forwardipvs.Describe(v.plan)
 		for _, m := range described {
 			if !slices.Contains(have, fmt.Sprintf("{%s %s}", m.Set, m.Key)) {
 				r.Fatalf("%v is described, but not made", m)

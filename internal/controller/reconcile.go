@@ -6,18 +6,21 @@ import (
 	"net/netip"
 	"reflect"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/lbctl/lbctl/internal/metrics"
+	"github.com/lbctl/lbctl/internal/model"
+	"github.com/lbctl/lbctl/internal/model/problem"
 	"github.com/lbctl/lbctl/internal/plan"
-	"github.com/lbctl/lbctl/internal/problem"
 )
 
 // vip is an admitted VIP's progress. The plan comes from the inputs alone;
 // whether the kernel has it is tracked apart.
 type vip struct {
-	plan    plan.VIP
-	applied bool
+	plan      model.VIP
+	published atomic.Pointer[model.VIP]
+	applied   bool
 	// tried means that the kernel has been given a plan for it.
 	tried bool
 	// ready means that the node has been able to forward for it. A later
@@ -32,13 +35,13 @@ type pass struct {
 	kinds  map[kind]bool
 	dirty  map[netip.Addr]bool
 	failed []key
-	// announce means that the elector's input may have changed.
+	// announce means that the announcer's input may have changed.
 	announce bool
+	// admitted means that the set of VIPs may have changed.
+	admitted bool
 }
 
 func (c *Controller) reconcile(ctx context.Context, keys []key) (failed []key) {
-	c.busy <- struct{}{}
-	defer func() { <-c.busy }()
 	c.lastPass.Store(new(time.Now()))
 	notified := c.notified.Swap(nil)
 	p := &pass{kinds: map[kind]bool{}, dirty: map[netip.Addr]bool{}}
@@ -68,23 +71,24 @@ func (c *Controller) reconcile(ctx context.Context, keys []key) (failed []key) {
 	if changed := c.apply(p, c.replan(ctx, p)); len(changed) > 0 && notified != nil && c.started.Load() {
 		c.Metrics.ChangeLatency.Observe(time.Since(*notified).Seconds())
 	}
-	flushed := (p.kinds[kindFlush] || p.kinds[kindDrift]) && c.Plane.Flushed()
+	flushed := (p.kinds[kindFlush] || p.kinds[kindDrift]) && c.Forwarder.Flushed()
 	if flushed {
 		c.OnFlush()
 	}
 	if flushed || p.kinds[kindDrift] {
 		c.repairDrift(p)
 	}
-	if p.kinds[kindHealth] || p.announce || len(p.dirty) > 0 && c.ailing { // A plan may have dropped the sick one.
-		c.reportHealth()
+	if ailing := len(c.shared.Health.Dead)+len(c.shared.Health.Failing) > 0; ailing && len(p.dirty) > 0 || p.announce {
+		c.readHealth() // A plan may have dropped the sick one.
 	}
 	if p.announce {
 		c.announce()
-		c.health.AnswerAs(c.ownAddresses())
+		c.health.AnswerAs(c.shared.Own)
 	}
-	if p.announce || p.kinds[kindElector] || p.kinds[kindVIP] {
+	if p.announce || p.kinds[kindAnnouncer] || p.kinds[kindVIP] {
 		c.removeLeftovers(p)
 	}
+	c.publish(p)
 	c.started.Store(true)
 	switch {
 	case p.kinds[kindSave]:
@@ -97,7 +101,7 @@ func (c *Controller) reconcile(ctx context.Context, keys []key) (failed []key) {
 	return p.failed
 }
 
-// chooseView picks the live cluster, or else the snapshot. With neither, the
+// chooseView picks the live cluster, or else the last good state. With neither, the
 // kernel is left exactly as it is.
 func (c *Controller) chooseView(p *pass) (ok bool) {
 	next := c.live.Load()
@@ -118,13 +122,19 @@ func (c *Controller) chooseView(p *pass) (ok bool) {
 func (c *Controller) readInputs(ctx context.Context, p *pass) {
 	if p.kinds[kindNodes] && c.view.Cluster != nil {
 		nodes := c.view.Nodes()
-		c.nodes = c.nodes.Update(nodes, c.Plane.Owns)
-		c.Problems.Set("nodes", plan.Mistaken(nodes, c.Plane.Owns)...)
+		c.shared.Nodes = c.shared.Nodes.Update(nodes, c.Forwarder.Owns)
+		c.Problems.Set("nodes", plan.Mistaken(nodes, c.Forwarder.Owns)...)
+	}
+	if p.kinds[kindHealth] {
+		c.readHealth()
 	}
 	if p.kinds[kindConfig] {
 		pruned := c.prunes()
-		c.sources.read(c.view, c.file.Load())
-		c.contested.Store(c.sources.derived != nil && len(c.sources.derived.spoiled) > 0)
+		var cluster model.Cluster
+		if !c.view.stale {
+			cluster = c.view.Cluster
+		}
+		c.config = c.sources.Read(cluster)
 		if c.prunes() && !pruned { // what was left in place can go now
 			for _, v := range c.vips {
 				v.applied = false
@@ -137,9 +147,9 @@ func (c *Controller) readInputs(ctx context.Context, p *pass) {
 		c.feedAllocator()
 		p.announce = changed || len(c.entries) != admitted || len(c.ownListed) != own
 	}
-	if all := p.announce || p.kinds[kindHealth]; all || p.kinds[kindElector] {
+	if all := p.announce || p.kinds[kindHealth]; all || p.kinds[kindAnnouncer] {
 		for addr := range c.entries {
-			if v := c.vips[addr]; all || !v.tried || v.plan.Relays() && v.plan.Link != c.elector.Cleared(addr) {
+			if v := c.vips[addr]; all || !v.tried || v.plan.Relays() && v.plan.Link != c.announcer.Cleared(addr) {
 				p.dirty[addr] = true
 			}
 		}
@@ -148,19 +158,10 @@ func (c *Controller) readInputs(ctx context.Context, p *pass) {
 
 // prunes reports whether every source has been read, so that what none of them
 // lists can be removed.
-func (c *Controller) prunes() bool { return !c.view.stale && c.sources.allRead }
-
-func (c *Controller) inputs() plan.Inputs {
-	in := plan.Inputs{Nodes: c.nodes, Listed: c.otherNeighbours, Own: c.ownAddresses(), Self: c.Node, Health: c.health, LinkOf: c.elector.Cleared}
-	if c.view.Cluster != nil {
-		in.Cluster = c.view
-	}
-	return in
-}
+func (c *Controller) prunes() bool { return !c.view.stale && c.config.AllRead }
 
 // replan plans the dirty VIPs, and returns those that the kernel lacks.
-func (c *Controller) replan(ctx context.Context, p *pass) (pending []plan.VIP) {
-	in := c.inputs()
+func (c *Controller) replan(ctx context.Context, p *pass) (pending []model.VIP) {
 	for _, addr := range slices.SortedFunc(maps.Keys(p.dirty), netip.Addr.Compare) {
 		entry, admitted := c.entries[addr]
 		if !admitted {
@@ -171,13 +172,14 @@ func (c *Controller) replan(ctx context.Context, p *pass) (pending []plan.VIP) {
 			v = &vip{plan: c.saved.lastPlan(addr)}
 			c.vips[addr] = v
 		}
-		if next := plan.Forward(entry, in, v.plan.Owners()); !reflect.DeepEqual(next, v.plan) {
-			p.announce = p.announce || next.Standing != v.plan.Standing
+		link := c.announcer.Cleared(addr)
+		if next := plan.Forward(entry, c.snapshot(entry, link), v.plan.Owners()); !reflect.DeepEqual(next, v.plan) {
+			p.announce = p.announce || next.LocalEndpoints != v.plan.LocalEndpoints
 			v.plan, v.applied = next, false
 			c.health.Watch(ctx, next)
 			c.Problems.Set("plan "+addr.String(), next.Problems...)
 		}
-		if !v.applied && (c.Plane.Owns(addr) || c.elector.Cleared(addr) != "") {
+		if !v.applied && (c.Forwarder.Owns(addr) || link != "") {
 			pending = append(pending, v.plan)
 		}
 	}
@@ -185,12 +187,12 @@ func (c *Controller) replan(ctx context.Context, p *pass) (pending []plan.VIP) {
 }
 
 // apply gives plans to the drivers, and returns the VIPs that each had to change, by the kind of drift.
-func (c *Controller) apply(p *pass, plans []plan.VIP) map[string][]netip.Addr {
+func (c *Controller) apply(p *pass, plans []model.VIP) map[string][]netip.Addr {
 	if len(plans) == 0 {
 		return nil
 	}
 	changed := map[string][]netip.Addr{}
-	for i, outcome := range c.Plane.Apply(plans, c.prunes()) {
+	for i, outcome := range c.Forwarder.Apply(plans, c.prunes()) {
 		addr := plans[i].Address
 		v := c.vips[addr]
 		p.announce = p.announce || !v.tried || v.impaired != outcome.Impaired
@@ -227,10 +229,10 @@ func (c *Controller) removeLeftovers(p *pass) {
 	if !c.prunes() {
 		return
 	}
-	leftovers := slices.DeleteFunc(c.Plane.Owned(), func(addr netip.Addr) bool {
-		return c.vips[addr] != nil || c.sources.mayList(addr) || c.elector.Carries(addr)
+	leftovers := slices.DeleteFunc(c.Forwarder.Owned(), func(addr netip.Addr) bool {
+		return c.vips[addr] != nil || c.config.MayList(addr) || c.announcer.Carries(addr)
 	})
-	failed := c.Plane.Remove(leftovers)
+	failed := c.Forwarder.Remove(leftovers)
 	for _, addr := range leftovers {
 		if c.finish(p, addr, failed[addr]); failed[addr] == nil {
 			c.Logger.Info("removed", "vip", addr)
@@ -241,13 +243,13 @@ func (c *Controller) removeLeftovers(p *pass) {
 // repairDrift applies again what the kernel should already have. This also
 // removes the backends that have finished draining.
 func (c *Controller) repairDrift(p *pass) {
-	err := c.Plane.Refresh()
+	err := c.Forwarder.Refresh()
 	if c.Problems.Report("ipsets", problem.ApplyFailed, "ipsets", err); err != nil {
 		return
 	}
-	var plans []plan.VIP
+	var plans []model.VIP
 	for _, v := range c.vips {
-		if v.applied && c.Plane.Doubts(v.plan) {
+		if v.applied && c.Forwarder.NeedsResync(v.plan) {
 			plans = append(plans, v.plan)
 		}
 	}
@@ -256,16 +258,17 @@ func (c *Controller) repairDrift(p *pass) {
 	}
 }
 
-func (c *Controller) reportHealth() {
-	report := c.health.Report()
+// readHealth takes the probes' verdicts into the Snapshot, and reports the bad ones.
+func (c *Controller) readHealth() {
+	c.shared.Health = c.health.Health()
 	var problems []problem.Problem
-	for _, addr := range report.Dead {
-		problems = append(problems, problem.New(problem.NodeDead, c.nodes.NameOf(addr),
+	for addr := range c.shared.Health.Dead {
+		problems = append(problems, problem.New(problem.NodeDead, c.shared.Nodes.NameOf(addr),
 			"%s stopped answering pings, so its backends get no new connections; check the node and its link", addr))
 	}
-	for backend, err := range report.Failing {
-		problems = append(problems, problem.New(problem.CheckFailing, backend, "it fails its check and gets no new connections: %v", err))
+	for check, err := range c.shared.Health.Failing {
+		problems = append(problems, problem.New(problem.CheckFailing, check.Backend, "it fails its check and gets no new connections: %v", err))
 	}
-	c.ailing = len(problems) > 0
-	c.Problems.Set("health", problems...)
+	slices.SortFunc(problems, problem.Compare)
+	c.Problems.Set("health", slices.CompactFunc(problems, func(a, b problem.Problem) bool { return a.Subject == b.Subject && b.Code == problem.CheckFailing })...)
 }

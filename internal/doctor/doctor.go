@@ -4,7 +4,7 @@ package doctor
 import (
 	"slices"
 
-	"github.com/lbctl/lbctl/internal/problem"
+	"github.com/lbctl/lbctl/internal/model/problem"
 )
 
 // Check is one line of the doctor's report.

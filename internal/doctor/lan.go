@@ -5,17 +5,17 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/lbctl/lbctl/internal/host"
-	"github.com/lbctl/lbctl/internal/lan"
+	"github.com/lbctl/lbctl/internal/linux/lan"
+	"github.com/lbctl/lbctl/internal/model"
+	"github.com/lbctl/lbctl/internal/model/problem"
 	"github.com/lbctl/lbctl/internal/plan"
-	"github.com/lbctl/lbctl/internal/problem"
 )
 
 // listenFor outlasts the one-second adverts of most VRRP speakers.
 const listenFor = 1500 * time.Millisecond
 
 // LAN looks for clashes before lbctl is installed: with the VRIDs of the settings, and with the VIPs.
-func LAN(ctx context.Context, links []host.Link, settings plan.Settings, vips []plan.Candidate) (findings []problem.Problem, err error) {
+func LAN(ctx context.Context, links []model.Link, settings plan.Settings, vips []model.Candidate) (findings []problem.Problem, err error) {
 	adverts, err := lan.ListenAdverts()
 	if err != nil {
 		return nil, err
@@ -37,9 +37,9 @@ func LAN(ctx context.Context, links []host.Link, settings plan.Settings, vips []
 		}
 	}
 
-	var admitted []plan.Candidate
+	var admitted []model.Candidate
 	for _, vip := range vips {
-		if err := plan.Admit(vip.Address, plan.Nodes{}, nil, links); err != nil {
+		if err := plan.Admit(vip.Address, model.Nodes{}, nil, links); err != nil {
 			findings = append(findings, problem.New(problem.AddressRefused, vip.Address, "%v", err))
 		} else {
 			admitted = append(admitted, vip)

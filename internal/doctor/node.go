@@ -12,9 +12,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/lbctl/lbctl/internal/firewall"
-	"github.com/lbctl/lbctl/internal/host"
-	"github.com/lbctl/lbctl/internal/problem"
+	"github.com/lbctl/lbctl/internal/linux/firewall"
+	"github.com/lbctl/lbctl/internal/linux/host"
+	"github.com/lbctl/lbctl/internal/model/problem"
 )
 
 // Setup is how lbctl runs, or is to run, on the node.

@@ -15,7 +15,7 @@ import (
 	"golang.org/x/net/ipv6"
 	"golang.org/x/sys/unix"
 
-	"github.com/lbctl/lbctl/internal/firewall"
+	"github.com/lbctl/lbctl/internal/linux/firewall"
 )
 
 const echoHeader = 8

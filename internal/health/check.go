@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/lbctl/lbctl/internal/plan"
+	"github.com/lbctl/lbctl/internal/model"
 )
 
 // checkClient uses no proxy and follows no redirect, so a check reaches its
@@ -41,14 +41,14 @@ type checker struct {
 	failure atomic.Pointer[error] // nil while it counts as healthy
 }
 
-func startChecker(ctx context.Context, check plan.Check, onChange func()) *checker {
+func startChecker(ctx context.Context, check model.BackendCheck, onChange func()) *checker {
 	c := &checker{}
 	ctx, c.stop = context.WithCancel(ctx)
 	go c.run(ctx, check, attempt, onChange)
 	return c
 }
 
-func (c *checker) run(ctx context.Context, check plan.Check, try func(context.Context, plan.Check) error, onChange func()) {
+func (c *checker) run(ctx context.Context, check model.BackendCheck, try func(context.Context, model.BackendCheck) error, onChange func()) {
 	ticker := time.NewTicker(check.Interval)
 	defer ticker.Stop()
 	// The first result decides alone: there is no history to weigh it against.
@@ -80,7 +80,7 @@ func (c *checker) run(ctx context.Context, check plan.Check, try func(context.Co
 	}
 }
 
-func attempt(ctx context.Context, check plan.Check) error {
+func attempt(ctx context.Context, check model.BackendCheck) error {
 	ctx, cancel := context.WithTimeout(context.WithValue(ctx, headerKey{}, proxyHeaders[check.ProxyProtocol]), check.Timeout)
 	defer cancel()
 	if check.Type == "tcp" {

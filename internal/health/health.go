@@ -8,38 +8,38 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/lbctl/lbctl/internal/plan"
+	"github.com/lbctl/lbctl/internal/model"
 	"github.com/lbctl/lbctl/internal/wake"
 )
 
 // Monitor watches what the VIPs' plans ask for, each target once however many
-// VIPs share it. It implements plan.Health, and is safe for concurrent use.
+// VIPs share it. It is safe for concurrent use.
 type Monitor struct {
 	onChange  func()
 	firstPath wake.Signal // wakes the prober
 
 	mu     sync.Mutex
-	byVIP  map[netip.Addr]plan.VIP
+	byVIP  map[netip.Addr]model.VIP
 	nodes  roster
-	checks map[plan.Check]*checker
+	checks map[model.BackendCheck]*checker
 	paths  paths
 	// What this node tells others who probe their paths to it. own is nil until it knows.
 	own     []netip.Addr
-	offered map[netip.Addr]plan.VIP
+	offered map[netip.Addr]model.VIP
 	links   map[int]linkLook
 }
 
 // NewMonitor returns a Monitor that calls onChange, which must not block, when
-// a verdict changes. answered and open come from an earlier Report.
-func NewMonitor(answered []netip.Addr, open []plan.Path, onChange func()) *Monitor {
+// a verdict changes. answered and open come from Proven.
+func NewMonitor(answered []netip.Addr, open []model.Path, onChange func()) *Monitor {
 	return &Monitor{
-		onChange: onChange, byVIP: map[netip.Addr]plan.VIP{}, nodes: newRoster(answered), checks: map[plan.Check]*checker{},
-		paths: newPaths(open), offered: map[netip.Addr]plan.VIP{}, links: map[int]linkLook{}, firstPath: wake.New(),
+		onChange: onChange, byVIP: map[netip.Addr]model.VIP{}, nodes: newRoster(answered), checks: map[model.BackendCheck]*checker{},
+		paths: newPaths(open), offered: map[netip.Addr]model.VIP{}, links: map[int]linkLook{}, firstPath: wake.New(),
 	}
 }
 
 // Watch replaces a VIP's targets. Checks run until then, or until ctx ends.
-func (m *Monitor) Watch(ctx context.Context, vip plan.VIP) {
+func (m *Monitor) Watch(ctx context.Context, vip model.VIP) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	old := m.byVIP[vip.Address]
@@ -72,22 +72,8 @@ func (m *Monitor) Watch(ctx context.Context, vip plan.VIP) {
 	}
 }
 
-// NodeDead reports whether a node that used to answer has fallen silent.
-func (m *Monitor) NodeDead(addr netip.Addr) bool {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return m.nodes.dead(addr)
-}
-
-// Carries returns what is known of a path.
-func (m *Monitor) Carries(path plan.Path) plan.Verdict {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return m.paths.verdict(path)
-}
-
 // Offer says that the kernel has a VIP's plan. With no ports, it is none of ours.
-func (m *Monitor) Offer(vip plan.VIP) {
+func (m *Monitor) Offer(vip model.VIP) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.offered[vip.Address] = vip; len(vip.Ports) == 0 {
@@ -103,45 +89,44 @@ func (m *Monitor) AnswerAs(own []netip.Addr) {
 	m.own = own
 }
 
-// Failing reports whether a backend fails its check.
-func (m *Monitor) Failing(check plan.Check) bool {
+// Health returns the current verdicts.
+func (m *Monitor) Health() model.Health {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	c := m.checks[check]
-	return c != nil && c.failure.Load() != nil
-}
-
-// Report is all that the Monitor knows.
-type Report struct {
-	// Answered are the nodes that have ever answered; Dead are among them.
-	Answered, Dead []netip.Addr
-	Failing        map[netip.AddrPort]error
-	Open           []plan.Path
-}
-
-// Report returns the current verdicts.
-func (m *Monitor) Report() Report {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	r := Report{Failing: map[netip.AddrPort]error{}}
+	h := model.Health{Dead: map[netip.Addr]bool{}, Failing: map[model.BackendCheck]error{}, Paths: map[model.Path]model.Verdict{}}
 	for _, n := range m.nodes.order {
-		if n.answered {
-			r.Answered = append(r.Answered, n.address)
-		}
 		if n.dead {
-			r.Dead = append(r.Dead, n.address)
-		}
-	}
-	slices.SortFunc(r.Answered, netip.Addr.Compare)
-	for path, p := range m.paths.watched {
-		if p.verdict == plan.Open {
-			r.Open = append(r.Open, path)
+			h.Dead[n.address] = true
 		}
 	}
 	for check, c := range m.checks {
 		if err := c.failure.Load(); err != nil {
-			r.Failing[check.Backend] = *err
+			h.Failing[check] = *err
 		}
 	}
-	return r
+	for path := range m.paths.remembered {
+		h.Paths[path] = model.Open
+	}
+	for path, p := range m.paths.watched {
+		h.Paths[path] = p.verdict
+	}
+	return h
+}
+
+// Proven returns what the next agent should start from: the nodes that have ever answered, and the open paths.
+func (m *Monitor) Proven() (answered []netip.Addr, open []model.Path) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, n := range m.nodes.order {
+		if n.answered {
+			answered = append(answered, n.address)
+		}
+	}
+	slices.SortFunc(answered, netip.Addr.Compare)
+	for path, p := range m.paths.watched {
+		if p.verdict == model.Open {
+			open = append(open, path)
+		}
+	}
+	return answered, open
 }

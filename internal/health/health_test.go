@@ -10,8 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/lbctl/lbctl/internal/config"
-	"github.com/lbctl/lbctl/internal/plan"
+	"github.com/lbctl/lbctl/internal/model"
 )
 
 func nodeAddress(i int) netip.Addr { return netip.AddrFrom4([4]byte{10, 0, byte(i >> 8), byte(i)}) }
@@ -75,8 +74,8 @@ func TestRiseAndFall(t *testing.T) {
 			ctx, cancel := context.WithCancel(t.Context())
 			defer cancel()
 			c, next, got := &checker{}, make(chan error), ""
-			check := plan.Check{Check: config.Check{Interval: time.Second, Rise: 2, Fall: 3}}
-			go c.run(ctx, check, func(context.Context, plan.Check) error { return <-next }, func() {})
+			check := model.BackendCheck{Check: model.Check{Interval: time.Second, Rise: 2, Fall: 3}}
+			go c.run(ctx, check, func(context.Context, model.BackendCheck) error { return <-next }, func() {})
 			for _, result := range results {
 				next <- map[rune]error{'n': errors.New("no")}[result]
 				synctest.Wait()
@@ -99,7 +98,7 @@ func TestAttempt(t *testing.T) {
 	}))
 	defer server.Close()
 	for path, healthy := range map[string]bool{"/good": true, "/moved": true, "/bad": false} {
-		check := plan.Check{Backend: netip.MustParseAddrPort(server.Listener.Addr().String()), Check: config.Check{Type: "https", Path: path, Timeout: time.Minute}}
+		check := model.BackendCheck{Backend: netip.MustParseAddrPort(server.Listener.Addr().String()), Check: model.Check{Type: "https", Path: path, Timeout: time.Minute}}
 		if err := attempt(t.Context(), check); (err == nil) != healthy {
 			t.Errorf("%s: got %v", path, err)
 		}

@@ -6,7 +6,7 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/lbctl/lbctl/internal/plan"
+	"github.com/lbctl/lbctl/internal/model"
 	"github.com/lbctl/lbctl/pkg/ipvs"
 )
 
@@ -32,7 +32,7 @@ const (
 
 type message struct {
 	kind kind
-	path plan.Path
+	path model.Path
 	// pods is what the asker believes to be there; see plan.Tiers.Pods.
 	pods uint32
 	// token is the asker's secret, which an answer repeats.
@@ -43,7 +43,7 @@ func (m message) question() bool { return m.kind == ask || m.kind == hello }
 
 func (m message) encode() []byte {
 	port, vip, node := m.path.Port, m.path.Port.Address.Addr().As16(), m.path.Node.As16()
-	head := binary.BigEndian.AppendUint16(append([]byte(magic), version, byte(m.kind), port.Protocol.Number()), port.Address.Port())
+	head := binary.BigEndian.AppendUint16(append([]byte(magic), version, byte(m.kind), ipvs.Protocol(port.Protocol).Number()), port.Address.Port())
 	return slices.Concat(head, vip[:], node[:], binary.BigEndian.AppendUint32(nil, m.pods), m.token[:])
 }
 
@@ -53,6 +53,6 @@ func decode(data []byte) (m message, ok bool) {
 		return m, false
 	}
 	address := func(at int) netip.Addr { return netip.AddrFrom16([16]byte(data[at:])).Unmap() }
-	port := ipvs.Key{Protocol: ipvs.ProtocolOf(data[6]), Address: netip.AddrPortFrom(address(9), binary.BigEndian.Uint16(data[7:]))}
-	return message{kind(data[5]), plan.Path{Port: port, Node: address(25)}, binary.BigEndian.Uint32(data[41:]), [8]byte(data[45:])}, true
+	port := model.PortKey{Protocol: model.Protocol(ipvs.ProtocolOf(data[6])), Address: netip.AddrPortFrom(address(9), binary.BigEndian.Uint16(data[7:]))}
+	return message{kind(data[5]), model.Path{Port: port, Node: address(25)}, binary.BigEndian.Uint32(data[41:]), [8]byte(data[45:])}, true
 }

@@ -3,7 +3,7 @@ package health
 import (
 	"net/netip"
 
-	"github.com/lbctl/lbctl/internal/plan"
+	"github.com/lbctl/lbctl/internal/model"
 )
 
 // The pace and the limits of path probes, in ticks and in probes.
@@ -19,8 +19,8 @@ const (
 )
 
 type path struct {
-	plan.PathProbe
-	verdict plan.Verdict
+	model.PathProbe
+	verdict model.Verdict
 	misses  int
 	// patient means that a restart would explain the misses, and do no harm.
 	patient bool
@@ -29,29 +29,29 @@ type path struct {
 
 // paths decides which paths to probe, and judges the results.
 type paths struct {
-	watched    map[plan.Path]*path
-	remembered map[plan.Path]bool // open when the last agent stopped
+	watched    map[model.Path]*path
+	remembered map[model.Path]bool // open when the last agent stopped
 }
 
-func newPaths(open []plan.Path) paths {
-	ps := paths{map[plan.Path]*path{}, map[plan.Path]bool{}}
+func newPaths(open []model.Path) paths {
+	ps := paths{map[model.Path]*path{}, map[model.Path]bool{}}
 	for _, p := range open {
 		ps.remembered[p] = true
 	}
 	return ps
 }
 
-func (ps paths) verdict(key plan.Path) plan.Verdict {
+func (ps paths) verdict(key model.Path) model.Verdict {
 	if p := ps.watched[key]; p != nil {
 		return p.verdict
 	} else if ps.remembered[key] {
-		return plan.Open
+		return model.Open
 	}
-	return plan.Untested
+	return model.Untested
 }
 
-func (ps paths) replace(old, next []plan.PathProbe) {
-	kept := map[plan.Path]bool{}
+func (ps paths) replace(old, next []model.PathProbe) {
+	kept := map[model.Path]bool{}
 	for _, probe := range next {
 		p := ps.watched[probe.Path]
 		if p == nil {
@@ -75,7 +75,7 @@ func (ps paths) pick(dead func(netip.Addr) bool) (picked []path, changed bool) {
 		was := p.verdict
 		switch p.rest--; {
 		case dead(p.Node): // It may come back with an empty kernel.
-			p.verdict, p.misses, p.rest = plan.Untested, 0, 0
+			p.verdict, p.misses, p.rest = model.Untested, 0, 0
 		case p.rest <= 0 && len(picked) < pathsPerTick:
 			p.probed()
 			picked = append(picked, *p)
@@ -88,15 +88,15 @@ func (ps paths) pick(dead func(netip.Addr) bool) (picked []path, changed bool) {
 func (p *path) probed() {
 	limit, pace := missesWhenNew, doubtfulPace
 	switch {
-	case p.verdict == plan.Blocked:
+	case p.verdict == model.Blocked:
 		pace = calmPace
-	case p.verdict == plan.Open && p.patient:
+	case p.verdict == model.Open && p.patient:
 		limit, pace = missesWhenRestarting, calmPace
-	case p.verdict == plan.Open:
+	case p.verdict == model.Open:
 		limit, pace = missesWhenRunning, calmPace/2
 	}
 	if p.misses >= limit {
-		p.verdict = plan.Blocked
+		p.verdict = model.Blocked
 	}
 	p.misses, p.rest = min(p.misses+1, limit), pace
 }
@@ -110,9 +110,9 @@ func (ps paths) hear(m message) (changed bool) {
 	was := p.verdict
 	switch {
 	case m.kind == yes:
-		p.verdict, p.misses, p.patient = plan.Open, 0, true
-	case m.kind == no && was == plan.Open: // A new path gets time for its other end to catch up.
-		p.verdict = plan.Blocked
+		p.verdict, p.misses, p.patient = model.Open, 0, true
+	case m.kind == no && was == model.Open: // A new path gets time for its other end to catch up.
+		p.verdict = model.Blocked
 	case m.kind == running && p.patient && p.misses > 0:
 		p.patient, p.misses = false, 1
 	}

@@ -5,11 +5,10 @@ import (
 	"net/netip"
 	"testing"
 
-	"github.com/lbctl/lbctl/internal/plan"
-	"github.com/lbctl/lbctl/pkg/ipvs"
+	"github.com/lbctl/lbctl/internal/model"
 )
 
-var toNode2 = plan.Path{Port: ipvs.Key{Protocol: ipvs.TCP, Address: netip.MustParseAddrPort("[2001:db8::10]:80")}, Node: netip.MustParseAddr("192.0.2.2")}
+var toNode2 = model.Path{Port: model.PortKey{Protocol: model.TCP, Address: netip.MustParseAddrPort("[2001:db8::10]:80")}, Node: netip.MustParseAddr("192.0.2.2")}
 
 // The bytes are a promise to agents of other versions. Never update them.
 func TestPathProbeOnTheWire(t *testing.T) {
@@ -32,21 +31,21 @@ func TestPathVerdicts(t *testing.T) {
 		newPods    bool
 		dead       bool
 		afterTicks int
-		want       plan.Verdict
+		want       model.Verdict
 	}{
-		{name: "answered", answer: yes, afterTicks: 1, want: plan.Open},
-		{name: "new, and the other end is behind", answer: no, afterTicks: 10, want: plan.Untested},
-		{name: "new and silent", afterTicks: 25, want: plan.Blocked},
-		{name: "refused", wasOpen: true, answer: no, afterTicks: 1, want: plan.Blocked},
-		{name: "its agent restarts", wasOpen: true, afterTicks: 290, want: plan.Open},
-		{name: "its agent is gone", wasOpen: true, afterTicks: 310, want: plan.Blocked},
-		{name: "its agent runs", wasOpen: true, answer: running, afterTicks: 30, want: plan.Blocked},
-		{name: "its pods change with no agent", wasOpen: true, newPods: true, afterTicks: 30, want: plan.Blocked},
-		{name: "its node dies", wasOpen: true, dead: true, afterTicks: 1, want: plan.Untested},
+		{name: "answered", answer: yes, afterTicks: 1, want: model.Open},
+		{name: "new, and the other end is behind", answer: no, afterTicks: 10, want: model.Untested},
+		{name: "new and silent", afterTicks: 25, want: model.Blocked},
+		{name: "refused", wasOpen: true, answer: no, afterTicks: 1, want: model.Blocked},
+		{name: "its agent restarts", wasOpen: true, afterTicks: 290, want: model.Open},
+		{name: "its agent is gone", wasOpen: true, afterTicks: 310, want: model.Blocked},
+		{name: "its agent runs", wasOpen: true, answer: running, afterTicks: 30, want: model.Blocked},
+		{name: "its pods change with no agent", wasOpen: true, newPods: true, afterTicks: 30, want: model.Blocked},
+		{name: "its node dies", wasOpen: true, dead: true, afterTicks: 1, want: model.Untested},
 	} {
-		ps, probes := newPaths(map[bool][]plan.Path{true: {toNode2}}[c.wasOpen]), []plan.PathProbe{{Path: toNode2}}
+		ps, probes := newPaths(map[bool][]model.Path{true: {toNode2}}[c.wasOpen]), []model.PathProbe{{Path: toNode2}}
 		if ps.replace(nil, probes); c.newPods {
-			ps.replace(probes, []plan.PathProbe{{Path: toNode2, Pods: 1}})
+			ps.replace(probes, []model.PathProbe{{Path: toNode2, Pods: 1}})
 		}
 		for range c.afterTicks {
 			if picked, _ := ps.pick(func(netip.Addr) bool { return c.dead }); len(picked) > 0 {

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lbctl/lbctl/internal/firewall"
-	"github.com/lbctl/lbctl/internal/plan"
+	"github.com/lbctl/lbctl/internal/linux/firewall"
+	"github.com/lbctl/lbctl/internal/model"
 )
 
 // ProbePaths tests the watched paths, and answers other nodes' tests, until ctx ends.
@@ -86,7 +86,7 @@ func (m *Monitor) answer(question message, came arrival) kind {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	vip, ours := m.offered[question.path.Port.Address.Addr()]
-	i := slices.IndexFunc(vip.Ports, func(p plan.Port) bool { return p.Key == question.path.Port && p.Tiers != nil })
+	i := slices.IndexFunc(vip.Ports, func(p model.Port) bool { return p.Key == question.path.Port && p.Tiers != nil })
 	switch {
 	case m.own == nil || !ours:
 		return 0

@@ -3,8 +3,8 @@ package health
 import (
 	"time"
 
-	"github.com/lbctl/lbctl/internal/host"
-	"github.com/lbctl/lbctl/internal/plan"
+	"github.com/lbctl/lbctl/internal/linux/host"
+	"github.com/lbctl/lbctl/internal/model"
 )
 
 // linkMemory is how long a look at a link's rp_filter holds.
@@ -32,7 +32,7 @@ func (m *Monitor) dropsClients(link int, vipLink string) bool {
 
 // StrictLink names a link whose rp_filter keeps DSR from reaching this node, if there is one.
 func (m *Monitor) StrictLink() string {
-	var sample *plan.PathProbe
+	var sample *model.PathProbe
 	m.mu.Lock()
 	for _, look := range m.links {
 		if look.drops && time.Since(look.at) < 2*linkMemory {

@@ -8,31 +8,21 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/lbctl/lbctl/internal/host"
-	"github.com/lbctl/lbctl/internal/neighbours"
-	"github.com/lbctl/lbctl/internal/problem"
+	"github.com/lbctl/lbctl/internal/model"
+	"github.com/lbctl/lbctl/internal/model/problem"
 	"github.com/lbctl/lbctl/pkg/keepalived"
 )
 
-// Candidate is a VIP that this node is meant to hold.
-type Candidate struct {
-	Address netip.Addr
-	// Interface is empty if the plan is to choose one.
-	Interface string
-	// VRID is that of its own election, or 0 if it is in a group.
-	VRID uint8
-}
-
 // Peer is what a node's elections depend on in a neighbour.
 type Peer struct {
-	neighbours.Neighbour
+	model.Peer
 	// Subnets are its addresses on each of its links, as it last reported them.
 	Subnets [][]netip.Prefix
 }
 
 // Has reports whether addr is one of the peer's.
 func (p Peer) Has(addr netip.Addr) bool {
-	return slices.Contains(p.Addresses, addr) || host.Link{Addresses: slices.Concat(p.Subnets...)}.Has(addr)
+	return slices.Contains(p.Addresses, addr) || model.Link{Addresses: slices.Concat(p.Subnets...)}.Has(addr)
 }
 
 // ElectionInputs is what a node's VRRP instances depend on.
@@ -40,9 +30,9 @@ type ElectionInputs struct {
 	Settings      Settings
 	Node          string
 	NodeAddresses []netip.Addr
-	Links         []host.Link
+	Links         []model.Link
 	Peers         []Peer
-	VIPs          []Candidate
+	VIPs          []model.Candidate
 }
 
 // Election is the wanted VRRP instances, one for each link and group that has
@@ -88,7 +78,7 @@ func Elect(in ElectionInputs, last Election) Election {
 }
 
 // place chooses a VIP's link.
-func (e *Election) place(vip Candidate, in ElectionInputs, last Election) (host.Link, error) {
+func (e *Election) place(vip model.Candidate, in ElectionInputs, last Election) (model.Link, error) {
 	name := vip.Interface
 	if name == "" {
 		if name = cmp.Or(linkOnSubnet(vip.Address, in.Links), last.onSubnet[vip.Address]); name != "" {
@@ -96,22 +86,22 @@ func (e *Election) place(vip Candidate, in ElectionInputs, last Election) (host.
 		}
 	}
 	if name != "" {
-		if link, found := findLink(in.Links, func(l host.Link) bool { return l.Name == name }); found {
+		if link, found := findLink(in.Links, func(l model.Link) bool { return l.Name == name }); found {
 			return link, nil
 		}
-		return host.Link{}, fmt.Errorf("there is no interface %s; create it, or correct the VIP's interface or --interface", name)
+		return model.Link{}, fmt.Errorf("there is no interface %s; create it, or correct the VIP's interface or --interface", name)
 	}
 
-	link, found := findLink(in.Links, func(l host.Link) bool { return slices.ContainsFunc(in.NodeAddresses, l.Has) })
+	link, found := findLink(in.Links, func(l model.Link) bool { return slices.ContainsFunc(in.NodeAddresses, l.Has) })
 	if !found && len(in.NodeAddresses) == 0 {
-		link, found = findLink(in.Links, func(l host.Link) bool { return l.DefaultRoute })
+		link, found = findLink(in.Links, func(l model.Link) bool { return l.DefaultRoute })
 	}
 	if !found {
 		return link, errors.New("no link is on its subnet or has the node's address; set the VIP's interface or --interface")
 	}
 	for _, peer := range in.Peers {
 		for _, subnets := range peer.Subnets {
-			if onAny(subnets, vip.Address) && !neighbours.Overlap(subnets, link.Subnets()) {
+			if onAny(subnets, vip.Address) && !model.Overlap(subnets, link.Subnets()) {
 				return link, errors.New("neighbours have a link on its subnet and this node has none; add the link, or set the VIP's interface")
 			}
 		}
@@ -120,7 +110,7 @@ func (e *Election) place(vip Candidate, in ElectionInputs, last Election) (host.
 }
 
 // linkOnSubnet names the link with the narrowest subnet that has addr.
-func linkOnSubnet(addr netip.Addr, links []host.Link) (name string) {
+func linkOnSubnet(addr netip.Addr, links []model.Link) (name string) {
 	bits := -1
 	for _, link := range links {
 		for _, subnet := range link.Addresses {
@@ -132,11 +122,11 @@ func linkOnSubnet(addr netip.Addr, links []host.Link) (name string) {
 	return name
 }
 
-func findLink(links []host.Link, match func(host.Link) bool) (host.Link, bool) {
+func findLink(links []model.Link, match func(model.Link) bool) (model.Link, bool) {
 	if i := slices.IndexFunc(links, match); i >= 0 {
 		return links[i], true
 	}
-	return host.Link{}, false
+	return model.Link{}, false
 }
 
 func onAny(subnets []netip.Prefix, addr netip.Addr) bool {
@@ -144,7 +134,7 @@ func onAny(subnets []netip.Prefix, addr netip.Addr) bool {
 }
 
 // instance returns a group's instance, with no addresses yet.
-func (e *Election) instance(id keepalived.ID, link host.Link, in ElectionInputs) (keepalived.Instance, error) {
+func (e *Election) instance(id keepalived.ID, link model.Link, in ElectionInputs) (keepalived.Instance, error) {
 	if !keepalived.ValidInterface(link.Name) {
 		return keepalived.Instance{}, fmt.Errorf("keepalived cannot use an interface named %q; rename it", link.Name)
 	}
@@ -189,11 +179,11 @@ func speaker(own []netip.Addr, subnets []netip.Prefix, ipv4 bool) netip.Addr {
 
 // addressOn returns the peer's speaker on one of our links. Node addresses need
 // no shared subnet: they reach each other over the main link.
-func (p Peer) addressOn(link host.Link, main, ipv4 bool) netip.Addr {
+func (p Peer) addressOn(link model.Link, main, ipv4 bool) netip.Addr {
 	ours := link.Subnets()
 	own := slices.DeleteFunc(slices.Clone(p.Addresses), func(a netip.Addr) bool { return !onAny(ours, a) })
 	var theirs []netip.Prefix
-	if i := slices.IndexFunc(p.Subnets, func(s []netip.Prefix) bool { return neighbours.Overlap(s, ours) }); i >= 0 {
+	if i := slices.IndexFunc(p.Subnets, func(s []netip.Prefix) bool { return model.Overlap(s, ours) }); i >= 0 {
 		theirs = p.Subnets[i]
 	}
 	if addr := speaker(own, theirs, ipv4); addr.IsValid() || !main {

@@ -6,8 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/lbctl/lbctl/internal/host"
-	"github.com/lbctl/lbctl/internal/neighbours"
+	"github.com/lbctl/lbctl/internal/model"
 )
 
 // These values are a promise to agents of other versions. Never update them.
@@ -23,8 +22,8 @@ func TestHashesAreStable(t *testing.T) {
 	}
 }
 
-func link(name string, prefixes ...string) host.Link {
-	l := host.Link{Name: name}
+func link(name string, prefixes ...string) model.Link {
+	l := model.Link{Name: name}
 	for _, p := range prefixes {
 		l.Addresses = append(l.Addresses, netip.MustParsePrefix(p))
 	}
@@ -35,16 +34,16 @@ var (
 	eth0 = link("eth0", "192.0.2.1/24", "2001:db8::1/64")
 	eth1 = link("eth1", "198.51.100.1/24")
 	peer = Peer{
-		Neighbour: neighbours.Neighbour{Addresses: []netip.Addr{addr("192.0.2.2")}},
-		Subnets:   [][]netip.Prefix{link("", "192.0.2.77/24", "192.0.2.2/24").Addresses, link("", "198.51.100.2/24").Addresses},
+		Peer:    model.Peer{Addresses: []netip.Addr{addr("192.0.2.2")}},
+		Subnets: [][]netip.Prefix{link("", "192.0.2.77/24", "192.0.2.2/24").Addresses, link("", "198.51.100.2/24").Addresses},
 	}
 )
 
-func inputs(vip string, links ...host.Link) ElectionInputs {
+func inputs(vip string, links ...model.Link) ElectionInputs {
 	address, iface, _ := strings.Cut(vip, "%")
 	return ElectionInputs{
 		Settings: Settings{FirstVRID: 50, Groups: 1}, NodeAddresses: []netip.Addr{addr("192.0.2.1")},
-		Links: links, VIPs: []Candidate{{Address: addr(address), Interface: iface}},
+		Links: links, VIPs: []model.Candidate{{Address: addr(address), Interface: iface}},
 	}
 }
 
@@ -81,7 +80,7 @@ func TestALinksLossMovesNothingElsewhere(t *testing.T) {
 }
 
 func TestUnicastPeers(t *testing.T) {
-	unheard := Peer{Neighbour: neighbours.Neighbour{Addresses: []netip.Addr{addr("203.0.113.3")}}}
+	unheard := Peer{Peer: model.Peer{Addresses: []netip.Addr{addr("203.0.113.3")}}}
 	for vip, want := range map[string]string{
 		"192.0.2.10":    "from 192.0.2.1 to [192.0.2.2 203.0.113.3]",
 		"198.51.100.10": "from 198.51.100.1 to [198.51.100.2]",

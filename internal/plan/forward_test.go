@@ -1,61 +1,65 @@
 package plan
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
-	"slices"
 	"strings"
 	"testing"
 
-	"github.com/lbctl/lbctl/internal/config"
-	"github.com/lbctl/lbctl/internal/host"
-	"github.com/lbctl/lbctl/pkg/informers"
-	"github.com/lbctl/lbctl/pkg/ipvs"
+	"github.com/lbctl/lbctl/internal/model"
 )
 
 var addr = netip.MustParseAddr
 
 // world has Services that all have the same ports and endpoints.
 type world struct {
-	ports     []informers.Port
-	endpoints []informers.Endpoint
-	paths     map[string]Verdict // by the node's address
-	silent    []string           // the addresses of dead nodes and failing backends
+	ports     []model.ServicePort
+	endpoints []model.Endpoint
+	paths     map[string]model.Verdict // by the node's address
+	silent    []string                 // the addresses of dead nodes and failing backends
 }
 
-func (w world) Service(informers.Name) (informers.Service, bool) {
-	return informers.Service{Ports: w.ports}, true
+func (w world) snapshot(self string, entry model.Entry) model.Snapshot {
+	s := model.Snapshot{
+		Self: self, Nodes: twoNodes, Link: "eth0", Services: map[model.Name]model.ServiceState{},
+		Health: model.Health{Dead: map[netip.Addr]bool{}, Failing: map[model.BackendCheck]error{}, Paths: map[model.Path]model.Verdict{}},
+	}
+	for _, name := range entry.AllServices() {
+		s.Services[name] = model.ServiceState{Service: model.Service{Ports: w.ports}, Slices: []model.Slice{{Ports: w.ports, Endpoints: w.endpoints}}}
+	}
+	for _, text := range w.silent {
+		s.Health.Dead[addr(text)] = true
+		s.Health.Failing[model.BackendCheck{Backend: netip.AddrPortFrom(addr(text), 80), Check: entry.Check}] = errors.New("refused")
+	}
+	for node, verdict := range w.paths {
+		s.Health.Paths[model.Path{Port: model.PortKey{Protocol: model.TCP, Address: netip.AddrPortFrom(entry.Address, 80)}, Node: addr(node)}] = verdict
+	}
+	return s
 }
 
-func (w world) Slices(informers.Name) []informers.Slice {
-	return []informers.Slice{{Ports: w.ports, Endpoints: w.endpoints}}
-}
-func (w world) NodeDead(a netip.Addr) bool { return slices.Contains(w.silent, a.String()) }
-func (w world) Carries(p Path) Verdict     { return w.paths[p.Node.String()] }
-func (w world) Failing(c Check) bool       { return w.NodeDead(c.Backend.Addr()) }
-
-var twoNodes = IndexNodes([]informers.Node{
+var twoNodes = model.IndexNodes([]model.Node{
 	{Name: "a", Addresses: []netip.Addr{addr("192.0.2.1")}},
 	{Name: "b", Addresses: []netip.Addr{addr("192.0.2.2")}},
 })
 
-func (w world) plan(last Owners, services ...string) VIP {
-	entry := config.VIP{Address: addr("192.0.2.10"), Check: config.Check{Type: "tcp"}}
+func (w world) plan(last model.Owners, services ...string) model.VIP {
+	entry := model.Entry{Address: addr("192.0.2.10"), Check: model.Check{Type: "tcp"}}
 	for _, name := range services {
-		entry.Services = append(entry.Services, informers.Name{Name: name})
+		entry.Services = append(entry.Services, model.Name{Name: name})
 	}
-	return Forward(entry, Inputs{Cluster: w, Nodes: twoNodes, Self: "c", Health: w}, last)
+	return Forward(entry, w.snapshot("c", entry), last)
 }
 
 // pod parses "N NODE CONDITIONS", with r, s and t for ready, serving and terminating.
-func pod(text string) informers.Endpoint {
+func pod(text string) model.Endpoint {
 	f := strings.Fields(text)
 	has := func(c string) bool { return strings.Contains(f[2], c) }
-	return informers.Endpoint{Address: addr("10.0.0." + f[0]), Node: f[1], Ready: has("r"), Serving: has("s"), Terminating: has("t")}
+	return model.Endpoint{Address: addr("10.0.0." + f[0]), Node: f[1], Ready: has("r"), Serving: has("s"), Terminating: has("t")}
 }
 
 // listed gives each destination with its weight, and "d" if it is routed to directly.
-func listed(s ipvs.Service) (list []string) {
+func listed(s model.Balancer) (list []string) {
 	for _, d := range s.Destinations {
 		list = append(list, fmt.Sprintf("%s=%d%s", d.Address, d.Weight, map[bool]string{true: "d"}[d.Direct]))
 	}
@@ -74,7 +78,7 @@ func TestWeights(t *testing.T) {
 		{"a failing check", "TCP", "1 a rs, 2 a rs", "10.0.0.1", "01"},
 		{"UDP is not judged by TCP", "UDP", "1 a rs, 2 a rs", "10.0.0.1", "11"},
 	} {
-		w := world{ports: []informers.Port{{Protocol: c.protocol, Number: 80}}, silent: strings.Fields(c.silent)}
+		w := world{ports: []model.ServicePort{{Protocol: c.protocol, Number: 80}}, silent: strings.Fields(c.silent)}
 		for text := range strings.SplitSeq(c.pods, ",") {
 			w.endpoints = append(w.endpoints, pod(text))
 		}
@@ -89,7 +93,7 @@ func TestWeights(t *testing.T) {
 }
 
 func TestPortClaimedTwiceStaysWithItsOwner(t *testing.T) {
-	w := world{ports: []informers.Port{{Protocol: "TCP", Number: 80}}, endpoints: []informers.Endpoint{pod("1 a rs")}}
+	w := world{ports: []model.ServicePort{{Protocol: "TCP", Number: 80}}, endpoints: []model.Endpoint{pod("1 a rs")}}
 	if vip := w.plan(nil, "first", "second"); len(vip.Ports) != 1 || vip.Ports[0].Owner.Name != "first" {
 		t.Errorf("with no history, got %v", vip.Ports)
 	}
@@ -101,16 +105,16 @@ func TestPortClaimedTwiceStaysWithItsOwner(t *testing.T) {
 
 func TestListedNeighboursAreProbedLikeNodes(t *testing.T) {
 	backends := []netip.AddrPort{netip.MustParseAddrPort("192.0.2.8:80"), netip.MustParseAddrPort("192.0.2.9:80")}
-	entry := config.VIP{Address: addr("192.0.2.10"), Ports: []config.Port{{Port: 80, Protocol: "TCP", Backends: backends}}}
-	vip := Forward(entry, Inputs{Self: "c", Listed: []netip.Addr{addr("192.0.2.8")}, Health: world{silent: []string{"192.0.2.8"}}}, nil)
-	if got := fmt.Sprint(vip.Probes, listed(vip.Ports[0].Service)); got != "[192.0.2.8] [192.0.2.8:80=0 192.0.2.9:80=1]" {
+	entry := model.Entry{Address: addr("192.0.2.10"), Ports: []model.FixedPort{{Port: 80, Protocol: "TCP", Backends: backends}}}
+	vip := Forward(entry, model.Snapshot{Self: "c", Listed: []netip.Addr{addr("192.0.2.8")}, Health: model.Health{Dead: map[netip.Addr]bool{addr("192.0.2.8"): true}}}, nil)
+	if got := fmt.Sprint(vip.Probes, listed(vip.Ports[0].Balancer)); got != "[192.0.2.8] [192.0.2.8:80=0 192.0.2.9:80=1]" {
 		t.Errorf("got %s", got)
 	}
 }
 
 func TestAVIPIsNeverANodesAddress(t *testing.T) {
 	vip := addr("192.0.2.10")
-	nodes := twoNodes.Update([]informers.Node{
+	nodes := twoNodes.Update([]model.Node{
 		{Name: "a", Addresses: []netip.Addr{vip}}, {Name: "b", Addresses: []netip.Addr{vip, addr("192.0.2.22")}},
 	}, func(a netip.Addr) bool { return a == vip })
 	if got := fmt.Sprint(nodes.List()); got != "[{a [192.0.2.1] [] false false} {b [192.0.2.22] [] false false}]" {
@@ -124,13 +128,13 @@ func TestLocalPolicy(t *testing.T) {
 		"1 a st, 2 b rs": "1 true [10.0.0.1:80=1 10.0.0.2:80=0]",
 		"1 a -, 2 b rs":  "2 false [10.0.0.1:80=0 10.0.0.2:80=1]",
 	} {
-		w := world{ports: []informers.Port{{Protocol: "TCP", Number: 80}}}
+		w := world{ports: []model.ServicePort{{Protocol: "TCP", Number: 80}}}
 		for text := range strings.SplitSeq(pods, ",") {
 			w.endpoints = append(w.endpoints, pod(text))
 		}
-		entry := config.VIP{Address: addr("192.0.2.10"), Services: []informers.Name{{Name: "web"}}, VRID: 100}
-		vip := Forward(entry, Inputs{Cluster: w, Nodes: twoNodes, Self: "a", Health: w}, nil)
-		if got := fmt.Sprint(vip.Standing, vip.Ports[0].Direct, listed(vip.Ports[0].Service)); got != want {
+		entry := model.Entry{Address: addr("192.0.2.10"), Services: []model.Name{{Name: "web"}}, VRID: 100}
+		vip := Forward(entry, w.snapshot("a", entry), nil)
+		if got := fmt.Sprint(vip.LocalEndpoints, vip.Ports[0].Direct, listed(vip.Ports[0].Balancer)); got != want {
 			t.Errorf("%s: got %s, want %s", pods, got, want)
 		}
 	}
@@ -138,15 +142,15 @@ func TestLocalPolicy(t *testing.T) {
 
 func TestSourceRanges(t *testing.T) {
 	for ranges, want := range map[string]string{"": "false []", "10.0.0.0/8 ::/0": "true [10.0.0.0/8]", "fd00::/8": "true []", "10.0.0.0/8 0.0.0.0/0": "false []"} {
-		entry := config.VIP{Address: addr("192.0.2.10"), Ports: []config.Port{{Port: 80}}, SourceRanges: link("", strings.Fields(ranges)...).Addresses}
-		if p := Forward(entry, Inputs{}, nil).Ports[0]; fmt.Sprint(p.Restricted, p.Sources) != want {
+		entry := model.Entry{Address: addr("192.0.2.10"), Ports: []model.FixedPort{{Port: 80}}, SourceRanges: link("", strings.Fields(ranges)...).Addresses}
+		if p := Forward(entry, model.Snapshot{}, nil).Ports[0]; fmt.Sprint(p.Restricted, p.Sources) != want {
 			t.Errorf("%q: got %v", ranges, p)
 		}
 	}
 }
 
 func TestAdmit(t *testing.T) {
-	links := []host.Link{link("eth0", "192.0.2.7/24"), link("p2p", "198.51.100.0/31")}
+	links := []model.Link{link("eth0", "192.0.2.7/24"), link("p2p", "198.51.100.0/31")}
 	for text, want := range map[string]string{
 		"192.0.2.2": "node b", "192.0.2.7": "on eth0", "192.0.2.8": "neighbours", "192.0.2.0": "broadcast", "192.0.2.255": "broadcast",
 		"192.0.2.254": "<nil>", "198.51.100.1": "<nil>", "203.0.113.255": "<nil>",

@@ -3,32 +3,32 @@ package plan
 import (
 	"slices"
 
-	"github.com/lbctl/lbctl/internal/neighbours"
+	"github.com/lbctl/lbctl/internal/model"
 	"github.com/lbctl/lbctl/pkg/keepalived"
 )
 
 // Yields reports whether a node stands aside in one group. It does so only for
 // a neighbour that is in that election right now, so a group is never left
 // with no one to hold it. fresh are the heartbeats of the last moment.
-func Yields(self neighbours.Heartbeat, link neighbours.Link, vrid uint8, fresh []neighbours.Heartbeat) bool {
-	chosen := chosenHolder(link, vrid, append([]neighbours.Heartbeat{self}, fresh...))
-	return slices.ContainsFunc(fresh, func(peer neighbours.Heartbeat) bool {
-		theirs, ours := peer.UnfitnessIn(link, vrid), self.UnfitnessIn(link, vrid)
+func Yields(self model.Heartbeat, link model.LinkReport, vrid uint8, fresh []model.Heartbeat) bool {
+	chosen := chosenHolder(link, vrid, append([]model.Heartbeat{self}, fresh...))
+	return slices.ContainsFunc(fresh, func(peer model.Heartbeat) bool {
+		theirs, ours := peer.DemotionIn(link, vrid), self.DemotionIn(link, vrid)
 		fitter := theirs < ours || theirs == ours && peer.Node == chosen
-		return fitter && peer.Settings == self.Settings && neighbours.Running(peer.StateOf(link, vrid))
+		return fitter && peer.Settings == self.Settings && model.Running(peer.StateOf(link, vrid))
 	})
 }
 
 // Behind reports whether a neighbour has more VIPs in a group than this node.
-func Behind(self neighbours.Heartbeat, link neighbours.Link, vrid uint8, heard []neighbours.Heartbeat) bool {
-	return slices.ContainsFunc(heard, func(peer neighbours.Heartbeat) bool {
+func Behind(self model.Heartbeat, link model.LinkReport, vrid uint8, heard []model.Heartbeat) bool {
+	return slices.ContainsFunc(heard, func(peer model.Heartbeat) bool {
 		return peer.Settings == self.Settings && peer.LinkLike(link).Sizes[vrid] > link.Sizes[vrid]
 	})
 }
 
 // chosenHolder names the node that a rebalance wants for a group. Should two
 // rebalances disagree, every node picks the same one.
-func chosenHolder(link neighbours.Link, vrid uint8, all []neighbours.Heartbeat) (chosen string) {
+func chosenHolder(link model.LinkReport, vrid uint8, all []model.Heartbeat) (chosen string) {
 	for _, node := range all {
 		chosen = max(chosen, node.LinkLike(link).Moves[vrid])
 	}
@@ -38,12 +38,12 @@ func chosenHolder(link neighbours.Link, vrid uint8, all []neighbours.Heartbeat) 
 // Blocker returns a neighbour whose different settings keep this node out of
 // all elections. Two sets of settings would group the VIPs differently, and so
 // elect two holders for some. Whoever was there first stays.
-func Blocker(self neighbours.Heartbeat, heard []neighbours.Heartbeat) (blocker neighbours.Heartbeat, blocked bool) {
-	standing := func(h neighbours.Heartbeat) int {
+func Blocker(self model.Heartbeat, heard []model.Heartbeat) (blocker model.Heartbeat, blocked bool) {
+	standing := func(h model.Heartbeat) int {
 		switch {
-		case h.Count(keepalived.Master) > 0:
+		case h.Count(model.Master) > 0:
 			return 2
-		case h.Count(keepalived.Backup) > 0:
+		case h.Count(model.Backup) > 0:
 			return 1
 		}
 		return 0
@@ -72,8 +72,8 @@ type Move struct {
 
 // Rebalance returns the fewest moves that spread this node's groups evenly
 // over the fittest nodes that can hold them.
-func Rebalance(self neighbours.Heartbeat, heard []neighbours.Heartbeat) (moves []Move) {
-	nodes := append([]neighbours.Heartbeat{self}, heard...)
+func Rebalance(self model.Heartbeat, heard []model.Heartbeat) (moves []Move) {
+	nodes := append([]model.Heartbeat{self}, heard...)
 	type group struct {
 		Move
 		takers []string
@@ -85,13 +85,13 @@ func Rebalance(self neighbours.Heartbeat, heard []neighbours.Heartbeat) (moves [
 			g, least := &group{Move: Move{Group: keepalived.ID{Interface: link.Name, VRID: vrid}}}, 0
 			for _, node := range nodes {
 				state := node.StateOf(link, vrid)
-				if node.Settings != self.Settings || !neighbours.Running(state) {
+				if node.Settings != self.Settings || !model.Running(state) {
 					continue
 				}
-				if state == keepalived.Master {
+				if state == model.Master {
 					g.From, g.To = node.Node, node.Node
 				}
-				unfitness := node.UnfitnessIn(link, vrid)
+				unfitness := node.DemotionIn(link, vrid)
 				if g.takers == nil || unfitness < least {
 					g.takers, least = nil, unfitness
 				}

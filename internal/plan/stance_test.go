@@ -4,29 +4,28 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/lbctl/lbctl/internal/neighbours"
-	"github.com/lbctl/lbctl/pkg/keepalived"
+	"github.com/lbctl/lbctl/internal/model"
 )
 
 // node has one letter of states for each group, from VRID 0: M, B, F or a space.
-func node(name string, unfitness int, states string) neighbours.Heartbeat {
-	l := neighbours.Link{Name: "eth-" + name, Subnets: eth0.Addresses, Groups: map[uint8]keepalived.State{}}
+func node(name string, unfitness int, states string) model.Heartbeat {
+	l := model.LinkReport{Name: "eth-" + name, Subnets: eth0.Addresses, Groups: map[uint8]model.VRRPState{}}
 	for vrid, letter := range states {
-		l.Groups[uint8(vrid)] = map[rune]keepalived.State{'M': keepalived.Master, 'B': keepalived.Backup, 'F': keepalived.Fault}[letter]
+		l.Groups[uint8(vrid)] = map[rune]model.VRRPState{'M': model.Master, 'B': model.Backup, 'F': model.Fault}[letter]
 	}
-	return neighbours.Heartbeat{Node: name, Unfitness: unfitness, Links: []neighbours.Link{l}}
+	return model.Heartbeat{Node: name, Demotion: unfitness, Links: []model.LinkReport{l}}
 }
 
-func with(h neighbours.Heartbeat, settings string) neighbours.Heartbeat {
+func with(h model.Heartbeat, settings string) model.Heartbeat {
 	h.Settings = settings
 	return h
 }
 
-type beats = []neighbours.Heartbeat
+type beats = []model.Heartbeat
 
 func TestYields(t *testing.T) {
-	self := node("a", neighbours.Drained, "M")
-	asking := node("c", neighbours.Stopping, "F")
+	self := node("a", model.Drained, "M")
+	asking := node("c", model.Stopping, "F")
 	asking.Links[0].Moves = map[uint8]string{0: "b"}
 	lacking := node("b", 0, "B")
 	lacking.Links[0].Lacks = map[uint8]bool{0: true}
@@ -35,14 +34,14 @@ func TestYields(t *testing.T) {
 		want  bool
 	}{
 		"to no one":                     {nil, false},
-		"to a fitter backup":            {beats{node("b", neighbours.CutOff, "B")}, true},
+		"to a fitter backup":            {beats{node("b", model.CutOff, "B")}, true},
 		"to one that lacks a VIP":       {beats{lacking}, false},
-		"to an equal":                   {beats{node("b", neighbours.Drained, "B")}, false},
+		"to an equal":                   {beats{node("b", model.Drained, "B")}, false},
 		"to one whose link is down":     {beats{node("b", 0, "F")}, false},
 		"to one that lacks the group":   {beats{node("b", 0, " B")}, false},
 		"to one with other settings":    {beats{with(node("b", 0, "B"), "x")}, false},
-		"to an equal that is asked for": {beats{node("b", neighbours.Drained, "B"), asking}, true},
-		"to a worse one asked for":      {beats{node("b", neighbours.Stopping, "B"), asking}, false},
+		"to an equal that is asked for": {beats{node("b", model.Drained, "B"), asking}, true},
+		"to a worse one asked for":      {beats{node("b", model.Stopping, "B"), asking}, false},
 	} {
 		if got := Yields(self, self.Links[0], 0, c.fresh); got != c.want {
 			t.Errorf("%s: got %t", name, got)

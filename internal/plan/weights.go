@@ -6,36 +6,36 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/lbctl/lbctl/internal/problem"
-	"github.com/lbctl/lbctl/pkg/ipvs"
+	"github.com/lbctl/lbctl/internal/model"
+	"github.com/lbctl/lbctl/internal/model/problem"
 )
 
 // weigh returns the port with its backends, all reached by NAT.
-func (v *VIP) weigh(c claim, in Inputs) Port {
+func (v *draft) weigh(c claim, in model.Snapshot) model.Port {
 	addresses := slices.SortedFunc(maps.Keys(c.backends), netip.AddrPort.Compare)
 	tiers := make([]tier, len(addresses))
-	c.port.Backends, c.port.Destinations = slices.Grow([]Backend(nil), len(addresses)), slices.Grow([]ipvs.Destination(nil), len(addresses))
+	c.port.Backends, c.port.Destinations = slices.Grow([]model.Backend(nil), len(addresses)), slices.Grow([]model.Destination(nil), len(addresses))
 	best := unusable
 	for i, addr := range addresses {
 		b, suspicion := c.backends[addr], ""
 		if !b.own(in) && len(b.node.Addresses) > 0 {
 			v.Probes = append(v.Probes, b.node.Addresses[0])
-			if in.Health.NodeDead(b.node.Addresses[0]) {
+			if in.Health.Dead[b.node.Addresses[0]] {
 				suspicion = "its node does not answer pings"
 			}
 		}
 		if check, checked := c.check(addr); checked && b.tier != unusable {
 			v.Checks = append(v.Checks, check)
-			if suspicion == "" && in.Health.Failing(check) {
+			if suspicion == "" && in.Health.Failing[check] != nil {
 				suspicion = "it fails its check"
 			}
 		}
 		tiers[i] = b.tier.given(suspicion != "")
-		c.port.Backends = append(c.port.Backends, Backend{Address: addr, Service: c.port.Owner, Node: b.node.Name, Reason: cmp.Or(b.absence, suspicion, b.tier.String())})
+		c.port.Backends = append(c.port.Backends, model.Backend{Address: addr, Service: c.port.Owner, Node: b.node.Name, Reason: cmp.Or(b.absence, suspicion, b.tier.String())})
 		best = min(best, tiers[i])
 	}
 	for i, addr := range addresses {
-		d := ipvs.Destination{Address: addr}
+		d := model.Destination{Address: addr}
 		if tiers[i] == best && best != unusable {
 			d.Weight, c.port.Backends[i].InUse = 1, true
 		}

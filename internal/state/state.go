@@ -20,6 +20,24 @@ type envelope struct {
 	Data    json.RawMessage `json:"data"`
 }
 
+// Store holds one T.
+type Store[T any] interface {
+	Load() (T, error)
+	Save(T) error
+}
+
+// Memory is a Store that ends with the process.
+type Memory[T any] struct{ value T }
+
+// Load returns the stored value.
+func (m *Memory[T]) Load() (T, error) { return m.value, nil }
+
+// Save replaces it.
+func (m *Memory[T]) Save(value T) error {
+	m.value = value
+	return nil
+}
+
 // File is the path of a file that holds one T.
 type File[T any] string
 

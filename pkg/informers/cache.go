@@ -54,7 +54,7 @@ type Cache struct {
 	slices        *store[[]Slice]
 	fromEndpoints bool
 	nodes         *store[Node]
-	configMaps    map[Name]*store[map[string]string]
+	configMaps    map[Name]*store[ConfigMap]
 }
 
 // Watch starts the informers, which run until ctx ends. It returns once every
@@ -63,7 +63,7 @@ func Watch(ctx context.Context, client *Client, o Options) (*Cache, error) {
 	notify := func(kind Kind) func(Name) {
 		return func(name Name) { o.Notify(Key{kind, name}) }
 	}
-	c := &Cache{configMaps: map[Name]*store[map[string]string]{}}
+	c := &Cache{configMaps: map[Name]*store[ConfigMap]{}}
 	c.services = newStore(client.source(client.core, "services", o.Namespace, metav1.ListOptions{}), &corev1.Service{},
 		func(s *corev1.Service) (Record, string) {
 			record := recordOf(s)
@@ -140,8 +140,14 @@ func (c *Cache) UID(key Key) string {
 
 // ConfigMap returns the data of a watched ConfigMap.
 func (c *Cache) ConfigMap(name Name) (data map[string]string, found bool) {
+	object, found := c.VersionedConfigMap(name)
+	return object.Data, found
+}
+
+// VersionedConfigMap returns a watched ConfigMap's data, and the version that has it.
+func (c *Cache) VersionedConfigMap(name Name) (object ConfigMap, found bool) {
 	if c.configMaps[name] == nil {
-		return nil, false
+		return object, false
 	}
 	return c.configMaps[name].get(name)
 }

@@ -12,7 +12,7 @@ func trimEndpoints(in *oldEndpoints) (out []Slice, service string) {
 	for _, subset := range in.Subsets {
 		var slice Slice
 		for _, p := range subset.Ports {
-			slice.Ports = append(slice.Ports, Port{p.Name, string(p.Protocol), uint16(p.Port)})
+			slice.Ports = append(slice.Ports, Port{Name: p.Name, Protocol: string(p.Protocol), Number: uint16(p.Port)})
 		}
 		for i, addresses := range [][]corev1.EndpointAddress{subset.Addresses, subset.NotReadyAddresses} {
 			for _, a := range addresses {

@@ -14,21 +14,6 @@ import (
 // Prefix starts the annotations and status conditions that are kept.
 const Prefix = "lbctl.io/"
 
-// LoadBalancer is the part of a Service that only type LoadBalancer has.
-type LoadBalancer struct {
-	Class string `json:"class,omitempty"`
-	// Families has "IPv4", "IPv6" or both, the main one first.
-	Families []string `json:"families,omitempty"`
-	// AllFamilies means that the Service needs an address of each.
-	AllFamilies  bool     `json:"allFamilies,omitempty"`
-	IP           string   `json:"ip,omitempty"`
-	SourceRanges []string `json:"sourceRanges,omitempty"`
-	// Local means externalTrafficPolicy: Local.
-	Local bool `json:"local,omitempty"`
-	// Annotations are by name, without the Prefix.
-	Annotations map[string]string `json:"annotations,omitempty"`
-}
-
 // Record is a Service that is of type LoadBalancer, or still has a status from
 // when it was, with what it takes to update that status.
 type Record struct {
@@ -77,7 +62,7 @@ func withPrefix(annotations map[string]string, prefix string) (found map[string]
 
 // recordOf leaves out the ResourceVersion, so that equal Records mean no news.
 func recordOf(in *corev1.Service) Record {
-	r := Record{Name: Name{in.Namespace, in.Name}, UID: string(in.UID), Created: in.CreationTimestamp.Time, Service: trimService(in), Proxied: true}
+	r := Record{Name: Name{Namespace: in.Namespace, Name: in.Name}, UID: string(in.UID), Created: in.CreationTimestamp.Time, Service: trimService(in), Proxied: true}
 	for _, ingress := range in.Status.LoadBalancer.Ingress {
 		addr, _ := netip.ParseAddr(ingress.IP) // zero for a host name
 		r.Ingress, r.Proxied = append(r.Ingress, addr), r.Proxied && valueOr(ingress.IPMode, "") == corev1.LoadBalancerIPModeProxy

@@ -52,7 +52,7 @@ func newStore[O apiObject, T any](source cache.ListerWatcher, example O, trim fu
 			}
 			value, subject := trim(full)
 			meta := metav1.ObjectMeta{Namespace: full.GetNamespace(), Name: full.GetName(), UID: full.GetUID(), ResourceVersion: full.GetResourceVersion()}
-			return &entry[T]{meta, Name{meta.Namespace, subject}, value}, nil
+			return &entry[T]{meta, Name{Namespace: meta.Namespace, Name: subject}, value}, nil
 		},
 		Indexers: cache.Indexers{bySubject: func(obj any) ([]string, error) {
 			return []string{obj.(*entry[T]).subject.String()}, nil

@@ -1,0 +1,66 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+
+	"github.com/spf13/cobra"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/lbctl/lbctl/internal/agent"
+	"github.com/lbctl/lbctl/internal/model/status"
+	"github.com/lbctl/lbctl/internal/statusclient"
+	"github.com/lbctl/lbctl/pkg/informers"
+)
+
+// ask sends a command that is answered in JSON to this node's agent.
+func ask[T any](ctx context.Context, in agent.Installation, command agent.Command, input []byte) (value T, err error) {
+	text, err := agent.Ask(ctx, in, command, input)
+	if err == nil {
+		err = json.Unmarshal([]byte(text), &value)
+	}
+	return value, err
+}
+
+// statusClient is where reports come from: this node's agent, or all through the cluster.
+type statusClient struct {
+	agent.Installation
+	kubeconfig, context, namespace, selector string
+}
+
+func (v *statusClient) register(cmd *cobra.Command) {
+	f := cmd.Flags()
+	f.StringVar(&v.kubeconfig, "kubeconfig", "", "kubeconfig `FILE`; ask all agents, even on a node (default: kubectl's)")
+	f.StringVar(&v.context, "context", "", "kubeconfig context `NAME`")
+	f.StringVarP(&v.namespace, "namespace", "n", "lbctl-system", "`NAMESPACE` of lbctl's Pods")
+	f.StringVarP(&v.selector, "selector", "l", "app.kubernetes.io/name=lbctl", "label `SELECTOR` of lbctl's Pods")
+	installationFlags(cmd, &v.Installation, false)
+}
+
+// open returns what takes a report.
+func (v *statusClient) open(cmd *cobra.Command) (func() (status.Report, error), error) {
+	changed := func(flags ...string) bool { return slices.ContainsFunc(flags, cmd.Flags().Changed) }
+	if err := v.Resolve(); err != nil {
+		return nil, err
+	}
+	if changed("run-dir", "instance") || !changed("kubeconfig", "context", "namespace", "selector") && cmd.Root().DisplayName() == "lbctl" && agent.Running(v.Installation) {
+		return func() (status.Report, error) {
+			r, err := ask[status.Report](cmd.Context(), v.Installation, agent.Status, nil)
+			return status.Merge([]status.Report{r}), err
+		}, nil
+	}
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	rules.ExplicitPath = v.kubeconfig
+	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: v.context}).ClientConfig()
+	if clientcmd.IsEmptyConfig(err) {
+		return nil, errors.New("no agent answers here, and there is no kubeconfig: run this as root on a node or in an agent's Pod, or pass --kubeconfig")
+	} else if err != nil {
+		return nil, err
+	}
+	client, err := informers.NewClient(config)
+	return func() (status.Report, error) {
+		return statusclient.OfCluster(cmd.Context(), client, v.namespace, v.selector)
+	}, err
+}

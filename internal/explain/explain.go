@@ -1,0 +1,246 @@
+// Package explain follows a packet from the client to a backend in a status report, and says where it stops.
+package explain
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/lbctl/lbctl/internal/config"
+	"github.com/lbctl/lbctl/internal/model/problem"
+	"github.com/lbctl/lbctl/internal/model/status"
+)
+
+// Chain is the way from the config to the backends, for one port of a VIP.
+type Chain struct {
+	Subject string `json:"subject"`
+	Links   []Link `json:"links"`
+	// Broken is the fault at the last link, or nil if the chain is whole.
+	Broken *problem.Problem `json:"broken,omitempty"`
+}
+
+// Link is one step of a Chain.
+type Link struct {
+	Name string `json:"name"`
+	// State is "ok", "out" for a backend that gets no new connections, "skipped" for what lbctl cannot judge, or "broken".
+	State  string `json:"state"`
+	Detail string `json:"detail"`
+}
+
+// Target is what a user asks about: a Service, or an address and perhaps a port.
+type Target struct {
+	text    string
+	service string
+	address netip.AddrPort
+}
+
+// ParseTarget accepts ADDRESS, ADDRESS:PORT, NAMESPACE/SERVICE or SERVICE.
+func ParseTarget(text string) (t Target, err error) {
+	t.text = text
+	if addr, err := netip.ParseAddr(strings.Trim(text, "[]")); err == nil {
+		t.address = netip.AddrPortFrom(addr, 0)
+		return t, nil
+	}
+	if t.address, err = netip.ParseAddrPort(text); err == nil {
+		return t, nil
+	}
+	name, err := config.ParseName(text)
+	if t.service = name.String(); err != nil || strings.ContainsAny(name.Name, ".:") {
+		return t, fmt.Errorf("%q is neither an address nor a Service; write 192.0.2.10, 192.0.2.10:80 or default/web", text)
+	}
+	return t, nil
+}
+
+// leadsTo reports whether the target is the VIP, or something behind that port of it.
+func (t Target) leadsTo(v status.VIP, p status.Port) bool {
+	addr, number := t.address.Addr(), t.address.Port()
+	uses := func(s status.Service) bool {
+		return p.Port == 0 || p.Service == s.Name || p.Service == "" && p.Proxied
+	}
+	return addr == v.Address && (number == 0 || number == p.Port) ||
+		slices.ContainsFunc(v.Services, func(s status.Service) bool {
+			return uses(s) && (s.Name == t.service || addr.IsValid() && s.ClusterIP == addr && (number == 0 || number == p.Port || p.Service == ""))
+		}) ||
+		slices.ContainsFunc(p.Backends, func(b status.Backend) bool {
+			return b.Address.Addr() == addr && (number == 0 || number == b.Address.Port())
+		})
+}
+
+// Chains follows each chain that the target is part of. There is always one.
+func Chains(r status.Report, t Target) (chains []Chain) {
+	for _, v := range r.VIPs {
+		found := len(chains)
+		for _, p := range v.Ports {
+			if t.leadsTo(v, p) {
+				chains = append(chains, follow(r, v, p, t))
+			}
+		}
+		lost := func(p problem.Problem) bool { return p.Code == problem.ServiceMissing && status.Concerns(p, v.Address) }
+		whole := !slices.ContainsFunc(chains[found:], func(c Chain) bool { return c.Broken != nil })
+		if wholeVIP := t.address == netip.AddrPortFrom(v.Address, 0); (len(chains) == found || whole && wholeVIP && slices.ContainsFunc(r.Problems, lost)) && (t.address.Addr() == v.Address || t.service != "" && t.leadsTo(v, status.Port{})) {
+			chains = append(chains, follow(r, v, status.Port{}, t))
+		}
+	}
+	if chains != nil {
+		return chains
+	}
+	w := walk{Chain: Chain{Subject: t.text}, problems: slices.DeleteFunc(slices.Clone(r.Problems), func(p problem.Problem) bool {
+		return t.service != "" && p.Service != t.service || t.service == "" && !status.Concerns(p, t.address.Addr())
+	})}
+	if len(w.problems) == 0 { // It may be listed in what lbctl cannot read.
+		w.problems = slices.DeleteFunc(slices.Clone(r.Problems), func(p problem.Problem) bool {
+			unread := p.Code == problem.SourceUnreadable || p.Code == problem.APIUnreachable || p.Code == problem.BadConfig && !strings.Contains(p.Message, "last good value")
+			return !unread && (p.Code != problem.AgentUnreachable || len(r.Nodes) > 0)
+		})
+	}
+	w.fail("source", "no VIP has it or leads to it", "list it in the config, or give its Service the type LoadBalancer and lbctl a pool")
+	return []Chain{w.Chain}
+}
+
+// walk builds a Chain. problems are those that may be the cause of a break.
+type walk struct {
+	Chain
+	problems []problem.Problem
+}
+
+func (w *walk) add(name, state, format string, args ...any) {
+	w.Links = append(w.Links, Link{name, state, fmt.Sprintf(format, args...)})
+}
+
+func (w *walk) find(codes ...problem.Code) *problem.Problem {
+	if codes == nil && len(w.problems) > 0 {
+		return &w.problems[0]
+	}
+	for _, code := range codes {
+		if i := slices.IndexFunc(w.problems, func(p problem.Problem) bool { return p.Code == code }); i >= 0 {
+			return &w.problems[i]
+		}
+	}
+	return nil
+}
+
+// fail ends the chain on the first problem that has one of the codes, or else on the cure.
+func (w *walk) fail(name, detail, cure string, codes ...problem.Code) Chain {
+	w.add(name, "broken", "%s", detail)
+	code := problem.NotServed
+	if len(codes) > 0 {
+		code = codes[len(codes)-1]
+	}
+	w.Broken = cmp.Or(w.find(codes...), new(problem.New(code, w.Subject, "%s; %s", detail, cure)))
+	return w.Chain
+}
+
+// ofNodes are the problems that keep a node from all its VIPs.
+var ofNodes = []problem.Code{problem.NotSelected, problem.SettingsDiffer, problem.PredecessorActive, problem.AdvertsMissing, problem.KubeProxyConflict, problem.SysctlWrong, problem.ConntrackFull}
+
+func follow(r status.Report, v status.VIP, p status.Port, t Target) Chain {
+	w := walk{Chain: Chain{Subject: v.Address.String()}}
+	if p.Port != 0 {
+		w.Subject = fmt.Sprintf("%s/%s", netip.AddrPortFrom(v.Address, p.Port), p.Protocol)
+	}
+	for _, found := range r.Problems {
+		otherPort := p.Port != 0 && strings.Contains(found.Subject, "/") && status.Concerns(problem.Problem{Subject: found.Subject}, v.Address) && found.Subject != w.Subject
+		elsewhere := len(v.Holders) == 1 && !found.Code.Shared() && found.Node != "" && !slices.Contains(strings.Split(found.Node, ","), v.SeenFrom)
+		otherService := t.service != "" && found.Service != "" && found.Service != t.service
+		if !otherPort && !elsewhere && !otherService && (status.Concerns(found, v.Address) || slices.Contains(ofNodes, found.Code) || found.Code == problem.ApplyFailed && !strings.ContainsAny(found.Subject, ".:")) {
+			w.problems = append(w.problems, found)
+		}
+	}
+	w.add("source", "ok", "%s", v.Source)
+
+	switch missing := w.find(problem.ServiceMissing); {
+	case p.Service != "":
+		w.add("Service", "ok", "%s", p.Service)
+	case missing != nil && (p.Port == 0 || p.Proxied):
+		return w.fail("Service", missing.Service, "", problem.ServiceMissing)
+	case p.Port == 0 && len(v.Ports) > 0:
+		return w.fail("Service", "it has no such port on this VIP", "add the port to a Service of the VIP; all others are closed", problem.PortClash, problem.NotServed)
+	case p.Port == 0:
+		w.add("Service", "ok", "none; the holder's own listeners answer")
+	default:
+		w.add("Service", "ok", "%s", map[bool]string{true: "by route", false: "none; the backends are fixed"}[p.Proxied && len(v.Services) > 0])
+	}
+
+	switch len(v.Holders) {
+	case 0:
+		if v.HeldElsewhere {
+			w.add("holder", "skipped", "a node whose heartbeats do not arrive here")
+			break
+		}
+		return w.fail("holder", "none", "see lbctl doctor", problem.AddressInUse, problem.LinkMissing, problem.ProbeFailed, problem.ApplyFailed,
+			problem.PredecessorActive, problem.NoBackends, problem.NotSelected, problem.SettingsDiffer, problem.NoHolder)
+	case 1:
+		if w.find(problem.AddressInUse) != nil {
+			return w.fail("holder", v.Holders[0]+", and another machine", "", problem.AddressInUse)
+		}
+		w.add("holder", "ok", "%s, on %s with VRID %d", v.Holders[0], v.Interface, v.VRID)
+	default:
+		return w.fail("holder", strings.Join(v.Holders, " and "), "let VRRP pass between them", problem.AdvertsMissing, problem.TwoHolders)
+	}
+	if p.Port == 0 {
+		return w.Chain
+	}
+	if t.service != "" {
+		p.Backends = slices.DeleteFunc(slices.Clone(p.Backends), func(b status.Backend) bool { return b.Service != "" && b.Service != t.service })
+	}
+	return w.forwarding(v, p, slices.ContainsFunc(r.Nodes, func(n status.Node) bool { return n.Name == v.SeenFrom && n.Firewalld }))
+}
+
+func (w *walk) forwarding(v status.VIP, p status.Port, firewalld bool) Chain {
+	const wait = "lbctl repairs that within seconds; if it comes back, find what removes it"
+	driver := map[bool]string{false: "IPVS", true: "HAProxy"}[p.Proxied]
+	if !p.Present {
+		return w.fail(driver, "no entry on "+v.SeenFrom, wait, problem.KubeProxyConflict, problem.ApplyFailed)
+	}
+	w.add(driver, "ok", "on %s: method %s, scheduler %s, %d open connections", v.SeenFrom, p.Method, p.Scheduler, p.Active)
+
+	switch rules := slices.IndexFunc(w.problems, func(p problem.Problem) bool { return p.Subject == "iptables" }); {
+	case rules >= 0:
+		w.problems = w.problems[rules:]
+		return w.fail("rules", "they cannot be kept", "", problem.ApplyFailed)
+	case w.find(problem.SysctlWrong, problem.ConntrackFull) != nil:
+		return w.fail("rules", "a setting of the kernel is in the way", "", problem.SysctlWrong, problem.ConntrackFull)
+	case !p.Open:
+		return w.fail("rules", "the port is closed", wait, problem.ApplyFailed)
+	case p.Restricted && len(p.SourceRanges) == 0:
+		return w.fail("rules", "no source range is of its family", "add one, or remove them all", problem.NotServed)
+	case p.Restricted:
+		w.add("rules", "ok", "open to %v only", p.SourceRanges)
+	default:
+		w.add("rules", "ok", "open to all")
+	}
+
+	if firewalld {
+		w.add("rules", "skipped", "firewalld runs there, and must allow %d/%s too", p.Port, strings.ToLower(p.Protocol))
+	}
+
+	serving := false
+	for _, b := range p.Backends {
+		state, detail := "out", strings.Join(strings.Fields(fmt.Sprint(b.Address, when(" on ", b.Node), when(" for ", b.Route), ": ", b.Reason)), " ")
+		switch {
+		case b.InUse && !b.Present:
+			detail += ", but " + driver + " lacks it"
+		case b.InUse && b.Reason != "ready":
+			state, detail = "ok", detail+", but there is no better"
+		case b.InUse && b.Direct:
+			state, detail = "ok", detail+", routed directly"
+		case b.InUse:
+			state = "ok"
+		}
+		w.add("backend", state, "%s", detail)
+		serving = serving || state == "ok" && b.Reason == "ready" || state == "ok" && b.Reason == "it is terminating"
+	}
+	if !serving || w.find(problem.NoBackends) != nil {
+		return w.fail("backend", "none is healthy"+map[bool]string{true: " for one of its routes"}[serving], "see why each is out", problem.ApplyFailed, problem.NoBackends)
+	}
+	return w.Chain
+}
+
+func when(prefix, text string) string {
+	if text == "" {
+		return ""
+	}
+	return prefix + text
+}

@@ -1,0 +1,56 @@
+package ipvs
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/lbctl/lbctl/internal/linux/firewall"
+	"github.com/lbctl/lbctl/internal/model"
+)
+
+// Describe returns what Apply makes of a plan: IPVS entries as ipvsadm lists them, and the members of the sets.
+func Describe(vip model.VIP) (table []string, members []firewall.Member) {
+	add := func(member firewall.Member, present bool) {
+		if present && !slices.Contains(members, member) {
+			members = append(members, member)
+		}
+	}
+	add(firewall.AddressIn(firewall.VIPs, vip.Address), true)
+	add(firewall.AddressIn(firewall.Closed, vip.Address), vip.Closed)
+	add(firewall.AddressIn(firewall.Relayed, vip.Address), vip.Relays())
+	for _, port := range vip.Ports {
+		in := func(set firewall.Set, present bool) { add(firewall.Member{Set: set, Key: keyOf(port)}, present) }
+		in(firewall.Owned, port.Proxy == nil)
+		in(firewall.Open, true)
+		in(firewall.Refused, !port.Usable())
+		in(firewall.Direct, port.Direct)
+		in(firewall.Guarded, port.Restricted)
+		in(firewall.Second, port.Tiers != nil)
+		in(firewall.Inside, port.Tiers != nil)
+		for _, source := range port.Sources {
+			add(firewall.Member{Set: firewall.Allowed, Key: keyOf(port), Source: source}, true)
+		}
+		for _, addr := range port.Near {
+			add(firewall.AddressIn(firewall.Near, addr), true)
+		}
+		if port.Proxy == nil {
+			table = append(table, describe("", port.Key, port.Balancer)...)
+		}
+		if port.Tiers != nil {
+			table = slices.Concat(table, describe(" (second tier)", port.Key, port.Tiers.Second), describe(" (from inside)", port.Key, port.Tiers.Inside))
+		}
+	}
+	return table, members
+}
+
+func describe(tier string, key model.PortKey, s model.Balancer) []string {
+	name := fmt.Sprintf("%s %s%s", key.Protocol, key.Address, tier)
+	lines := []string{name + " " + s.Scheduler}
+	if s.Persistence > 0 {
+		lines[0] += fmt.Sprint(" persistent ", s.Persistence.Seconds())
+	}
+	for _, d := range s.Destinations {
+		lines = append(lines, fmt.Sprintf("%s -> %s %s %d", name, d.Address, map[bool]string{false: "Masq", true: "Route"}[d.Direct], d.Weight))
+	}
+	return lines
+}

@@ -1,0 +1,60 @@
+package ipvs
+
+import (
+	"cmp"
+	"errors"
+	"net/netip"
+	"slices"
+	"sync"
+
+	"github.com/lbctl/lbctl/internal/linux/firewall"
+	"github.com/lbctl/lbctl/internal/model"
+)
+
+// relay sets up what all of a VIP's tiered ports share.
+func (a application) relay(vip model.VIP) error {
+	if err := a.set(firewall.AddressIn(firewall.Relayed, vip.Address), true); err != nil {
+		return err
+	}
+	if vip.Link != "" { // Until it is known, the last agent's holds.
+		if err := a.setUplink(vip.Address, vip.Link); err != nil {
+			return err
+		}
+	}
+	return a.Relay(vip.Address, true)
+}
+
+func (a application) stopRelaying(addr netip.Addr) error {
+	if err := cmp.Or(a.Relay(addr, false), a.setUplink(addr, "")); err != nil {
+		return err
+	}
+	return a.set(firewall.AddressIn(firewall.Relayed, addr), false)
+}
+
+// forgetRelayed clears conntrack if a tiered port has changed and has a backend of weight 0.
+// The kernel walks its whole table for that, so it is done once for all the VIPs.
+func (p *Forwarder) forgetRelayed(vips []model.VIP, outcomes []model.Outcome) {
+	forget := sync.OnceValue(p.ForgetRelayed)
+	idle := func(d model.Destination) bool { return d.Weight == 0 }
+	drains := func(port model.Port) bool {
+		return port.Tiers != nil && (slices.ContainsFunc(port.Destinations, idle) || p.Table.Draining(keyOf(port)))
+	}
+	for i, vip := range vips {
+		if outcomes[i].IPVSChanges > 0 && slices.ContainsFunc(vip.Ports, drains) {
+			outcomes[i].Err = errors.Join(outcomes[i].Err, forget())
+		}
+	}
+}
+
+func (a application) setUplink(addr netip.Addr, link string) (err error) {
+	want := firewall.AddressIn(firewall.Uplink, addr)
+	if want.Link = link; link != "" {
+		err = a.set(want, true)
+	}
+	for m := range a.members[addr] {
+		if m.Set == firewall.Uplink && m != want {
+			err = errors.Join(err, a.set(m, false))
+		}
+	}
+	return err
+}

@@ -1,0 +1,86 @@
+package ipvs
+
+import (
+	"errors"
+	"time"
+
+	"github.com/lbctl/lbctl/internal/linux/firewall"
+	"github.com/lbctl/lbctl/internal/model"
+	"github.com/lbctl/lbctl/pkg/ipvs"
+)
+
+// expiryPause lets the kernel drop the connections of a deleted service. It does so
+// in the background, and spares those whose backend is back before it gets to them.
+const expiryPause = 50 * time.Millisecond
+
+func marked(key ipvs.Key, mark uint32) ipvs.Key {
+	key.Mark = mark
+	return key
+}
+
+func portOf(key ipvs.Key) ipvs.Key { return marked(key, 0) }
+
+func (p *Forwarder) inRange(mark uint32) bool { return mark-p.FirstMark < firewall.TierMarks }
+
+// leaveTiers removes the ports that are to stop routing directly, or to do so with
+// other marks. Their connections would go on being sent to nodes that no longer take them.
+func (p *Forwarder) leaveTiers(vips []model.VIP, outcomes []model.Outcome) {
+	left := false
+	for i, vip := range vips {
+		for _, port := range vip.Ports {
+			if p.leavesTiers(port) {
+				outcomes[i].Err = errors.Join(outcomes[i].Err, application{Forwarder: p, outcome: &outcomes[i], prune: true}.removePort(keyOf(port), true))
+				left = true
+			}
+		}
+	}
+	if left {
+		time.Sleep(expiryPause)
+	}
+}
+
+func (p *Forwarder) leavesTiers(port model.Port) bool {
+	mark := p.ledger.marks[keyOf(port)]
+	return mark != 0 && (port.Tiers == nil || !p.inRange(mark))
+}
+
+// tiers applies a port's services that are found by mark. The set Inside is the
+// kernel's record of them, and the set Second lets packets in.
+func (a application) tiers(port model.Port) error {
+	mark := a.ledger.marks[keyOf(port)]
+	if mark == 0 {
+		return nil // Its claim has failed, and says why.
+	}
+	second, inside := serviceOf(marked(keyOf(port), mark), port.Tiers.Second), serviceOf(marked(keyOf(port), mark+1), port.Tiers.Inside)
+	if err := a.setMarked(firewall.Inside, inside.Key); err != nil {
+		return err
+	}
+	if err := errors.Join(a.sync(inside), a.sync(second)); err != nil {
+		return err
+	}
+	return a.setMarked(firewall.Second, second.Key)
+}
+
+// setMarked leaves a port in a set with the key's mark, or with no mark takes it out.
+func (a application) setMarked(set firewall.Set, key ipvs.Key) error {
+	for m := range a.members[key.Address.Addr()] {
+		if m.Set == set && portOf(m.Key) == portOf(key) && m.Key != key {
+			if err := a.set(m, false); err != nil {
+				return err
+			}
+		}
+	}
+	return a.set(firewall.Member{Set: set, Key: key}, key.Mark != 0)
+}
+
+func (a application) removeTiers(key ipvs.Key) error {
+	if err := a.setMarked(firewall.Second, key); err != nil {
+		return err
+	}
+	if mark := a.ledger.marks[key]; mark != 0 {
+		if err := errors.Join(a.delete(marked(key, mark)), a.delete(marked(key, mark+1))); err != nil {
+			return err
+		}
+	}
+	return a.setMarked(firewall.Inside, key)
+}

@@ -1,0 +1,163 @@
+package ipam
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"reflect"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/lbctl/lbctl/internal/config"
+	"github.com/lbctl/lbctl/internal/model"
+	"github.com/lbctl/lbctl/pkg/informers"
+)
+
+func policy(t *testing.T, pools string) Policy {
+	t.Helper()
+	parsed := config.ParseFile([]byte("pools: [" + pools + "]"))
+	if len(parsed.Errors) > 0 {
+		t.Fatal(parsed.Errors)
+	}
+	return Policy{Pools: parsed.Pools, FirstVRID: 100, LastVRID: 101, Reserved: func(addr netip.Addr) error {
+		if addr.String() == "10.0.0.3" {
+			return errors.New("reserved")
+		}
+		return nil
+	}}
+}
+
+// service returns the nth Service. Its options are words like "share=k", "port=81" and "local".
+func service(n int, options string) informers.Record {
+	lb := &model.LoadBalancer{Families: []string{"IPv4"}, Annotations: map[string]string{}}
+	r := informers.Record{Name: model.Name{Namespace: "default", Name: fmt.Sprint("s", n)}, UID: fmt.Sprint(n), Created: time.Unix(int64(n), 0), Proxied: true}
+	port := 80
+	for option := range strings.FieldsSeq(options) {
+		switch name, value, _ := strings.Cut(option, "="); name {
+		case "port":
+			port, _ = strconv.Atoi(value)
+		case "namespace":
+			r.Name.Namespace = value
+		case "class":
+			lb.Class = value
+		case "local":
+			lb.Local = true
+		case "dual":
+			lb.Families, lb.AllFamilies = []string{"IPv6", "IPv4"}, value == "required"
+		case "status":
+			r.Ingress = []netip.Addr{netip.MustParseAddr(value)}
+		default:
+			lb.Annotations[name] = value
+		}
+	}
+	r.Service = model.Service{LoadBalancer: lb, Ports: []model.ServicePort{{Protocol: "TCP", Number: uint16(port)}}}
+	return r
+}
+
+// run assigns Services that are separated by "|", and sums up the outcome.
+func run(t *testing.T, last Ledger, p Policy, services string) (Ledger, string) {
+	t.Helper()
+	var records []informers.Record
+	for n, options := range strings.Split(services, "|") {
+		records = append(records, service(n, options))
+	}
+	result := assign(last, records, p)
+	if again := assign(result.ledger(), records, p).ledger(); !reflect.DeepEqual(again, result.ledger()) {
+		t.Errorf("%s: a repeat changed %v to %v", services, result.ledger(), again)
+	}
+	var outcomes []string
+	for _, a := range result.applicants {
+		outcome := strings.Trim(fmt.Sprint(a.grant.Addresses()), "[]") + a.fault.reason
+		if a.grant.VRID != 0 {
+			outcome += fmt.Sprint("@", a.grant.VRID)
+		}
+		outcomes = append(outcomes, strings.ReplaceAll(outcome, "10.0.0.", "."))
+	}
+	return result.ledger(), strings.Join(outcomes, "|")
+}
+
+const lan = "{name: lan, addresses: 10.0.0.0/29}"
+
+func TestPastTheLimitOnlyTheNewestIsRefused(t *testing.T) {
+	_, got := run(t, Ledger{}, policy(t, "{name: wide, addresses: 10.1.0.0/16}"), strings.Repeat("|", maxServices))
+	if strings.Count(got, "10.1.") != maxServices || !strings.HasSuffix(got, "|PoolExhausted") {
+		t.Errorf("%d have an address, and the outcomes end in %q", strings.Count(got, "10.1."), got[len(got)-40:])
+	}
+}
+
+func TestAssign(t *testing.T) {
+	const more = lan + ", {name: vip, addresses: 10.0.0.9, onRequest: true, shareAcrossNamespaces: true}, {name: shop, addresses: 'fd00::/64', namespaces: shop}"
+	for services, want := range map[string]string{
+		"|||||":                                 ".1|.2|.4|.5|.6|PoolExhausted",
+		"|addresses=10.0.0.1":                   ".2|.1",
+		"pool=vip|pool=nope":                    ".9|NoPool",
+		"addresses=10.0.0.3":                    "AddressUnavailable",
+		"addresses=10.9.9.9":                    "NoPool",
+		"addresses=fd00::1|pol=":                "InvalidRequest|InvalidRequest",
+		"addresses=10.0.0.9|addresses=10.0.0.9": ".9|AddressUnavailable",
+		"share=k|share=k port=81|share=k|share=j port=82":                  ".1|.1|.2|.4",
+		"share=k|share=k port=81 namespace=x":                              ".1|.2",
+		"share=k pool=vip|share=k pool=vip port=81 namespace=x":            ".9|.9",
+		"share=k|share=k port=81 local":                                    ".1|.2@100",
+		"local|local|local":                                                ".1@100|.2@101|.4NoElection",
+		"dual namespace=shop|dual|dual=required":                           "fd00::1 .1|.2|NoPool",
+		"class=other|class=lbctl.io/lbctl":                                 ".1",
+		"|status=10.0.0.1|status=10.0.0.1|status=10.9.9.9|status=10.0.0.3": ".2|.1|.4|.5|.6",
+	} {
+		if _, got := run(t, nil, policy(t, more), services); got != want {
+			t.Errorf("%q: got %s, want %s", services, got, want)
+		}
+	}
+}
+
+func TestChanges(t *testing.T) {
+	const before = "share=k|share=k port=81|local|pool=lan"
+	for _, c := range []struct{ pools, services, want string }{
+		{"", before, ".1|.1|.2@100|.4"},
+		{"{name: renamed, addresses: 10.0.0.0/24}", before, ".1|.1|.2@100|.4"},
+		{"{name: lan, addresses: 10.0.0.9, namespaces: other}", before, ".1|.1|.2@100|.4"},
+		{"{name: lan, addresses: 10.0.0.9}, {name: split, addresses: 10.0.0.0/29}", before, ".1|.1|.2@100|.4"},
+		{lan, "shar=k|share=k port=81|local addresses=10.9.9.9|addresses=10.0.0.2", ".1InvalidRequest|.1|.2NoPool@100|.4AddressUnavailable"},
+		{lan, "share=j|share=k port=81|local|pool=lan", ".5|.1|.2@100|.4"},
+		{lan, "share=k|share=k|addresses=bad|addresses=10.0.0.6", ".1PortClash|.1PortClash|.2InvalidRequest|.6"},
+		{lan, "class=gone|share=k port=81|class=gone|pool=lan|", ".1|.4|.2"},
+		{lan + ", {name: b, addresses: 10.0.0.9}", "share=k local|share=k port=81||pool=b", ".1NoElection|.1|.2|.9"},
+	} {
+		last, _ := run(t, nil, policy(t, lan), before)
+		if _, got := run(t, last, policy(t, c.pools), c.services); got != c.want {
+			t.Errorf("%q from %q: got %s, want %s", c.services, c.pools, got, c.want)
+		}
+	}
+}
+
+func TestAHugePoolCostsNoMoreThanASmallOne(t *testing.T) {
+	asked := map[string]int{}
+	for _, cidr := range []string{"fd00::/124", "fd00::/64"} {
+		p := policy(t, "{name: a, addresses: '"+cidr+"'}")
+		p.Reserved = func(netip.Addr) error {
+			asked[cidr]++
+			return nil
+		}
+		run(t, nil, p, strings.Repeat("dual|", 9)+"dual")
+	}
+	if asked["fd00::/64"] != 10 || asked["fd00::/124"] != 10 {
+		t.Errorf("looked at %v addresses for 10 Services", asked)
+	}
+}
+
+// This text is a promise to later versions. Never update it.
+const format1 = `{"version":1,"grants":[{"service":{"namespace":"default","name":"s0"},"uid":"0","addresses":[{"address":"10.0.0.1","pool":"lan","interface":"eth1"}],"vrid":100,"share":"k"}]}`
+
+func TestLedgerFormat(t *testing.T) {
+	want, _ := run(t, nil, policy(t, "{name: lan, addresses: 10.0.0.1, interface: eth1}"), "local share=k")
+	if got, err := Decode(map[string]string{"allocations.json": format1}); err != nil || !reflect.DeepEqual(got, want) || want.encode()[ledgerKey] != format1 {
+		t.Errorf("got %v, %v; want %s", got, err, want.encode())
+	}
+	for text, want := range map[string]string{"": "damaged", "{}": "damaged", `{"version":2}`: "newer", strings.Replace(format1, "10.0", "127.0", 1): "unusable"} {
+		if _, err := Decode(map[string]string{ledgerKey: text}); !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("%q gave %v", text, err)
+		}
+	}
+}

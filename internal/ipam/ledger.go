@@ -1,0 +1,108 @@
+// Package ipam gives Services of type LoadBalancer their addresses. Writes to
+// separate Services cannot keep addresses unique, so one object, the ledger, has
+// them all and changes only by compare-and-swap. Agents serve from the ledger;
+// a Service's status is a copy.
+package ipam
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+
+	"github.com/lbctl/lbctl/internal/model"
+)
+
+const (
+	ledgerKey     = "allocations.json"
+	ledgerVersion = 1
+	// maxServices keeps the ledger well within a ConfigMap's 1 MiB.
+	maxServices = 3000
+)
+
+// Ledger has each Service's Grant. Its JSON form is a stored format.
+type Ledger map[model.Name]Grant
+
+// Grant is what one Service has been given.
+type Grant struct {
+	Service model.Name `json:"service"`
+	// UID tells the Service from a later one of the same name.
+	UID  string `json:"uid"`
+	Held []Held `json:"addresses"`
+	// VRID is that of its own election, or 0 if it is in a group.
+	VRID uint8 `json:"vrid,omitempty"`
+	// Share is the key under which others may join it.
+	Share string `json:"share,omitempty"`
+}
+
+// Held is one address of a Grant.
+type Held struct {
+	Address netip.Addr `json:"address"`
+	// Pool and Interface are as they were when the address was last in a pool.
+	Pool      string `json:"pool,omitempty"`
+	Interface string `json:"interface,omitempty"`
+}
+
+// Addresses returns the addresses, the main family's first.
+func (g Grant) Addresses() (addresses []netip.Addr) {
+	for _, h := range g.Held {
+		addresses = append(addresses, h.Address)
+	}
+	return addresses
+}
+
+type storedLedger struct {
+	Version int     `json:"version"`
+	Grants  []Grant `json:"grants"`
+}
+
+func (l Ledger) sorted() []Grant {
+	return slices.SortedFunc(maps.Values(l), func(a, b Grant) int { return a.Service.Compare(b.Service) })
+}
+
+func (l Ledger) encode() map[string]string {
+	text, _ := json.Marshal(storedLedger{ledgerVersion, l.sorted()}) // plain data cannot fail
+	return map[string]string{ledgerKey: string(text)}
+}
+
+// Decode reads a ledger from its ConfigMap's data.
+func Decode(data map[string]string) (Ledger, error) {
+	var stored storedLedger
+	err := json.Unmarshal([]byte(data[ledgerKey]), &stored)
+	if stored.Version > ledgerVersion {
+		return nil, fmt.Errorf("a newer lbctl wrote it, in format %d; upgrade this node", stored.Version)
+	}
+	ledger := Ledger{}
+	for _, g := range stored.Grants {
+		if ledger[g.Service] = g; slices.ContainsFunc(g.Held, func(h Held) bool { return !h.Address.IsGlobalUnicast() }) {
+			err = fmt.Errorf("%s has an unusable address", g.Service)
+		}
+	}
+	if err != nil || stored.Version != ledgerVersion {
+		return nil, fmt.Errorf("it is damaged (%v); delete it, and lbctl rebuilds it from the Services", fmt.Sprint(err))
+	}
+	return ledger, nil
+}
+
+// Config returns the ledger as VIPs.
+func (l Ledger) Config() (c model.Config) {
+	index := map[netip.Addr]int{}
+	for _, g := range l.sorted() {
+		for _, h := range g.Held {
+			if _, shared := index[h.Address]; !shared {
+				index[h.Address] = len(c.VIPs)
+				c.VIPs = append(c.VIPs, model.Entry{Address: h.Address, Method: model.NAT, Interface: h.Interface, Allocated: true, VRID: g.VRID})
+			}
+			vip := &c.VIPs[index[h.Address]]
+			vip.Services = append(vip.Services, g.Service)
+		}
+	}
+	return c
+}
+
+// DecodeConfig returns the VIPs in a stored ledger.
+func DecodeConfig(data map[string]string) (model.Config, error) {
+	ledger, err := Decode(data)
+	return ledger.Config(), err
+}

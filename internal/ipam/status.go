@@ -1,0 +1,103 @@
+package ipam
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/lbctl/lbctl/internal/model/problem"
+	"github.com/lbctl/lbctl/pkg/informers"
+)
+
+// The conditions on a Service. With its ingress addresses they are a stored
+// format, from which a lost ledger is rebuilt.
+const (
+	allocatedCondition = informers.Prefix + "Allocated"
+	// electionCondition has the Service's VRID as its reason.
+	electionCondition = informers.Prefix + "OwnElection"
+	vridFormat        = "VRID%d"
+)
+
+func conditionOf(r informers.Record, kind string) (metav1.Condition, bool) {
+	if i := slices.IndexFunc(r.Conditions, func(c metav1.Condition) bool { return c.Type == kind }); i >= 0 {
+		return r.Conditions[i], true
+	}
+	return metav1.Condition{}, false
+}
+
+// Refusal returns why a Service is not served as it asks, if that is so.
+func Refusal(r informers.Record) (p problem.Problem, refused bool) {
+	c, found := conditionOf(r, allocatedCondition)
+	return problem.Problem{Code: problem.Code(c.Reason), Subject: r.Name.String(), Message: c.Message, Service: r.Name.String()}, found && c.Status != metav1.ConditionTrue
+}
+
+func vridOf(r informers.Record) (vrid uint8) {
+	condition, _ := conditionOf(r, electionCondition)
+	_, _ = fmt.Sscanf(condition.Reason, vridFormat, &vrid) // 0 if there is none
+	return vrid
+}
+
+// status is lbctl's part of a Service's status.
+type status struct {
+	ingress    []netip.Addr
+	conditions []metav1.Condition // allocatedCondition first, or none
+}
+
+func (a *applicant) status() status {
+	s := status{ingress: a.grant.Addresses()}
+	allocated := metav1.Condition{Type: allocatedCondition, Status: metav1.ConditionTrue, Reason: "Allocated", Message: fmt.Sprint("served on ", s.ingress)}
+	if a.fault != (fault{}) {
+		allocated.Status, allocated.Reason, allocated.Message = metav1.ConditionFalse, a.fault.reason, a.fault.message
+	}
+	s.conditions = []metav1.Condition{allocated}
+	if a.grant.VRID != 0 {
+		s.conditions = append(s.conditions, metav1.Condition{
+			Type: electionCondition, Status: metav1.ConditionTrue, Reason: fmt.Sprintf(vridFormat, a.grant.VRID), Message: "held by a node that has one of its pods",
+		})
+	}
+	return s
+}
+
+// addTrouble tells each Service what is wrong with its address on this node.
+func (s *assignment) addTrouble(trouble map[netip.Addr]problem.Problem) {
+	for _, a := range s.applicants {
+		for _, addr := range a.grant.Addresses() {
+			if p, found := trouble[addr]; found && a.fault == (fault{}) {
+				a.fault = fault{string(p.Code), p.Message}
+			}
+		}
+	}
+}
+
+// shownBy reports whether the Service has this status already.
+func (s status) shownBy(r informers.Record) bool {
+	return slices.Equal(s.ingress, r.Ingress) && r.Proxied && len(s.conditions) == len(r.Conditions) &&
+		!slices.ContainsFunc(s.conditions, func(want metav1.Condition) bool {
+			have, _ := conditionOf(r, want.Type)
+			return have.Status != want.Status || have.Reason != want.Reason || have.Message != want.Message
+		})
+}
+
+// update is a status that a Service should get.
+type update struct {
+	informers.Record
+	status
+}
+
+// updates returns the statuses to write: those of our Services, and empty ones
+// for Services that were ours.
+func (s *assignment) updates(records []informers.Record) (updates []update) {
+	for _, a := range s.applicants {
+		if want := a.status(); !want.shownBy(a.Record) {
+			updates = append(updates, update{a.Record, want})
+		}
+	}
+	for _, r := range records {
+		if !s.owns(r) && len(r.Conditions) > 0 {
+			updates = append(updates, update{Record: r})
+		}
+	}
+	return updates
+}

@@ -1,0 +1,62 @@
+// Package host reads and changes this node: links, addresses, kernel modules
+// and sysctls.
+package host
+
+import (
+	"net/netip"
+
+	"golang.org/x/sys/unix"
+)
+
+// Link is a network interface.
+type Link struct {
+	Name string
+	// Up means that it is up and has carrier.
+	Up bool
+	// DefaultRoute means that a default route leaves through it.
+	DefaultRoute bool
+	// Addresses are its lasting global addresses, each with its subnet's length.
+	Addresses []netip.Prefix
+}
+
+// Links lists the interfaces other than loopback, in the kernel's order.
+func Links() ([]Link, error) {
+	all, err := listLinks(0)
+	if err != nil {
+		return nil, err
+	}
+	addresses, err := listAddresses()
+	if err != nil {
+		return nil, err
+	}
+	byLink := map[int][]netip.Prefix{}
+	for _, a := range addresses {
+		if temporary := a.prefix.Addr().Is6() && a.flags&unix.IFA_F_TEMPORARY != 0; a.prefix.Addr().IsGlobalUnicast() && !temporary {
+			byLink[a.link] = append(byLink[a.link], a.prefix)
+		}
+	}
+	defaultLink := defaultRouteLink()
+	var links []Link
+	for _, l := range all {
+		const running = unix.IFF_UP | unix.IFF_RUNNING
+		if l.flags&unix.IFF_LOOPBACK == 0 {
+			links = append(links, Link{l.name, l.flags&running == running, l.index == defaultLink, byLink[l.index]})
+		}
+	}
+	return links, nil
+}
+
+// defaultRouteLink goes by the route to a far address, which costs less than
+// listing a large routing table.
+func defaultRouteLink() (index int) {
+	if index = LinkTo(netip.MustParseAddr("240.0.0.1")); index == 0 { // both are reserved
+		index = LinkTo(netip.MustParseAddr("3fff::1"))
+	}
+	return index
+}
+
+// LinkTo returns the index of the link by which addr is reached, or 0.
+func LinkTo(addr netip.Addr) (index int) {
+	route, _ := routeTo(addr)
+	return route.link
+}

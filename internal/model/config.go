@@ -1,0 +1,111 @@
+package model
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+)
+
+// Config is the valid content of one source, or of several merged. Its JSON
+// form is part of the state directory's format.
+type Config struct {
+	VIPs  []Entry `json:"vips,omitempty"`
+	Pools []Pool  `json:"pools,omitempty"`
+	// Neighbours are other agents' addresses, for nodes with no cluster.
+	Neighbours []netip.Addr `json:"neighbours,omitempty"`
+}
+
+// Entry is one virtual address. With neither Services nor Ports it is only held.
+type Entry struct {
+	Address   netip.Addr  `json:"address"`
+	Services  []Name      `json:"services,omitempty"`
+	Ports     []FixedPort `json:"ports,omitempty"`
+	Method    Method      `json:"method"`
+	Scheduler string      `json:"scheduler"`
+	// Interface is empty if lbctl is to choose one.
+	Interface string `json:"interface,omitempty"`
+	// Check is the zero value if single backends are not checked.
+	Check Check `json:"check,omitzero"`
+	// SourceRanges, if any, are the only clients that may connect.
+	SourceRanges []netip.Prefix `json:"sourceRanges,omitempty"`
+	// ProxyProtocol is the version of the header that method PROXY sends, or 0 for none.
+	ProxyProtocol int `json:"proxyProtocol,omitempty"`
+	// Site is for method HTTP.
+	Site Site `json:"site,omitzero"`
+	// Affinity, if set, replaces that of the Services.
+	Affinity time.Duration `json:"affinity,omitempty"`
+
+	// Short means that it was written in the short form.
+	Short bool `json:"-"`
+
+	// Allocated means that it comes from a pool. Each Service then has its own
+	// Request, in place of the method, scheduler, check and source ranges above.
+	Allocated bool `json:"allocated,omitempty"`
+	// VRID is that of its own election, or 0 if it is in a group.
+	VRID uint8 `json:"vrid,omitempty"`
+}
+
+// AllServices returns the Services that the VIP uses in any way, some perhaps twice.
+func (v Entry) AllServices() []Name {
+	names := slices.Clone(v.Services)
+	for _, r := range v.Site.Routes {
+		names = append(names, r.Target.Service)
+	}
+	for _, t := range v.Site.Streams {
+		names = append(names, t.Service)
+	}
+	return names
+}
+
+// Method is the way packets reach a backend.
+type Method string
+
+// The methods.
+const (
+	// NAT forwards through IPVS and masquerades.
+	NAT Method = "NAT"
+	// DSR routes packets to the pod's node, which replies to the client itself.
+	DSR Method = "DSR"
+	// DR routes packets to backends that have the VIP themselves.
+	DR Method = "DR"
+	// PROXY goes through HAProxy, which names the client in a PROXY protocol header.
+	PROXY Method = "PROXY"
+	// HTTP goes through HAProxy, by host and path.
+	HTTP Method = "HTTP"
+)
+
+// FixedPort is a port with fixed backends.
+type FixedPort struct {
+	Port     uint16           `json:"port"`
+	Protocol Protocol         `json:"protocol"`
+	Backends []netip.AddrPort `json:"backends,omitempty"`
+}
+
+// Check says how to test a TCP backend.
+type Check struct {
+	// Type is tcp, http or https.
+	Type     string        `json:"type"`
+	Path     string        `json:"path,omitempty"`
+	Interval time.Duration `json:"interval"`
+	Timeout  time.Duration `json:"timeout"`
+	// Rise and Fall are how many results in a row change the verdict.
+	Rise int `json:"rise"`
+	Fall int `json:"fall"`
+}
+
+// Request is what a Service of type LoadBalancer asks for.
+type Request struct {
+	Pool string
+	// Addresses has at most one of each family.
+	Addresses []netip.Addr
+	Share     string
+	Method    Method
+	// BadMethod means that Method is only the default, for want of a good annotation.
+	BadMethod     bool
+	ProxyProtocol int
+	Scheduler     string
+	Check         Check
+	// Restricted means that only SourceRanges may connect, even if that is no one.
+	Restricted   bool
+	SourceRanges []netip.Prefix
+}

@@ -1,0 +1,45 @@
+package model
+
+import "net/netip"
+
+// BackendCheck is the check of one backend.
+type BackendCheck struct {
+	Backend netip.AddrPort
+	Check
+	// ProxyProtocol is the version of the header that the backend expects, or 0.
+	ProxyProtocol int
+}
+
+// Path is the way by which one port's packets reach another node's second tier.
+type Path struct {
+	Port PortKey    `json:"port"`
+	Node netip.Addr `json:"node"`
+}
+
+// PathProbe says how to test a Path: by a packet from From, routed like one for Via.
+type PathProbe struct {
+	Path
+	// From is zero if this node has no address of the VIP's family.
+	From, Via netip.Addr
+	// Pods is what that node's Tiers.Pods should be.
+	Pods uint32
+}
+
+// Verdict is what is known of a Path.
+type Verdict int
+
+// The verdicts.
+const (
+	Untested Verdict = iota
+	Open
+	Blocked
+)
+
+// Health is what the probes have found. The zero value has no fault, and no tested Path.
+type Health struct {
+	// Dead are the nodes that used to answer and have fallen silent.
+	Dead map[netip.Addr]bool
+	// Failing has the cause of each check that fails.
+	Failing map[BackendCheck]error
+	Paths   map[Path]Verdict
+}

@@ -1,0 +1,126 @@
+package model
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/lbctl/lbctl/internal/model/problem"
+)
+
+// MaxVIPs is the most that a node takes on: two for each Service that the pools can serve.
+const MaxVIPs = 6000
+
+// VIP is the wanted forwarding state of one address.
+type VIP struct {
+	Address netip.Addr
+	// Closed means that nothing but Ports is reachable on the address.
+	Closed bool
+	Ports  []Port
+	// Link is the one that it sits on, if it has a port with Tiers and that is known.
+	Link string
+	// LocalEndpoints is how well placed this node is to hold the VIP.
+	LocalEndpoints LocalEndpoints
+	// Probes, Checks and Paths are what Health must watch for this VIP.
+	Probes   []netip.Addr
+	Checks   []BackendCheck
+	Paths    []PathProbe
+	Problems []problem.Problem
+}
+
+// Owners returns who serves each port.
+func (v VIP) Owners() Owners {
+	owners := Owners{}
+	for _, p := range v.Ports {
+		owners[p.Key] = Owner{p.Owner, p.Method}
+	}
+	return owners
+}
+
+// Listeners returns the VIP's ports that HAProxy serves.
+func (v VIP) Listeners() (listeners []Listener) {
+	for _, p := range v.Ports {
+		if p.Proxy != nil {
+			listeners = append(listeners, *p.Proxy)
+		}
+	}
+	return listeners
+}
+
+// Relays reports whether any of the VIP's ports has Tiers.
+func (v VIP) Relays() bool {
+	return slices.ContainsFunc(v.Ports, func(p Port) bool { return p.Tiers != nil })
+}
+
+// LocalEndpoints matters for a VIP that must be held where its pods are.
+type LocalEndpoints int
+
+// The standings, best first.
+const (
+	LocalReady       LocalEndpoints = iota
+	LocalTerminating                // its pods here are terminating
+	LocalNone                       // it has none here
+)
+
+// Port is one served port.
+type Port struct {
+	Key PortKey
+	Balancer
+	// Owner is the Service behind it, or zero for fixed backends.
+	Owner  Name
+	Method Method
+	// Direct means that all backends are on this node, and see the client.
+	Direct bool
+	// Tiers is set if packets go to other nodes by direct routing.
+	Tiers *Tiers
+	// Proxy is set if HAProxy serves the port. It then has no IPVS service.
+	Proxy *Listener
+	// Backends explains the Destinations, or for a site those of all its routes.
+	Backends []Backend
+	// Near are the backends on this node that may see the client's address.
+	Near []netip.Addr
+	// Restricted means that only Sources may connect, even if that is no one.
+	Restricted bool
+	Sources    []netip.Prefix
+}
+
+// Usable reports whether the port takes new connections. One that speaks HTTP can always say why not.
+func (p Port) Usable() bool {
+	return p.Proxy != nil && (p.Proxy.HTTP || p.Proxy.Stats) || slices.ContainsFunc(p.Destinations, func(d Destination) bool { return d.Weight > 0 })
+}
+
+// Tiers are the further services of a DSR or DR port. The Port's own is the first
+// tier, which takes packets from clients and may pass them to another node.
+type Tiers struct {
+	// Second takes what another node has passed on, and never routes it further.
+	Second Balancer
+	// Inside takes the connections of this node and its pods, by NAT. A direct reply
+	// to them could come from their own address, or miss the way back.
+	Inside Balancer
+	// Pods is a checksum of this node's backends. Nodes compare theirs, so it must never change.
+	Pods uint32
+}
+
+// Backend says how a backend stands.
+type Backend struct {
+	Address netip.AddrPort
+	// Service is zero for a fixed backend, and Node empty if it is not known.
+	Service Name
+	Node    string
+	// Route is the one that leads to it, if any, and Pool is the ID of its ProxyBackend.
+	Route, Pool string
+	// InUse means that it takes new connections, which as a last resort it may despite Reason.
+	InUse  bool
+	Reason string
+}
+
+// Foreign is the Reason of a backend that is left to its own node.
+const Foreign = "it is on another node, and the traffic policy is Local"
+
+// Owners says which Service serves each port of a VIP, and how.
+type Owners map[PortKey]Owner
+
+// Owner is one of them.
+type Owner struct {
+	Service Name
+	Method  Method
+}

@@ -1,0 +1,27 @@
+package model
+
+import "net/netip"
+
+// Snapshot is all that a VIP's plan depends on, besides its Entry. No one changes it.
+type Snapshot struct {
+	// Self is this node's name.
+	Self string
+	// Own are this node's addresses: those of its Node, or else those that the config lists.
+	Own []netip.Addr
+	// Listed are the peers that the config names. They count as nodes.
+	Listed []netip.Addr
+	Nodes  Nodes
+	// Services has those of the Entry that exist. It is nil on a node with no cluster.
+	Services map[Name]ServiceState
+	Health   Health
+	// Link is the one that the VIP sits on, or empty if that is not known yet.
+	Link string
+}
+
+// ServiceState is a Service with its endpoints.
+type ServiceState struct {
+	Service
+	Slices []Slice
+	// Request is what its annotations ask for, if the VIP comes from a pool.
+	Request Request
+}

@@ -1,0 +1,140 @@
+// Package status is what agents report of their VIPs, and what can be concluded from
+// that. Its JSON form is a promise: fields may be added, but never changed.
+package status
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/lbctl/lbctl/internal/model/problem"
+)
+
+// Report is one agent's, or several merged.
+type Report struct {
+	Nodes    []Node            `json:"nodes"`
+	Problems []problem.Problem `json:"problems"`
+	VIPs     []VIP             `json:"vips"`
+	Pools    []Pool            `json:"pools,omitempty"`
+}
+
+// Node is an agent.
+type Node struct {
+	Name    string `json:"name"`
+	Version string `json:"version"`
+	Ready   bool   `json:"ready"`
+	Drained bool   `json:"drained"`
+	// Firewalld means that it ran there at the last checkup.
+	Firewalld bool `json:"firewalld,omitempty"`
+}
+
+// Pool is a stock of addresses.
+type Pool struct {
+	Name string  `json:"name"`
+	Size float64 `json:"size"`
+	Used int     `json:"used"`
+}
+
+// VIP is one address, as the node in SeenFrom has it.
+type VIP struct {
+	Address  netip.Addr `json:"address"`
+	SeenFrom string     `json:"seenFrom"`
+	// Source names the file or the ConfigMap that lists it.
+	Source    string    `json:"source"`
+	Services  []Service `json:"services,omitempty"`
+	Interface string    `json:"interface,omitempty"`
+	VRID      uint8     `json:"vrid,omitempty"`
+	// Holders should have one node.
+	Holders []string `json:"holders"`
+	// HeldElsewhere means that another node's adverts arrive, whether or not it is among Holders.
+	HeldElsewhere bool   `json:"heldElsewhere,omitempty"`
+	Ports         []Port `json:"ports,omitempty"`
+}
+
+// Service is one that a VIP uses.
+type Service struct {
+	// Name is NAMESPACE/NAME.
+	Name      string     `json:"name"`
+	ClusterIP netip.Addr `json:"clusterIP,omitzero"`
+}
+
+// Port is one port of a VIP.
+type Port struct {
+	Port      uint16 `json:"port"`
+	Protocol  string `json:"protocol"`
+	Method    string `json:"method"`
+	Scheduler string `json:"scheduler"`
+	// Service is empty for fixed backends and for routes.
+	Service string `json:"service,omitempty"`
+	// Proxied means that HAProxy serves it rather than IPVS, and Present that this one has it.
+	Proxied bool `json:"proxied"`
+	Present bool `json:"present"`
+	// Open means that the firewall lets it through: from SourceRanges alone, if Restricted.
+	Open         bool           `json:"open"`
+	Restricted   bool           `json:"restricted,omitempty"`
+	SourceRanges []netip.Prefix `json:"sourceRanges,omitempty"`
+	Traffic
+	Backends []Backend `json:"backends,omitempty"`
+}
+
+// Traffic is what has passed through one node. The totals start anew when they wrap, and when HAProxy reloads.
+type Traffic struct {
+	Active      int    `json:"activeConnections"`
+	Connections uint64 `json:"connections"`
+	BytesIn     uint64 `json:"bytesIn"`
+	BytesOut    uint64 `json:"bytesOut"`
+}
+
+// Backend is one backend of a port.
+type Backend struct {
+	Address netip.AddrPort `json:"address"`
+	Service string         `json:"service,omitempty"`
+	Node    string         `json:"node,omitempty"`
+	Route   string         `json:"route,omitempty"`
+	// InUse means that it should get new connections, and Present that it does.
+	InUse   bool   `json:"inUse"`
+	Present bool   `json:"present"`
+	Reason  string `json:"reason"`
+	// Foreign means that it is for another node to use, under a local traffic policy.
+	Foreign bool `json:"foreign,omitempty"`
+	// Direct means that it is reached by direct routing.
+	Direct bool `json:"direct,omitempty"`
+	Active int  `json:"activeConnections"`
+}
+
+// Held reports whether the node that reports the VIP holds it.
+func (v VIP) Held() bool { return slices.Contains(v.Holders, v.SeenFrom) }
+
+// Traffic returns the sum over the ports.
+func (v VIP) Traffic() (sum Traffic) {
+	for _, p := range v.Ports {
+		sum = Traffic{sum.Active + p.Active, sum.Connections + p.Connections, sum.BytesIn + p.BytesIn, sum.BytesOut + p.BytesOut}
+	}
+	return sum
+}
+
+// Backends counts the machines and pods behind the VIP. A healthy one is ready and in use on all its ports.
+func (v VIP) Backends() (healthy, total int) {
+	ailing := map[netip.Addr]bool{}
+	for _, p := range v.Ports {
+		for _, b := range p.Backends {
+			if !b.Foreign {
+				ailing[b.Address.Addr()] = ailing[b.Address.Addr()] || !b.InUse || b.Reason != "ready"
+			}
+		}
+	}
+	for _, ails := range ailing {
+		if !ails {
+			healthy++
+		}
+	}
+	return healthy, len(ailing)
+}
+
+// Concerns reports whether a problem names the address, or a port of it.
+func Concerns(p problem.Problem, addr netip.Addr) bool {
+	return slices.ContainsFunc(strings.FieldsFunc(p.Subject+" "+p.Message, func(r rune) bool { return strings.ContainsRune(` ",;/`, r) }), func(word string) bool {
+		withPort, _ := netip.ParseAddrPort(strings.TrimSuffix(word, ":"))
+		return strings.TrimSuffix(word, ":") == addr.String() || word == addr.String() || withPort.Addr() == addr
+	})
+}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding"
 	"encoding/json"
 	"flag"
@@ -19,6 +20,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"reflect"
+	"regexp"
 	"runtime/debug"
 	"slices"
 	"strings"
@@ -31,9 +33,10 @@ import (
 	"github.com/lbctl/lbctl/internal/agent"
 	"github.com/lbctl/lbctl/internal/config"
 	"github.com/lbctl/lbctl/internal/doctor"
+	"github.com/lbctl/lbctl/internal/explain"
 	"github.com/lbctl/lbctl/internal/metrics"
-	"github.com/lbctl/lbctl/internal/problem"
-	"github.com/lbctl/lbctl/internal/status"
+	"github.com/lbctl/lbctl/internal/model/problem"
+	"github.com/lbctl/lbctl/internal/model/status"
 	"github.com/lbctl/lbctl/pkg/informers"
 )
 
@@ -51,7 +54,7 @@ func TestSurface(t *testing.T) {
 		"codes":       codeSurface(source),
 		"routes":      slices.Concat(captures(`"((?:GET|POST) /\w+)"`, source), prefixed("control socket: POST /", captures(`\bCommand += "(\w+)"`, source))),
 		"json": slices.Concat(
-			jsonSurface("status ", reflect.TypeFor[status.Report](), ""), jsonSurface("explain ", reflect.TypeOf(status.Explain).Out(0), ""),
+			jsonSurface("status ", reflect.TypeFor[status.Report](), ""), jsonSurface("explain ", reflect.TypeOf(explain.Chains).Out(0), ""),
 			jsonSurface("doctor ", reflect.TypeFor[[]doctor.Check](), ""), jsonSurface("plan ", reflect.TypeFor[agent.Preview](), "")),
 		"pkg": exportSurface(t),
 	} {
@@ -233,6 +236,7 @@ func exportSurface(t *testing.T) (lines []string) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	aliases := map[string]string{} // An internal type goes by the name under which it is exported.
 	for _, entry := range captures(`(.+)`, string(out)) {
 		path, file, _ := strings.Cut(entry, " ")
 		pkg, err := importer.ForCompiler(token.NewFileSet(), "gc", func(string) (io.ReadCloser, error) { return os.Open(file) }).Import(path)
@@ -240,10 +244,17 @@ func exportSurface(t *testing.T) (lines []string) {
 			t.Fatal(err)
 		}
 		for _, name := range pkg.Scope().Names() {
-			if token.IsExported(name) {
-				lines = append(lines, prefixed(shortPath(pkg)+"."+name, describeExport(pkg.Scope().Lookup(name)))...)
+			if object := pkg.Scope().Lookup(name); object.Exported() {
+				lines = append(lines, prefixed(shortPath(pkg)+"."+name, describeExport(object))...)
+				if typeName, ok := object.(*types.TypeName); ok && typeName.IsAlias() {
+					aliases[types.Unalias(object.Type()).String()] = shortPath(pkg) + "." + name
+				}
 			}
 		}
+	}
+	internal := regexp.MustCompile(`[\w./]+/internal/[\w./]+`)
+	for i, line := range lines {
+		lines[i] = internal.ReplaceAllStringFunc(line, func(name string) string { return cmp.Or(aliases[name], name) })
 	}
 	return lines
 }

@@ -139,16 +139,20 @@ func (n *node) guard(ctx context.Context, flushed func()) {
 	ticker := time.NewTicker(guardInterval)
 	defer ticker.Stop()
 	for {
+		urgent := false
 		select {
 		case <-ctx.Done():
 			return
 		case <-ticker.C:
 		case <-signals:
+			urgent = true
 		}
 		n.repairKernel()
 		n.checkRPFilter()
-		chains, err := n.rules.Repair()
-		n.report(metrics.DriftIPTables, chains, err)
+		if urgent || n.rules.Due() {
+			chains, err := n.rules.Repair()
+			n.report(metrics.DriftIPTables, chains, err)
+		}
 	}
 }
 

@@ -105,8 +105,7 @@ func (b Backend) inUse(family Family) bool {
 		return false
 	}
 	if b == NFT {
-		generation, ok := nftGeneration()
-		return ok && generation > 1
+		return nftGeneration() > 1
 	}
 	return len(legacyTables(family)) > 0
 }

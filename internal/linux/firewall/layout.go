@@ -13,8 +13,7 @@ type chain struct {
 	rules []rule
 }
 
-// rule has a comment that explains it to operators. It is also how we know the
-// rule again, since iptables versions print the same match differently.
+// rule has a comment that explains it to operators.
 type rule struct{ comment, match, target string }
 
 // Marks are the marks that the rules set.
@@ -148,14 +147,14 @@ func (c chain) text(declaration string, edits []string) string {
 	return strings.Join(append(append(lines, edits...), "COMMIT\n"), "\n")
 }
 
-// matches reports whether listed, the output of iptables -S, is this chain.
-func (c chain) matches(listed []string) bool {
-	if len(listed) != 1+len(c.rules) { // the first line declares the chain
+// resembles reports whether the listed rules have this chain's comments and targets.
+func (c chain) resembles(listed []string) bool {
+	if len(listed) != len(c.rules) {
 		return false
 	}
 	for i, r := range c.rules {
 		target, _, _ := strings.Cut(r.target, " ")
-		if !strings.Contains(listed[1+i], r.quotedComment()+" -j "+target) {
+		if !strings.Contains(listed[i], r.quotedComment()+" -j "+target) {
 			return false
 		}
 	}

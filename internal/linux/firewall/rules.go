@@ -7,13 +7,15 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/coreos/go-iptables/iptables"
 )
 
-// recheckAfter bounds how long an unchanged fingerprint is trusted.
-const recheckAfter = 5 * time.Minute
+// The legacy back end has no cheap sign of a change, and reading it takes time in proportion
+// to all the host's rules. So a check is followed by a pause of pauseFactor times its length.
+const pauseFactor, longestPause = 50, 30 * time.Second
 
 // Rules keeps the chains of one installation. It is safe for concurrent use.
 type Rules struct {
@@ -23,15 +25,19 @@ type Rules struct {
 
 	mu        sync.Mutex
 	installed map[Layer]*installed
+
+	generation atomic.Uint32             // of nftables, before the last check that passed
+	pauseEnds  atomic.Pointer[time.Time] // after the last check
 }
 
 // installed is a layer whose chains this process has written.
 type installed struct {
 	Layer
-	tool        *iptables.IPTables
-	chains      []chain
-	fingerprint string // of the host's rules when the chains were last whole
-	checked     time.Time
+	tool   *iptables.IPTables
+	chains []chain
+	// printed has each chain as iptables listed it right after it was written. Checks compare
+	// with that, since iptables prints a rule in its own way, which differs between versions.
+	printed map[string][]string
 }
 
 // layers is in the order of installation.
@@ -39,7 +45,9 @@ var layers = []Layer{{IPv4, false}, {IPv6, false}, {IPv4, true}, {IPv6, true}}
 
 // NewRules returns Rules with no chain installed yet.
 func NewRules(sets Sets, backend Backend, marks Marks) *Rules {
-	return &Rules{sets: sets, backend: backend, marks: marks, installed: map[Layer]*installed{}}
+	r := &Rules{sets: sets, backend: backend, marks: marks, installed: map[Layer]*installed{}}
+	r.pauseEnds.Store(&time.Time{})
+	return r
 }
 
 // Install writes a layer's chains, unless this process already has. Whatever
@@ -54,22 +62,13 @@ func (r *Rules) Install(layer Layer) error {
 	if err != nil {
 		return err
 	}
-	in := &installed{Layer: layer, tool: tool, chains: layout(r.sets, layer, r.marks), checked: time.Now()}
-	whole := []*installed{in} // Our own change is no reason to check these.
-	for _, other := range r.installed {
-		if other.fingerprint == r.backend.fingerprint(other.Family) {
-			whole = append(whole, other)
-		}
-	}
-	if r.restore(layer.Family, r.Describe(layer)) != nil { // Some are there, so it takes a look.
-		if _, err := r.write(in, true); err != nil {
-			return err
-		}
+	in := &installed{Layer: layer, tool: tool, chains: layout(r.sets, layer, r.marks), printed: map[string][]string{}}
+	if r.restore(layer.Family, r.Describe(layer)) == nil {
+		r.readBack(in, in.chains)
+	} else if _, err := r.write(in); err != nil { // Some are there, so it takes a look.
+		return err
 	}
 	r.installed[layer] = in
-	for _, in := range whole {
-		in.fingerprint = r.backend.fingerprint(in.Family)
-	}
 	return nil
 }
 
@@ -89,12 +88,28 @@ func (r *Rules) Uninstall(layer Layer) error {
 	return removeLayer(r.sets, r.backend, layer)
 }
 
-// Repair restores the installed chains that someone changed, and returns their
-// names. It runs no program while the host's rules are as it last saw them.
+// Due reports whether Repair is worth running now. It runs no program.
+func (r *Rules) Due() bool {
+	if r.backend == Legacy {
+		return time.Now().After(*r.pauseEnds.Load())
+	}
+	generation := nftGeneration()
+	return generation == 0 || generation != r.generation.Load()
+}
+
+// Repair restores the installed chains that someone changed, and returns their names.
 func (r *Rules) Repair() (repaired []string, err error) {
+	began, generation := time.Now(), uint32(0)
+	if r.backend == NFT { // Taken first, so that a change during the check shows next time.
+		generation = nftGeneration()
+	}
 	for _, layer := range layers {
 		written, layerErr := r.repair(layer)
 		repaired, err = append(repaired, written...), errors.Join(err, layerErr)
+	}
+	if err == nil && len(repaired) == 0 { // Whoever made one change may not be done.
+		r.generation.Store(generation)
+		r.pauseEnds.Store(new(time.Now().Add(min(pauseFactor*time.Since(began), longestPause))))
 	}
 	return repaired, err
 }
@@ -102,47 +117,54 @@ func (r *Rules) Repair() (repaired []string, err error) {
 func (r *Rules) repair(layer Layer) (written []string, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	in := r.installed[layer]
-	if in == nil {
-		return nil, nil
+	if in := r.installed[layer]; in != nil {
+		return r.write(in)
 	}
-	// Taken first, so that a change during the check shows next time.
-	fingerprint := r.backend.fingerprint(layer.Family)
-	if fingerprint != "" && fingerprint == in.fingerprint && time.Since(in.checked) < recheckAfter {
-		return nil, nil
-	}
-	if written, err = r.write(in, false); err == nil {
-		in.fingerprint, in.checked = fingerprint, time.Now()
-	}
-	return written, err
+	return nil, nil
 }
 
-// write rewrites all chains, or only the damaged ones.
-func (r *Rules) write(in *installed, all bool) (written []string, err error) {
-	var text strings.Builder
-	hooks := map[string][]string{}
+// write rewrites the chains that are not known to be whole.
+func (r *Rules) write(in *installed) (written []string, err error) {
+	var (
+		list    = r.backend.lister(in.tool, in.Family)
+		text    strings.Builder
+		damaged []chain
+	)
 	for _, c := range in.chains {
 		var edits []string
 		for _, hook := range c.hooks {
-			if hooks[c.table+hook] == nil {
-				if hooks[c.table+hook], err = in.tool.List(c.table, hook); err != nil {
-					return nil, oneLine(err)
-				}
+			listed, err := list(c.table, hook)
+			if err != nil {
+				return nil, err
 			}
-			edits = append(edits, c.jumpEdits(hook, hooks[c.table+hook])...)
+			edits = append(edits, c.jumpEdits(hook, listed)...)
 		}
-		if !all && len(edits) == 0 {
-			if listed, err := in.tool.List(c.table, c.name); err == nil && c.matches(listed) {
+		if printed := in.printed[c.name]; printed != nil && len(edits) == 0 {
+			if listed, err := list(c.table, c.name); err == nil && slices.Equal(listed, printed) {
 				continue
 			}
 		}
 		text.WriteString(c.restoreText(edits))
-		written = append(written, fmt.Sprintf("IPv%d %s", in.Family, c.name))
+		damaged, written = append(damaged, c), append(written, fmt.Sprintf("IPv%d %s", in.Family, c.name))
 	}
-	if len(written) == 0 {
+	if len(damaged) == 0 {
 		return nil, nil
 	}
-	return written, r.restore(in.Family, text.String())
+	if err = r.restore(in.Family, text.String()); err == nil {
+		r.readBack(in, damaged)
+	}
+	return written, err
+}
+
+// readBack notes how iptables prints chains that have just been written.
+// One that someone has already emptied, or that cannot be read, is left for the next check to rewrite.
+func (r *Rules) readBack(in *installed, chains []chain) {
+	list := r.backend.lister(in.tool, in.Family)
+	for _, c := range chains {
+		if listed, err := list(c.table, c.name); err == nil && c.resembles(listed) {
+			in.printed[c.name] = listed
+		}
+	}
 }
 
 // restore runs iptables-restore. go-iptables lacks it, and rule by rule a chain
@@ -164,6 +186,14 @@ func RemoveChains(sets Sets, backend Backend) error {
 		}
 	}
 	return nil
+}
+
+// Uninstall removes all of an installation's chains, from both back ends, and then its sets.
+func Uninstall(sets Sets) error {
+	if err := errors.Join(RemoveChains(sets, NFT), RemoveChains(sets, Legacy)); err != nil {
+		return err
+	}
+	return sets.Destroy()
 }
 
 func removeLayer(sets Sets, backend Backend, layer Layer) error {

@@ -1,0 +1,101 @@
+//go:build lab
+
+package firewall
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+)
+
+// These run the real iptables, in a network namespace of their own.
+
+func TestMain(m *testing.M) {
+	const inside = "LBCTL_TEST_IN_NAMESPACE"
+	if os.Getenv(inside) != "" {
+		m.Run()
+		return
+	}
+	cmd := exec.Command("/proc/self/exe", os.Args[1:]...)
+	cmd.Env = append(os.Environ(), inside+"=1", "PATH="+os.Getenv("PATH")+":/usr/sbin:/sbin")
+	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = os.Stdout, os.Stderr, &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET}
+	if os.Getuid() != 0 {
+		cmd.SysProcAttr.Cloneflags |= syscall.CLONE_NEWUSER
+		cmd.SysProcAttr.UidMappings = []syscall.SysProcIDMap{{HostID: os.Getuid(), Size: 1}}
+		cmd.SysProcAttr.GidMappings = []syscall.SysProcIDMap{{HostID: os.Getgid(), Size: 1}}
+	}
+	if err := cmd.Run(); err != nil {
+		fmt.Fprintln(os.Stderr, "the tests in a new network namespace:", err)
+		os.Exit(1)
+	}
+}
+
+func TestEditedRulesAreRepaired(t *testing.T) {
+	t.Setenv("XTABLES_LOCKFILE", filepath.Join(t.TempDir(), "lock"))
+	sets := Sets{"lbctl"}
+	if _, err := sets.Load(); err != nil {
+		t.Fatal(err)
+	}
+	for _, backend := range []Backend{NFT, Legacy} {
+		t.Run(string(backend), func(t *testing.T) {
+			sh := func(script string) string {
+				t.Helper()
+				out, err := exec.Command("sh", "-ec", strings.ReplaceAll(script, "tables", "tables-"+string(backend))).Output()
+				if err != nil {
+					t.Fatalf("%s: %v", script, err)
+				}
+				return string(out)
+			}
+			rules := NewRules(sets, backend, Marks{0x3000, 0x6c, 0x6c0000})
+			for _, layer := range layers[:2] {
+				if err := rules.Install(layer); err != nil {
+					t.Fatal(err)
+				}
+			}
+			const list = "{ iptables-save; ip6tables-save; } | grep '^-A.*LBCTL' | sort"
+			whole := sh(list)
+
+			for _, edit := range []struct{ name, script, chain string }{
+				{"a match", `iptables -t mangle -R LBCTL-GATE 3 -p udp -m comment --comment "ping and path MTU" -j RETURN`, "IPv4 LBCTL-GATE"},
+				{"a match of IPv6", `ip6tables -t mangle -R LBCTL-GATE 2 -m conntrack --ctdir ORIGINAL -m comment --comment "reply to this node as a client" -j RETURN`, "IPv6 LBCTL-GATE"},
+				{"a target's option", `iptables -t mangle -R LBCTL-GATE 6 -m comment --comment "served port" -j CONNMARK --set-xmark 0x1/0x1`, "IPv4 LBCTL-GATE"},
+				{"a lost rule", "iptables -t nat -D LBCTL-SNAT 3", "IPv4 LBCTL-SNAT"},
+				{"a lost chain", "iptables -F FORWARD; iptables -F LBCTL-FORWARD; iptables -X LBCTL-FORWARD", "IPv4 LBCTL-FORWARD"},
+				{"a rule ahead of the jump", "iptables -I FORWARD -j DROP", "IPv4 LBCTL-FORWARD"},
+			} {
+				if sh(edit.script); backend == NFT && !rules.Due() {
+					t.Errorf("%s: no check is due", edit.name)
+				}
+				if repaired, err := rules.Repair(); err != nil || !slices.Equal(repaired, []string{edit.chain}) || sh(list) != whole {
+					t.Errorf("%s: repaired %q (%v), and the rules are as they were: %t", edit.name, repaired, err, sh(list) == whole)
+				}
+				if repaired, err := rules.Repair(); err != nil || len(repaired) > 0 {
+					t.Errorf("%s: a second check repaired %q (%v)", edit.name, repaired, err)
+				}
+			}
+
+			if backend == NFT && rules.Due() {
+				t.Error("a check is due, though nothing has changed")
+			}
+
+			// The next agent finds the chains in place, and does not take an edit for its own.
+			sh(`iptables -t mangle -R LBCTL-GATE 3 -p udp -m comment --comment "ping and path MTU" -j RETURN`)
+			rules = NewRules(sets, backend, rules.marks)
+			if err := rules.Install(layers[0]); err != nil || sh(list) != whole {
+				t.Errorf("after a restart (%v):\n%s", err, sh(list))
+			}
+			if repaired, err := rules.Repair(); err != nil || len(repaired) > 0 {
+				t.Errorf("a check after a restart repaired %q (%v)", repaired, err)
+			}
+
+			if err := RemoveChains(sets, backend); err != nil || sh(list) != "" {
+				t.Errorf("after the removal (%v):\n%s", err, sh(list))
+			}
+		})
+	}
+}

@@ -8,13 +8,13 @@ import (
 	"os"
 
 	"github.com/lbctl/lbctl/internal/announce/vrrp"
+	"github.com/lbctl/lbctl/internal/announce/vrrp/policy"
 	"github.com/lbctl/lbctl/internal/controller"
 	"github.com/lbctl/lbctl/internal/forward/haproxy"
 	forwardipvs "github.com/lbctl/lbctl/internal/forward/ipvs"
 	"github.com/lbctl/lbctl/internal/forward/none"
 	"github.com/lbctl/lbctl/internal/ipam"
 	"github.com/lbctl/lbctl/internal/linux/firewall"
-	"github.com/lbctl/lbctl/internal/linux/host"
 	"github.com/lbctl/lbctl/internal/model"
 	"github.com/lbctl/lbctl/internal/model/problem"
 	"github.com/lbctl/lbctl/internal/source"
@@ -27,12 +27,6 @@ func (a *agent) assemble() error {
 	forwarder, err := a.newForwarder()
 	if err != nil {
 		return err
-	}
-	// No keepalived of ours is running, so no VIP is ours to hold.
-	if removed, err := host.RemoveAddresses(forwarder.Owns); err != nil {
-		return err
-	} else if len(removed) > 0 {
-		a.logger.Warn("removed addresses that an earlier agent left behind", "addresses", removed)
 	}
 	if a.Forwarder == ForwardByIPVS {
 		if a.node, err = newNode(a); err != nil {
@@ -55,7 +49,7 @@ func (a *agent) assemble() error {
 		}
 	}
 	a.controller = controller.New(options)
-	return a.assembleElector()
+	return a.assembleElector(forwarder.Owns)
 }
 
 // sources returns them in order of precedence: an address in use stays with its Service.
@@ -104,14 +98,7 @@ func (a *agent) newForwarder() (controller.Forwarder, error) {
 	return forwarder, nil
 }
 
-func listLinks() ([]model.Link, error) {
-	found, err := host.Links()
-	links := make([]model.Link, len(found))
-	for i, link := range found {
-		links[i] = model.Link(link)
-	}
-	return links, err
-}
+var listLinks = vrrp.Linux{}.Links
 
 func (a *agent) assembleProxy(o haproxy.Options) (err error) {
 	o.Dir, o.DrainTimeout, o.Logger, o.OnLoad = a.proxyDir(), a.DrainTimeout, a.logger, a.metrics.HAProxyLoads.Inc
@@ -124,7 +111,7 @@ func (a *agent) assembleProxy(o haproxy.Options) (err error) {
 	return err
 }
 
-func (a *agent) assembleElector() (err error) {
+func (a *agent) assembleElector(owned func(netip.Addr) bool) (err error) {
 	var key []byte
 	if a.HeartbeatKeyFile != "" {
 		if key, err = os.ReadFile(a.HeartbeatKeyFile); err != nil {
@@ -135,14 +122,17 @@ func (a *agent) assembleElector() (err error) {
 		}
 	}
 	options := vrrp.Options{
-		Node: a.NodeName, Settings: a.Election, Interface: a.Interface, RunDir: a.RunDir,
-		HeartbeatPort: a.HeartbeatPort, HeartbeatKey: key, Probe: a.ProbeAddresses, ListLinks: listLinks,
+		Options: policy.Options{Node: a.NodeName, Settings: a.Election, Interface: a.Interface, HeartbeatPort: a.HeartbeatPort, Probe: a.ProbeAddresses},
+		RunDir:  a.RunDir, HeartbeatKey: key, Owned: owned,
 		APIContact: func() bool { return a.cluster != nil && a.cluster.inTouch() },
 		OnChange:   a.controller.AnnouncerChanged,
 		Logger:     a.logger, Problems: a.problems, Metrics: a.metrics,
 	}
 	if a.KeepalivedVIP != nil {
 		options.Succeeds, options.OnState = true, a.notifier.Transition
+	}
+	if options.Drivers, err = vrrp.OpenDrivers(a.HeartbeatPort); err != nil {
+		return err
 	}
 	if a.elector, err = vrrp.New(options); err != nil {
 		return err

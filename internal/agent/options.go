@@ -12,11 +12,11 @@ import (
 
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/lbctl/lbctl/internal/announce/vrrp/policy"
 	"github.com/lbctl/lbctl/internal/config"
 	"github.com/lbctl/lbctl/internal/ipam"
 	"github.com/lbctl/lbctl/internal/linux/firewall"
 	"github.com/lbctl/lbctl/internal/model"
-	"github.com/lbctl/lbctl/internal/plan"
 	"github.com/lbctl/lbctl/internal/source/legacy"
 	"github.com/lbctl/lbctl/pkg/keepalived"
 )
@@ -37,7 +37,7 @@ type Options struct {
 	NodeName, NodeSelector, ClusterID string
 	Interface, Forwarder              string
 	// Election has all settings but the identity.
-	Election plan.Settings
+	Election policy.Settings
 	// Allocation has OwnClassOnly; Resolve adds LocalVRIDs to it.
 	Allocation       ipam.Policy
 	LocalVRIDs       string

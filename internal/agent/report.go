@@ -14,11 +14,11 @@ func (a *agent) report() status.Report {
 	for i := range r.Problems {
 		r.Problems[i].Node = a.NodeName
 	}
-	seats := a.elector.Seats()
+	groups := a.elector.Groups()
 	for i, vip := range r.VIPs {
-		seat := seats[vip.Address]
-		r.VIPs[i].Interface, r.VIPs[i].VRID, r.VIPs[i].Holders = seat.ID.Interface, seat.ID.VRID, seat.Holders
-		r.VIPs[i].HeldElsewhere = seat.Advertised
+		group := groups[vip.Address]
+		r.VIPs[i].Interface, r.VIPs[i].VRID, r.VIPs[i].Holders = group.ID.Interface, group.ID.VRID, group.Holders
+		r.VIPs[i].HeldElsewhere = group.Advertised
 	}
 	return r
 }

@@ -35,7 +35,7 @@ type agent struct {
 	notifier   *legacy.Notifier    // nil unless it stands in for kube-keepalived-vip
 	cluster    *cluster            // nil with no API server
 	controller *controller.Controller
-	elector    *vrrp.Elector
+	elector    *vrrp.Announcer
 	allocator  *ipam.Allocator // nil where pools are not served
 }
 

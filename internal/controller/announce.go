@@ -2,7 +2,6 @@ package controller
 
 import (
 	"fmt"
-	"net/netip"
 	"reflect"
 
 	"github.com/lbctl/lbctl/internal/model"
@@ -14,8 +13,7 @@ func (c *Controller) announce() {
 	in := model.Announcement{
 		Identity: c.Identity(c.view.id), NodeAddresses: c.shared.Own, Cordoned: self.Cordoned,
 		Peers:    c.shared.Nodes.Peers(c.Node, c.shared.Listed),
-		Forwards: map[netip.Addr]bool{}, LocalEndpoints: map[uint8]model.LocalEndpoints{}, Impaired: map[netip.Addr]bool{},
-		Incomplete: c.config.Vague() || len(c.config.Invalid()) > 0 || len(c.entries) < len(c.config.VIPs),
+		Revision: c.config.Revision(), Vague: c.config.Vague(),
 	}
 	switch {
 	case !c.Clustered:
@@ -24,23 +22,34 @@ func (c *Controller) announce() {
 	case !self.Selected:
 		in.Excluded = "holding nothing: this Node does not match the node selector; label it, or correct --node-selector"
 	}
+	origins, impaired := c.config.Origins(), false
 	for _, entry := range c.config.VIPs {
-		if v := c.vips[entry.Address]; v != nil {
-			in.VIPs = append(in.VIPs, model.Candidate{Address: entry.Address, Interface: entry.Interface, VRID: entry.VRID})
-			if entry.VRID != 0 {
-				in.LocalEndpoints[entry.VRID] = max(in.LocalEndpoints[entry.VRID], v.plan.LocalEndpoints)
-			}
-			if v.impaired {
-				in.Impaired[entry.Address] = true
-			}
-			if v.tried {
-				in.Forwards[entry.Address] = v.ready
-			}
+		candidate, v := candidateOf(entry), c.vips[entry.Address]
+		if v == nil {
+			in.Withheld = append(in.Withheld, candidate)
+			continue
+		}
+		if v.ready {
+			candidate.Forwarding = model.Forwards
+		} else if v.tried {
+			candidate.Forwarding = model.Failed
+		}
+		candidate.InCluster = origins[entry.Address] != nil && origins[entry.Address].InCluster()
+		candidate.Impaired, candidate.LocalEndpoints = v.impaired, v.plan.LocalEndpoints
+		in.VIPs, impaired = append(in.VIPs, candidate), impaired || v.impaired
+	}
+	for _, addr := range c.config.Invalid() {
+		if origins[addr] == nil {
+			in.Withheld = append(in.Withheld, model.Candidate{Address: addr})
 		}
 	}
-	c.impaired.Store(len(in.Impaired) > 0)
+	c.impaired.Store(impaired)
 	if !reflect.DeepEqual(&in, c.announced) {
 		c.announced = &in
 		c.announcer.Set(in)
 	}
+}
+
+func candidateOf(entry model.Entry) model.Candidate {
+	return model.Candidate{Address: entry.Address, Interface: entry.Interface, VRID: entry.VRID}
 }

@@ -148,7 +148,7 @@ func (r *rig) configure(change func(data map[string]string)) {
 
 func (r *rig) held() (vips []string) {
 	for _, c := range r.input.VIPs {
-		if r.input.Forwards[c.Address] {
+		if c.Forwarding == model.Forwards {
 			vips = append(vips, c.Address.String())
 		}
 	}
@@ -202,7 +202,7 @@ func (r *rig) Set(in model.Announcement) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, c := range in.VIPs {
-		if in.Forwards[c.Address] && !r.input.Forwards[c.Address] && !r.members[firewall.AddressIn(firewall.VIPs, c.Address)] {
+		if c.Forwarding == model.Forwards && !slices.Contains(r.held(), c.Address.String()) && !r.members[firewall.AddressIn(firewall.VIPs, c.Address)] {
 			r.Errorf("%s was offered before it was recorded", c.Address)
 		}
 	}

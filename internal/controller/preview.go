@@ -42,7 +42,7 @@ func (c *Controller) outlook(last *published, merged model.Config) (o Outlook) {
 		}
 		vip := plan.Forward(entry, in.snapshot(entry, c.announcer.Cleared(entry.Address)), owners)
 		o.VIPs, o.Problems = append(o.VIPs, vip), append(o.Problems, vip.Problems...)
-		o.Candidates = append(o.Candidates, model.Candidate{Address: entry.Address, Interface: entry.Interface, VRID: entry.VRID})
+		o.Candidates = append(o.Candidates, candidateOf(entry))
 	}
 	return o
 }

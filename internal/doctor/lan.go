@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/lbctl/lbctl/internal/announce/vrrp/policy"
 	"github.com/lbctl/lbctl/internal/linux/lan"
 	"github.com/lbctl/lbctl/internal/model"
 	"github.com/lbctl/lbctl/internal/model/problem"
@@ -15,7 +16,7 @@ import (
 const listenFor = 1500 * time.Millisecond
 
 // LAN looks for clashes before lbctl is installed: with the VRIDs of the settings, and with the VIPs.
-func LAN(ctx context.Context, links []model.Link, settings plan.Settings, vips []model.Candidate) (findings []problem.Problem, err error) {
+func LAN(ctx context.Context, links []model.Link, settings policy.Settings, vips []model.Candidate) (findings []problem.Problem, err error) {
 	adverts, err := lan.ListenAdverts()
 	if err != nil {
 		return nil, err
@@ -45,8 +46,8 @@ func LAN(ctx context.Context, links []model.Link, settings plan.Settings, vips [
 			admitted = append(admitted, vip)
 		}
 	}
-	election := plan.Elect(plan.ElectionInputs{Settings: plan.Settings{Groups: 1}, Links: links, VIPs: admitted}, plan.Election{})
-	for _, onLink := range election.Instances {
+	election := policy.Lay(policy.LayoutInputs{Settings: policy.Settings{Groups: 1}, Links: links, VIPs: admitted}, policy.Layout{})
+	for _, onLink := range election.Groups {
 		for addr, answer := range lan.Probe(onLink.ID.Interface, onLink.Addresses) {
 			if len(answer.MACs) > 0 {
 				findings = append(findings, problem.New(problem.AddressInUse, addr, "%s answers for it on %s; unless that is a neighbour, free the address or choose another", answer.MACs[0], onLink.ID.Interface))

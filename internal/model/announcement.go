@@ -9,21 +9,37 @@ type Candidate struct {
 	Interface string
 	// VRID is that of its own election, or 0 if it is in a group.
 	VRID uint8
+	// InCluster means that its entry comes from the API server.
+	InCluster bool
+
+	Forwarding Forwarding
+	// Impaired means that the node forwards for it only in part, since HAProxy is down.
+	Impaired bool
+	// LocalEndpoints matters if it has its own election.
+	LocalEndpoints LocalEndpoints
 }
 
-// Announcement is what the node should stand for, and with whom.
+// Forwarding is how far a node has got with a VIP's ports.
+type Forwarding int
+
+// The stages. A node announces a VIP only in the last.
+const (
+	Untried Forwarding = iota // it waits until the address is cleared
+	Failed
+	Forwards
+)
+
+// Announcement is what a node should draw traffic for, and with whom.
 type Announcement struct {
+	// Identity tells this installation from others on the LAN.
 	Identity string
 	VIPs     []Candidate
-	// Forwards says whether the node can forward for each VIP that it has tried
-	// to. It stands only for those. Untried ones are waiting to be Cleared.
-	Forwards map[netip.Addr]bool
-	// Impaired are the VIPs that it forwards for only in part, since HAProxy is down.
-	Impaired map[netip.Addr]bool
-	// LocalEndpoints has the node's standing in each election that a VIP has to itself.
-	LocalEndpoints map[uint8]LocalEndpoints
-	// Incomplete means that the config has entries that are not among VIPs.
-	Incomplete    bool
+	// Withheld are listed in the config but not among VIPs: their entries are invalid, or were refused.
+	Withheld []Candidate
+	// Vague means that the config may list more VIPs, whose addresses the node does not know.
+	Vague    bool
+	Revision Revision
+
 	NodeAddresses []netip.Addr
 	Peers         []Peer
 	// Excluded is why the node must stay out altogether, or empty.

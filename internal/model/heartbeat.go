@@ -13,12 +13,27 @@ type Heartbeat struct {
 	// Settings is equal on nodes that can elect together.
 	Settings string       `json:"settings"`
 	Links    []LinkReport `json:"links,omitempty"`
-	// Demotion is the sum of the node's handicaps. The lowest should hold.
+	// Demotion is the sum of the node's demotions. The lowest should hold.
 	Demotion int `json:"unfitness,omitempty"`
 	// API means that the node is in touch with the API server.
 	API bool `json:"api,omitempty"`
 	// KnowsYou means that the sender's unicast adverts reach the receiver.
 	KnowsYou bool `json:"knowsYou,omitempty"`
+	// Revision is zero from a node with no cluster, and from the first release.
+	Revision Revision `json:"revision,omitzero"`
+	// Listed are the VRIDs that have a VIP in that revision, whether or not the node can
+	// hold it. It is nil if the node cannot be sure.
+	Listed []uint8 `json:"listed,omitzero"`
+}
+
+// Equal reports whether two heartbeats say the same.
+func (h Heartbeat) Equal(other Heartbeat) bool {
+	return h.Node == other.Node && h.Settings == other.Settings && h.Demotion == other.Demotion && h.API == other.API && h.KnowsYou == other.KnowsYou &&
+		h.Revision == other.Revision && slices.Equal(h.Listed, other.Listed) && (h.Listed == nil) == (other.Listed == nil) &&
+		slices.EqualFunc(h.Links, other.Links, func(a, b LinkReport) bool {
+			return a.Name == b.Name && slices.Equal(a.Subnets, b.Subnets) &&
+				maps.Equal(a.Groups, b.Groups) && maps.Equal(a.Sizes, b.Sizes) && maps.Equal(a.Lacks, b.Lacks) && maps.Equal(a.Moves, b.Moves)
+		})
 }
 
 // LinkLike returns the node's link on the same LAN as another node's. Names
@@ -40,7 +55,7 @@ func (h Heartbeat) StateOf(link LinkReport, vrid uint8) VRRPState {
 	return h.LinkLike(link).Groups[vrid]
 }
 
-// DemotionIn returns the node's handicaps in a group on another node's link.
+// DemotionIn returns the node's demotion in a group on another node's link.
 func (h Heartbeat) DemotionIn(link LinkReport, vrid uint8) int {
 	if h.LinkLike(link).Lacks[vrid] {
 		return h.Demotion + Lacking
@@ -49,7 +64,7 @@ func (h Heartbeat) DemotionIn(link LinkReport, vrid uint8) int {
 }
 
 // Unsettled reports whether the node asks for a move or lacks VIPs. Either can
-// make some node stand aside for another that is no fitter otherwise.
+// make some node stand aside for another that is no better otherwise.
 func (h Heartbeat) Unsettled() bool {
 	return slices.ContainsFunc(h.Links, func(l LinkReport) bool { return len(l.Moves)+len(l.Lacks) > 0 })
 }
@@ -69,11 +84,11 @@ func (h Heartbeat) Count(state VRRPState) (n int) {
 // Active reports whether the node takes part in any election.
 func (h Heartbeat) Active() bool { return h.Count(Master)+h.Count(Backup) > 0 }
 
-// The handicaps, spaced so that later versions can add some between them.
+// The demotions, spaced so that later versions can add some between them.
 const (
 	CutOff   = 10
 	Drained  = 100
-	Lacking  = 500 // in one group only; see Link.Lacks
+	Lacking  = 500 // in one group only; see LinkReport.Lacks
 	Stopping = 1000
 )
 
@@ -84,7 +99,7 @@ type LinkReport struct {
 	Groups  map[uint8]VRRPState `json:"groups,omitempty"`
 	// Sizes has the number of VIPs in each group.
 	Sizes map[uint8]int `json:"sizes,omitempty"`
-	// Lacks marks the groups in which a neighbour can hold VIPs that this node
+	// Lacks marks the groups in which a peer can hold VIPs that this node
 	// cannot, whose HAProxy is down, or in which its own pods are on their way out.
 	Lacks map[uint8]bool `json:"lacks,omitempty"`
 	// Moves asks that the named nodes hold these groups, during a rebalance.
@@ -93,9 +108,6 @@ type LinkReport struct {
 
 // VRIDs returns the link's groups in order.
 func (l LinkReport) VRIDs() []uint8 { return slices.Sorted(maps.Keys(l.Groups)) }
-
-// Running reports whether a state is one of taking part in the election.
-func Running(s VRRPState) bool { return s == Master || s == Backup }
 
 // VRRPState is a node's state in one election.
 type VRRPState string
@@ -107,3 +119,6 @@ const (
 	// Fault means that the node is not eligible, or that its link is down.
 	Fault VRRPState = "FAULT"
 )
+
+// Running reports whether the state is one of taking part in the election.
+func (s VRRPState) Running() bool { return s == Master || s == Backup }

@@ -36,3 +36,8 @@ func (l Link) Subnets() (subnets []netip.Prefix) {
 func (l Link) Has(addr netip.Addr) bool {
 	return slices.ContainsFunc(l.Addresses, func(p netip.Prefix) bool { return p.Addr() == addr })
 }
+
+// Equal reports whether two Links are the same.
+func (l Link) Equal(other Link) bool {
+	return l.Name == other.Name && l.Up == other.Up && l.DefaultRoute == other.DefaultRoute && slices.Equal(l.Addresses, other.Addresses)
+}

@@ -5,6 +5,15 @@ import (
 	"time"
 )
 
+const (
+	// HeartbeatTick is the pace of heartbeats to a peer that may be standing aside for us.
+	HeartbeatTick = 100 * time.Millisecond
+	// FreshFor is how long a node stands aside on the word of one heartbeat.
+	FreshFor = 450 * time.Millisecond
+	// HeardFor is how long a peer counts as present.
+	HeardFor = 1600 * time.Millisecond
+)
+
 // Peer is a node that may run an agent.
 type Peer struct {
 	Name string
@@ -13,13 +22,12 @@ type Peer struct {
 	Addresses []netip.Addr
 }
 
-// PeerState is a Neighbour and what we know of it.
+// PeerState is a Peer and what we know of it.
 type PeerState struct {
 	Peer
 	// Last is its latest heartbeat, however old, or zero if it never spoke.
 	Last Heartbeat
-	// Met, Heard and Fresh mean that it spoke at all, within HeardFor, and a
-	// moment ago.
+	// Met, Heard and Fresh mean that it spoke at all, within HeardFor, and within FreshFor.
 	Met, Heard, Fresh bool
 	HeardAt           time.Time
 	// Fault is why its latest packet was refused.

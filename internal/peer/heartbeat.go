@@ -1,5 +1,5 @@
 // Package peer carries the UDP heartbeat by which agents tell each other
-// what they hold and how fit they are.
+// what they hold and how far they are demoted.
 package peer
 
 import (

@@ -3,75 +3,61 @@ package peer
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
-	"fmt"
-	"net"
 	"net/netip"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/lbctl/lbctl/internal/model"
 )
 
-const (
-	// Tick is how often Send should be called, and the pace of heartbeats to a
-	// neighbour that may be standing aside for us.
-	Tick = 100 * time.Millisecond
-	// idlePace is the pace of all other heartbeats.
-	idlePace = 500 * time.Millisecond
-	// freshFor is how long a node stands aside on the word of one heartbeat.
-	freshFor = 450 * time.Millisecond
-	// HeardFor is how long a neighbour counts as present.
-	HeardFor = 1600 * time.Millisecond
-)
+// idlePace is the pace of heartbeats while no one may be standing aside.
+const idlePace = 500 * time.Millisecond
 
 type remote struct {
 	model.PeerState
-	leaving          bool // no longer a neighbour, but still in an election
+	leaving          bool // no longer listed, but still in an election
 	sequence         uint64
 	sentAt           time.Time
 	received, posted []byte // the latest bodies
 }
 
+// Transport carries packets between agents.
+type Transport interface {
+	// Send may lose the packet, which shows as silence over there. from is zero to leave the choice to the kernel.
+	Send(packet []byte, from, to netip.Addr)
+	// Serve has handle called for each packet that arrives, one at a time, until Close. It returns at once.
+	Serve(handle func(packet []byte, from netip.Addr))
+	Close() error
+}
+
 // Mesh exchanges heartbeats. It is safe for concurrent use.
 type Mesh struct {
-	conn     *net.UDPConn
-	port     uint16
-	key      []byte
-	onChange func()
+	transport Transport
+	key       []byte
 
 	mu       sync.Mutex
 	sequence uint64
 	own      []netip.Addr
 	peers    []*remote
 	bySource map[netip.Addr]*remote
+	last     model.Heartbeat
+	bodies   map[bool][]byte // of last, by KnowsYou
 }
 
-// Listen opens the heartbeat socket; neighbours use the same port. With a key,
-// heartbeats are signed and must be. onChange runs when a neighbour has said
-// something new, and must not block.
-func Listen(address netip.AddrPort, key []byte, onChange func()) (*Mesh, error) {
-	conn, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(address))
-	if err != nil {
-		return nil, fmt.Errorf("cannot listen for heartbeats (%w): free the port or set --heartbeat-port", err)
-	}
-	// Packets that wait for a dead neighbour's ARP reply count against the
-	// socket, and must not crowd out those to the living. Best effort.
-	if raw, err := conn.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, 4<<20) })
-	}
+// NewMesh starts to listen. With a key, heartbeats are signed and must be. onChange
+// runs when a peer has said something new, and must not block.
+func NewMesh(transport Transport, key []byte, onChange func()) *Mesh {
 	// Starting from the clock keeps the sequence rising over a restart.
-	m := &Mesh{conn: conn, port: conn.LocalAddr().(*net.UDPAddr).AddrPort().Port(), key: key, onChange: onChange, sequence: uint64(time.Now().UnixNano())}
-	go m.receive()
-	return m, nil
+	m := &Mesh{transport: transport, key: key, sequence: uint64(time.Now().UnixNano()), bodies: map[bool][]byte{}}
+	transport.Serve(func(packet []byte, from netip.Addr) {
+		if m.accept(packet, from) {
+			onChange()
+		}
+	})
+	return m
 }
-
-// Close ends the Mesh.
-func (m *Mesh) Close() error { return m.conn.Close() }
 
 // SetPeers sets this node's addresses, and whom it talks to. A node that
 // is dropped stays a peer until it has left the elections or fallen silent:
@@ -101,14 +87,14 @@ func (m *Mesh) SetPeers(own []netip.Addr, list []model.Peer) {
 	}
 }
 
-// Peers returns the neighbours, sorted by name.
+// Peers returns the peers, sorted by name.
 func (m *Mesh) Peers() []model.PeerState {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	var peers []model.PeerState
+	peers := make([]model.PeerState, 0, len(m.peers))
 	m.peers = slices.DeleteFunc(m.peers, func(p *remote) bool {
 		age := time.Since(p.HeardAt)
-		p.Heard, p.Fresh = age < HeardFor, age < freshFor
+		p.Heard, p.Fresh = age < model.HeardFor, age < model.FreshFor
 		gone := p.leaving && (!p.Heard || !p.Last.Active())
 		if !gone {
 			peers = append(peers, p.PeerState)
@@ -118,58 +104,42 @@ func (m *Mesh) Peers() []model.PeerState {
 	return peers
 }
 
-// Send sends h to each neighbour for whom it is news or is due. knows gives
-// the value of KnowsYou.
-func (m *Mesh) Send(h model.Heartbeat, knows func(model.PeerState) bool) {
+// Send sends h to each peer for whom it is news or is due. Call it every
+// model.HeartbeatTick. known names the peers for whom KnowsYou is true.
+func (m *Mesh) Send(h model.Heartbeat, known []string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	bodies := map[bool][]byte{}
+	if !h.Equal(m.last) {
+		m.last = h
+		clear(m.bodies)
+	}
+	now := time.Now()
 	unsettled := h.Unsettled() || slices.ContainsFunc(m.peers, func(p *remote) bool { return p.Heard && p.Last.Unsettled() })
 	for _, p := range m.peers {
-		if h.KnowsYou = knows(p.PeerState); bodies[h.KnowsYou] == nil {
-			bodies[h.KnowsYou], _ = json.Marshal(h) // plain data cannot fail
+		if h.KnowsYou = slices.Contains(known, p.Name); m.bodies[h.KnowsYou] == nil {
+			m.bodies[h.KnowsYou], _ = json.Marshal(h) // plain data cannot fail
 		}
-		body, pace := bodies[h.KnowsYou], idlePace
+		body, pace := m.bodies[h.KnowsYou], idlePace
 		if p.Heard && (unsettled || p.Last.Demotion > h.Demotion) {
-			pace = Tick
+			pace = model.HeartbeatTick
 		}
-		if time.Since(p.sentAt) >= pace-Tick/2 || !bytes.Equal(body, p.posted) {
+		if now.Sub(p.sentAt) >= pace-model.HeartbeatTick/2 || !bytes.Equal(body, p.posted) {
 			m.sequence++
-			m.write(encode(body, m.sequence, m.key), p.Addresses)
-			p.sentAt, p.posted = time.Now(), body
+			from, to := m.route(p.Addresses)
+			m.transport.Send(encode(body, m.sequence, m.key), from, to)
+			p.sentAt, p.posted = now, body
 		}
 	}
 }
 
-// write sends from the address that the neighbour knows us by, which need not
-// be the one that the kernel would pick. A failure shows as silence over there.
-func (m *Mesh) write(packet []byte, to []netip.Addr) {
-	destination, control := to[0], []byte(nil)
-	for _, addr := range to {
+// route sends from the address that the peer knows us by, which need not be the one that the kernel would pick.
+func (m *Mesh) route(theirs []netip.Addr) (from, to netip.Addr) {
+	for _, addr := range theirs {
 		if i := slices.IndexFunc(m.own, func(a netip.Addr) bool { return a.Is4() == addr.Is4() }); i >= 0 {
-			if destination = addr; addr.Is4() {
-				control = unix.PktInfo4(&unix.Inet4Pktinfo{Spec_dst: m.own[i].As4()})
-			} else {
-				control = unix.PktInfo6(&unix.Inet6Pktinfo{Addr: m.own[i].As16()})
-			}
-			break
+			return m.own[i], addr
 		}
 	}
-	_ = m.conn.SetWriteDeadline(time.Now().Add(Tick))
-	_, _, _ = m.conn.WriteMsgUDPAddrPort(packet, control, netip.AddrPortFrom(destination, m.port))
-}
-
-func (m *Mesh) receive() {
-	buffer := make([]byte, 1<<16)
-	for {
-		n, from, err := m.conn.ReadFromUDPAddrPort(buffer)
-		if errors.Is(err, net.ErrClosed) {
-			return
-		}
-		if err == nil && m.accept(buffer[:n], from.Addr().Unmap()) {
-			m.onChange()
-		}
-	}
+	return from, theirs[0]
 }
 
 // accept records a packet, and reports whether it was news.
@@ -180,7 +150,7 @@ func (m *Mesh) accept(packet []byte, from netip.Addr) (news bool) {
 	if p == nil {
 		return false
 	}
-	present := time.Since(p.HeardAt) < HeardFor
+	present := time.Since(p.HeardAt) < model.HeardFor
 	body, sequence, err := decode(packet, m.key)
 	if p.Fault = err; err != nil {
 		return false

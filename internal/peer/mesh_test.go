@@ -31,6 +31,18 @@ func TestWireFormatIsStable(t *testing.T) {
 	}
 }
 
+// These fields came later. The first release ignores them.
+func TestRevisionOnTheWire(t *testing.T) {
+	for want, listed := range map[string][]uint8{``: nil, `,"listed":""`: {}, `,"listed":"MjQ="`: {50, 52}} {
+		sent := model.Heartbeat{Revision: model.Revision{Sources: 1, Version: 2}, Listed: listed}
+		body, _ := json.Marshal(sent)
+		got, err := parse(body)
+		if string(body) != `{"node":"","settings":"","revision":{"sources":1,"version":2}`+want+`}` || err != nil || !got.Equal(sent) {
+			t.Errorf("%s was read as %+v, %v", body, got, err)
+		}
+	}
+}
+
 func offline(key []byte) *Mesh {
 	m := &Mesh{key: key}
 	m.SetPeers(nil, []model.Peer{{Name: "a", Addresses: []netip.Addr{one}}})
@@ -71,15 +83,15 @@ func TestReplaysAndSilence(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := offline(nil)
 		m.accept([]byte(version1), one)
-		time.Sleep(freshFor)
+		time.Sleep(model.FreshFor)
 		m.accept([]byte(version1), one)
 		if p := m.Peers()[0]; p.Fresh || !p.Heard {
 			t.Errorf("after a replay: %+v", p)
 		}
-		// A master that is no longer a neighbour is kept until it falls silent.
+		// A master that is no longer listed is kept until it falls silent.
 		m.SetPeers(nil, nil)
 		kept := len(m.Peers())
-		time.Sleep(HeardFor)
+		time.Sleep(model.HeardFor)
 		if left := len(m.Peers()); kept != 1 || left != 0 {
 			t.Errorf("%d peers were kept and %d are left", kept, left)
 		}
@@ -88,21 +100,21 @@ func TestReplaysAndSilence(t *testing.T) {
 
 func TestOverLoopback(t *testing.T) {
 	news := make(chan bool, 1)
-	receiver, err := Listen(netip.AddrPortFrom(two, 0), key, func() { news <- true })
-	if err != nil {
-		t.Fatal(err)
+	listen := func(addr netip.Addr) *UDP {
+		socket, err := ListenUDP(netip.AddrPortFrom(addr, 0))
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() { _ = socket.Close() })
+		return socket
 	}
-	defer func() { _ = receiver.Close() }()
-	sender, err := Listen(netip.AddrPortFrom(one, 0), key, func() {})
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer func() { _ = sender.Close() }()
-	sender.port = receiver.port
+	in, out := listen(two), listen(one)
+	out.port = in.port
+	receiver, sender := NewMesh(in, key, func() { news <- true }), NewMesh(out, key, func() {})
 	receiver.SetPeers(nil, []model.Peer{{Name: "a", Addresses: []netip.Addr{one}}})
 	sender.SetPeers([]netip.Addr{one}, []model.Peer{{Name: "b", Addresses: []netip.Addr{two}}})
 
-	sender.Send(model.Heartbeat{Node: "a"}, func(model.PeerState) bool { return true })
+	sender.Send(model.Heartbeat{Node: "a"}, []string{"b"})
 	<-news
 	if got := receiver.Peers()[0].Last; got.Node != "a" || !got.KnowsYou {
 		t.Errorf("got %+v", got)

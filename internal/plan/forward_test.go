@@ -142,7 +142,10 @@ func TestLocalPolicy(t *testing.T) {
 
 func TestSourceRanges(t *testing.T) {
 	for ranges, want := range map[string]string{"": "false []", "10.0.0.0/8 ::/0": "true [10.0.0.0/8]", "fd00::/8": "true []", "10.0.0.0/8 0.0.0.0/0": "false []"} {
-		entry := model.Entry{Address: addr("192.0.2.10"), Ports: []model.FixedPort{{Port: 80}}, SourceRanges: link("", strings.Fields(ranges)...).Addresses}
+		entry := model.Entry{Address: addr("192.0.2.10"), Ports: []model.FixedPort{{Port: 80}}}
+		for text := range strings.FieldsSeq(ranges) {
+			entry.SourceRanges = append(entry.SourceRanges, netip.MustParsePrefix(text))
+		}
 		if p := Forward(entry, model.Snapshot{}, nil).Ports[0]; fmt.Sprint(p.Restricted, p.Sources) != want {
 			t.Errorf("%q: got %v", ranges, p)
 		}
@@ -150,7 +153,7 @@ func TestSourceRanges(t *testing.T) {
 }
 
 func TestAdmit(t *testing.T) {
-	links := []model.Link{link("eth0", "192.0.2.7/24"), link("p2p", "198.51.100.0/31")}
+	links := []model.Link{{Name: "eth0", Addresses: []netip.Prefix{netip.MustParsePrefix("192.0.2.7/24")}}, {Name: "p2p", Addresses: []netip.Prefix{netip.MustParsePrefix("198.51.100.0/31")}}}
 	for text, want := range map[string]string{
 		"192.0.2.2": "node b", "192.0.2.7": "on eth0", "192.0.2.8": "neighbours", "192.0.2.0": "broadcast", "192.0.2.255": "broadcast",
 		"192.0.2.254": "<nil>", "198.51.100.1": "<nil>", "203.0.113.255": "<nil>",

@@ -91,7 +91,10 @@ func (v *draft) pathTo(port model.PortKey, b backend, probe model.PathProbe, in 
 		v.report(problem.ReachedByNAT, port, "backends that are on no known node are reached by NAT, and do not see the client; list their machines under neighbours and run lbctl there, or use DR")
 		return model.Blocked
 	}
-	probe.Path, probe.From = model.Path{Port: port, Node: b.node.Addresses[0]}, speaker(in.Own, nil, v.Address.Is4())
+	probe.Path = model.Path{Port: port, Node: b.node.Addresses[0]}
+	if i := slices.IndexFunc(in.Own, func(own netip.Addr) bool { return own.Is4() == v.Address.Is4() }); i >= 0 {
+		probe.From = in.Own[i]
+	}
 	v.Paths = append(v.Paths, probe)
 	verdict := in.Health.Paths[probe.Path]
 	if verdict == model.Blocked && !in.Health.Dead[probe.Node] {

@@ -31,7 +31,8 @@ type Instance struct {
 	// Interval is the time between adverts, a multiple of 10 ms.
 	Interval time.Duration
 	// Anchor is the one address in the adverts, and decides their family. It
-	// must be the same on all nodes: keepalived discards adverts that differ.
+	// must be the same on all nodes: up to 2.3.2, keepalived discards adverts that
+	// differ. Later versions accept them, so only the VRID keeps elections apart.
 	Anchor netip.Addr
 	// Addresses are held by the master but not advertised, so nodes may
 	// disagree on them without splitting the election.

@@ -7,8 +7,10 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/lbctl/lbctl/internal/announce/vrrp/policy"
 	"github.com/lbctl/lbctl/internal/model"
-	"github.com/lbctl/lbctl/internal/plan"
 )
 
 const (
@@ -16,39 +18,34 @@ const (
 	handOverTimeout = 2 * time.Second
 )
 
-// SetDrained has the node yield to any neighbour that is not drained too.
-func (e *Elector) SetDrained(drained bool) {
-	e.drained.Store(drained)
-	e.wake.Raise()
+// SetDrained has the node yield to any peer that is not drained too.
+func (a *Announcer) SetDrained(drained bool) {
+	a.update(func(in *policy.Inputs) { in.Drained = drained })
 }
 
-// AwaitHandOver waits a few seconds for the neighbours to take all that the
+// AwaitHandOver waits a few seconds for the peers to take all that the
 // node holds, and returns the VIPs that it still has.
-func (e *Elector) AwaitHandOver(ctx context.Context) []netip.Addr {
-	await(ctx, moveTimeout, func() bool { return len(e.held()) == 0 })
-	return e.held()
+func (a *Announcer) AwaitHandOver(ctx context.Context) []netip.Addr {
+	await(ctx, moveTimeout, func() bool { return len(a.held()) == 0 })
+	return a.held()
 }
 
-// Rebalance spreads the groups over the neighbours, and returns the moves made.
+// Rebalance spreads the groups over the peers, and returns the moves made.
 // Only one may run at a time.
-func (e *Elector) Rebalance(ctx context.Context) ([]plan.Move, error) {
-	self, heard := e.view()
-	moves := plan.Rebalance(self, heard)
+func (a *Announcer) Rebalance(ctx context.Context) ([]policy.Move, error) {
+	moves := a.view().Rebalance()
 	if len(moves) == 0 {
 		return nil, nil
 	}
-	e.setMoves(moves)
-	defer e.setMoves(nil)
+	a.update(func(in *policy.Inputs) { in.Moves = moves })
+	defer a.update(func(in *policy.Inputs) { in.Moves = nil })
 
-	var stuck plan.Move
+	var stuck policy.Move
 	done := await(ctx, moveTimeout, func() bool {
-		self, heard := e.view()
-		return !slices.ContainsFunc(moves, func(m plan.Move) bool {
+		v := a.view()
+		return !slices.ContainsFunc(moves, func(m policy.Move) bool {
 			stuck = m
-			link := self.LinkLike(model.LinkReport{Name: m.Group.Interface})
-			return !slices.ContainsFunc(append(heard, self), func(h model.Heartbeat) bool {
-				return h.Node == m.To && h.StateOf(link, m.Group.VRID) == model.Master
-			})
+			return !slices.Contains(v.Holders(m.Group), m.To)
 		})
 	})
 	if !done {
@@ -57,32 +54,18 @@ func (e *Elector) Rebalance(ctx context.Context) ([]plan.Move, error) {
 	return moves, nil
 }
 
-func (e *Elector) setMoves(moves []plan.Move) {
-	e.mu.Lock()
-	e.moves = moves
-	e.mu.Unlock()
-	e.wake.Raise()
-}
-
-// handOver yields to every neighbour, drained ones included. It waits for them,
+// handOver yields to every peer, drained ones included. It waits for them,
 // because those must first return to the elections.
-func (e *Elector) handOver() {
-	e.stopping.Store(true)
-	e.wake.Raise()
-	await(context.Background(), handOverTimeout, func() bool {
-		self, heard := e.view()
-		return len(e.held()) == 0 || !slices.ContainsFunc(heard, func(h model.Heartbeat) bool {
-			return h.Settings == self.Settings && h.Demotion < model.Stopping
-		})
-	})
+func (a *Announcer) handOver() {
+	a.update(func(in *policy.Inputs) { in.Stopping = true })
+	await(context.Background(), handOverTimeout, func() bool { return len(a.held()) == 0 || !a.view().HasSuccessor() })
 }
 
-func (e *Elector) held() (addresses []netip.Addr) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	for _, in := range e.applied.instances {
-		if e.states[in.ID] == model.Master {
-			addresses = append(addresses, in.Addresses...)
+func (a *Announcer) held() (addresses []netip.Addr) {
+	in := a.inputs()
+	for _, g := range loadedGroups(in) {
+		if in.States[g.ID] == model.Master {
+			addresses = append(addresses, g.Addresses...)
 		}
 	}
 	return addresses
@@ -90,14 +73,5 @@ func (e *Elector) held() (addresses []netip.Addr) {
 
 // await reports whether done turned true in time.
 func await(ctx context.Context, timeout time.Duration, done func() bool) bool {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	for !done() {
-		select {
-		case <-ctx.Done():
-			return false
-		case <-time.After(20 * time.Millisecond):
-		}
-	}
-	return true
+	return wait.PollUntilContextTimeout(ctx, 20*time.Millisecond, timeout, true, func(context.Context) (bool, error) { return done(), nil }) == nil
 }

@@ -5,105 +5,84 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/lbctl/lbctl/internal/linux/lan"
+	"github.com/lbctl/lbctl/internal/announce/vrrp/policy"
 	"github.com/lbctl/lbctl/internal/model"
 	"github.com/lbctl/lbctl/internal/model/problem"
-	"github.com/lbctl/lbctl/internal/plan"
 	"github.com/lbctl/lbctl/pkg/keepalived"
 )
 
-// Seat is where a VIP is elected, and who holds it by the heartbeats' account.
-type Seat struct {
-	ID      keepalived.ID
+// Group is where a VIP is elected, and who holds it by the heartbeats' account.
+type Group struct {
+	ID      policy.GroupID
 	Holders []string
 	// Advertised means that another node's adverts arrive.
 	Advertised bool
 }
 
-// Seats returns that of each VIP that this node has in keepalived.
-func (e *Elector) Seats() map[netip.Addr]Seat {
-	seats := map[netip.Addr]Seat{}
-	e.eachSeat(func(seat Seat, vips []netip.Addr) {
-		for _, addr := range vips {
-			seats[addr] = seat
+// Groups returns that of each VIP that this node has in keepalived.
+func (a *Announcer) Groups() map[netip.Addr]Group {
+	groups, v, speakers := map[netip.Addr]Group{}, a.view(), a.speakers()
+	for _, g := range loadedGroups(a.inputs()) {
+		group := Group{g.ID, v.Holders(g.ID), g.Advertised(speakers)}
+		for _, addr := range g.Addresses {
+			groups[addr] = group
 		}
-	})
-	return seats
-}
-
-func (e *Elector) eachSeat(do func(seat Seat, vips []netip.Addr)) {
-	self, heard := e.view()
-	speakers := e.adverts.Speakers()
-	e.mu.Lock()
-	instances := e.applied.instances
-	e.mu.Unlock()
-	for _, in := range instances {
-		seat, link := Seat{in.ID, []string{}, advertised(speakers, in)}, self.LinkLike(model.LinkReport{Name: in.ID.Interface})
-		for _, node := range append(heard, self) {
-			if node.Settings == self.Settings && node.StateOf(link, in.ID.VRID) == model.Master {
-				seat.Holders = append(seat.Holders, node.Node)
-			}
-		}
-		slices.Sort(seat.Holders)
-		do(seat, in.Addresses)
 	}
+	return groups
 }
 
-func (e *Elector) view() (self model.Heartbeat, heard []model.Heartbeat) {
-	heard = heartbeats(e.mesh.Peers(), func(p model.PeerState) bool { return p.Heard })
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return e.self, heard
+func (a *Announcer) inputs() policy.Inputs {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.in
 }
 
-func advertised(speakers []lan.Speaker, in keepalived.Instance) bool {
-	return slices.ContainsFunc(speakers, func(s lan.Speaker) bool { return speaksIn(s, in) })
+func (a *Announcer) actions() policy.Actions {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.last
 }
 
-func speaksIn(s lan.Speaker, in keepalived.Instance) bool {
-	return s.Link == in.ID.Interface && s.VRID == in.ID.VRID && s.Advertises == in.Anchor
+func (a *Announcer) view() policy.View {
+	return policy.View{Self: a.actions().Heartbeat, Heard: policy.Heartbeats(a.mesh.Peers(), false)}
 }
 
-// InTouch reports whether some neighbour's heartbeats arrive, with no sign that any adverts do not.
-func (e *Elector) InTouch() bool {
-	_, heard := e.view()
-	return len(heard) > 0 && !slices.ContainsFunc(e.Problems.List(), func(p problem.Problem) bool { return p.Code == problem.AdvertsMissing })
+func loadedGroups(in policy.Inputs) []policy.Group {
+	if in.Loaded == nil {
+		return nil
+	}
+	return in.Loaded.Groups
+}
+
+// InTouch reports whether some peer's heartbeats arrive, with no sign that any adverts do not.
+func (a *Announcer) InTouch() bool {
+	return len(a.view().Heard) > 0 && !slices.ContainsFunc(a.actions().Problems, func(p problem.Problem) bool { return p.Code == problem.AdvertsMissing })
 }
 
 // Links names those with elections.
-func (e *Elector) Links() []string {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return slices.Compact(slices.Sorted(maps.Values(e.applied.cleared)))
+func (a *Announcer) Links() []string {
+	if loaded := a.inputs().Loaded; loaded != nil {
+		return slices.Compact(slices.Sorted(maps.Values(loaded.Cleared)))
+	}
+	return nil
 }
 
 // Drained reports whether the node has been drained or cordoned.
-func (e *Elector) Drained() bool {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return e.drained.Load() || e.input != nil && e.input.Cordoned
+func (a *Announcer) Drained() bool {
+	in := a.inputs()
+	return in.Drained || in.Cordoned
 }
 
-// Speaks reports whether this node is the one to say what all have noticed: the first by name that has the API server.
-func (e *Elector) Speaks() bool {
-	_, heard := e.view()
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return !e.waiting && !slices.ContainsFunc(heard, func(h model.Heartbeat) bool { return h.API && h.Node < e.Node })
-}
+// Speaks reports whether this node is the one to say what all have noticed.
+func (a *Announcer) Speaks() bool { return a.actions().Speaks }
 
 // Preview returns keepalived's config for these VIPs, were they all cleared.
-func (e *Elector) Preview(vips []model.Candidate) (string, []problem.Problem, error) {
-	e.mu.Lock()
-	in, config := e.input, e.applied
-	e.mu.Unlock()
-	if in == nil || config.settings.Groups == 0 {
-		return "", nil, errPending
+func (a *Announcer) Preview(vips []model.Candidate) (string, []problem.Problem, error) {
+	in := a.inputs()
+	if in.PeerStates = a.mesh.Peers(); in.Loaded == nil {
+		return "", nil, policy.ErrPending
 	}
-	election := plan.Elect(plan.ElectionInputs{
-		Settings: config.settings, Node: e.Node, NodeAddresses: in.NodeAddresses, Links: config.links, Peers: config.peers,
-		VIPs: e.withDefaultLink(vips, config.links, in.NodeAddresses),
-	}, plan.Election{})
-	text, err := keepalived.Render(KeepalivedDir(e.RunDir), election.Instances)
-	return string(text), election.Problems, err
+	layout := policy.Preview(in, vips)
+	text, err := keepalived.Render(KeepalivedDir(a.RunDir), instances(layout.Groups))
+	return string(text), layout.Problems, err
 }

@@ -1,4 +1,4 @@
-package plan
+package policy
 
 import (
 	"crypto/sha256"
@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"net/netip"
 	"time"
+
+	"github.com/lbctl/lbctl/internal/model"
 )
 
 // Agents of every version must agree on all that this file computes, or an
@@ -30,6 +32,13 @@ func (s Settings) String() string {
 // VRID returns the group that a VIP belongs to.
 func (s Settings) VRID(vip netip.Addr) uint8 {
 	return s.FirstVRID + uint8(binary.BigEndian.Uint64(digest("group", vip.String()))%uint64(s.Groups))
+}
+
+func (s Settings) groupOf(vip model.Candidate) uint8 {
+	if vip.VRID != 0 {
+		return vip.VRID
+	}
+	return s.VRID(vip.Address)
 }
 
 // Anchor returns the constant address in a group's adverts. It sits on the

@@ -1,4 +1,4 @@
-package plan
+package policy
 
 import (
 	"fmt"
@@ -8,12 +8,12 @@ import (
 )
 
 // node has one letter of states for each group, from VRID 0: M, B, F or a space.
-func node(name string, unfitness int, states string) model.Heartbeat {
+func node(name string, demotion int, states string) model.Heartbeat {
 	l := model.LinkReport{Name: "eth-" + name, Subnets: eth0.Addresses, Groups: map[uint8]model.VRRPState{}}
 	for vrid, letter := range states {
 		l.Groups[uint8(vrid)] = map[rune]model.VRRPState{'M': model.Master, 'B': model.Backup, 'F': model.Fault}[letter]
 	}
-	return model.Heartbeat{Node: name, Demotion: unfitness, Links: []model.LinkReport{l}}
+	return model.Heartbeat{Node: name, Demotion: demotion, Links: []model.LinkReport{l}}
 }
 
 func with(h model.Heartbeat, settings string) model.Heartbeat {
@@ -34,7 +34,7 @@ func TestYields(t *testing.T) {
 		want  bool
 	}{
 		"to no one":                     {nil, false},
-		"to a fitter backup":            {beats{node("b", model.CutOff, "B")}, true},
+		"to a better backup":            {beats{node("b", model.CutOff, "B")}, true},
 		"to one that lacks a VIP":       {beats{lacking}, false},
 		"to an equal":                   {beats{node("b", model.Drained, "B")}, false},
 		"to one whose link is down":     {beats{node("b", 0, "F")}, false},
@@ -43,7 +43,7 @@ func TestYields(t *testing.T) {
 		"to an equal that is asked for": {beats{node("b", model.Drained, "B"), asking}, true},
 		"to a worse one asked for":      {beats{node("b", model.Stopping, "B"), asking}, false},
 	} {
-		if got := Yields(self, self.Links[0], 0, c.fresh); got != c.want {
+		if got := (View{self, c.fresh}).yields(GroupID{"eth-a", 0}); got != c.want {
 			t.Errorf("%s: got %t", name, got)
 		}
 	}
@@ -53,8 +53,8 @@ func TestOfTwoSettingsExactlyOneStays(t *testing.T) {
 	for _, a := range []string{"M", "B", "F"} {
 		for _, b := range []string{"M", "B", "F"} {
 			x, y := with(node("x", 0, a), "1"), with(node("y", 0, b), "2")
-			_, xOut := Blocker(x, beats{y})
-			_, yOut := Blocker(y, beats{x})
+			_, xOut := View{x, beats{y}}.blocker()
+			_, yOut := View{y, beats{x}}.blocker()
 			if (xOut == yOut) != (a+b == "FF") || xOut && a == "M" || yOut && b == "M" && a != "M" || xOut && yOut {
 				t.Errorf("%s against %s: out are %t and %t", a, b, xOut, yOut)
 			}
@@ -64,7 +64,7 @@ func TestOfTwoSettingsExactlyOneStays(t *testing.T) {
 
 func TestOutnumbered(t *testing.T) {
 	for c, want := range map[[3]int]bool{{0, 0, 0}: false, {2, 0, 0}: true, {2, 2, 0}: true, {2, 2, 1}: false, {4, 4, 1}: true, {99, 2, 1}: false} {
-		if got := Outnumbered(c[0], c[1], c[2]); got != want {
+		if got := outnumbered(c[0], c[1], c[2]); got != want {
 			t.Errorf("%v: got %t", c, got)
 		}
 	}
@@ -72,11 +72,11 @@ func TestOutnumbered(t *testing.T) {
 
 func TestRebalance(t *testing.T) {
 	for want, nodes := range map[string]beats{
-		"[{eth-a-0 a b} {eth-a-1 a c}]": {node("a", 0, "MMMM"), node("b", 0, "BBBB"), node("c", 0, "BBBB")},
-		"[{eth-a-2 b c} {eth-a-3 b c}]": {node("a", 1, "FFFF"), node("b", 0, "MMMM"), node("c", 0, "FFBB")},
-		"[]":                            {node("a", 0, "MMBB"), node("b", 0, "BBMB"), node("c", 0, "BBBM")},
+		"[{{eth-a 0} a b} {{eth-a 1} a c}]": {node("a", 0, "MMMM"), node("b", 0, "BBBB"), node("c", 0, "BBBB")},
+		"[{{eth-a 2} b c} {{eth-a 3} b c}]": {node("a", 1, "FFFF"), node("b", 0, "MMMM"), node("c", 0, "FFBB")},
+		"[]":                                {node("a", 0, "MMBB"), node("b", 0, "BBMB"), node("c", 0, "BBBM")},
 	} {
-		if got := fmt.Sprint(Rebalance(nodes[0], nodes[1:])); got != want {
+		if got := fmt.Sprint(View{nodes[0], nodes[1:]}.Rebalance()); got != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
 	}

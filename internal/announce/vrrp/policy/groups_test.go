@@ -1,4 +1,4 @@
-package plan
+package policy
 
 import (
 	"fmt"
@@ -8,6 +8,8 @@ import (
 
 	"github.com/lbctl/lbctl/internal/model"
 )
+
+var addr = netip.MustParseAddr
 
 // These values are a promise to agents of other versions. Never update them.
 func TestHashesAreStable(t *testing.T) {
@@ -39,20 +41,20 @@ var (
 	}
 )
 
-func inputs(vip string, links ...model.Link) ElectionInputs {
+func inputs(vip string, links ...model.Link) LayoutInputs {
 	address, iface, _ := strings.Cut(vip, "%")
-	return ElectionInputs{
+	return LayoutInputs{
 		Settings: Settings{FirstVRID: 50, Groups: 1}, NodeAddresses: []netip.Addr{addr("192.0.2.1")},
 		Links: links, VIPs: []model.Candidate{{Address: addr(address), Interface: iface}},
 	}
 }
 
-func expect(t *testing.T, in ElectionInputs, last Election, want string) Election {
+func expect(t *testing.T, in LayoutInputs, last Layout, want string) Layout {
 	t.Helper()
-	e := Elect(in, last)
+	e := Lay(in, last)
 	got := fmt.Sprint(e.Problems)
-	for _, i := range e.Instances {
-		got = fmt.Sprintf("%s ipv4=%t from %s to %s", i.ID, i.Anchor.Is4(), i.Source, i.Peers)
+	for _, i := range e.Groups {
+		got = fmt.Sprintf("%s-%d ipv4=%t from %s to %s", i.ID.Interface, i.ID.VRID, i.Anchor.Is4(), i.Source, i.Peers)
 	}
 	if !strings.Contains(got, want) {
 		t.Errorf("%v on %v: got %q, want %q", in.VIPs, in.Links, got, want)
@@ -65,18 +67,18 @@ func TestChoiceOfLink(t *testing.T) {
 		"198.51.100.10": "eth1-50", "2001:db8::10": "eth0-50 ipv4=true", "203.0.113.10": "eth0-50",
 		"192.0.2.10%eth1": "eth1-50", "192.0.2.10%eth7": "no interface eth7", "2001:db8:6::10": "eth6-50 ipv4=false",
 	} {
-		expect(t, inputs(vip, eth1, eth0, link("eth6", "2001:db8:6::1/64", "192.0.2.99/32")), Election{}, want)
+		expect(t, inputs(vip, eth1, eth0, link("eth6", "2001:db8:6::1/64", "192.0.2.99/32")), Layout{}, want)
 	}
 }
 
 func TestALinksLossMovesNothingElsewhere(t *testing.T) {
-	last := expect(t, inputs("198.51.100.10", eth0, eth1), Election{}, "eth1-50 ipv4=true")
+	last := expect(t, inputs("198.51.100.10", eth0, eth1), Layout{}, "eth1-50 ipv4=true")
 	last = expect(t, inputs("198.51.100.10", eth0, link("eth1")), last, "eth1-50 ipv4=true")
 	expect(t, inputs("198.51.100.10", eth0), last, "no interface eth1")
 
 	restarted := inputs("198.51.100.10", eth0)
 	restarted.Peers = []Peer{peer}
-	expect(t, restarted, Election{}, "neighbours have a link on its subnet")
+	expect(t, restarted, Layout{}, "neighbours have a link on its subnet")
 }
 
 func TestUnicastPeers(t *testing.T) {
@@ -87,6 +89,20 @@ func TestUnicastPeers(t *testing.T) {
 	} {
 		in := inputs(vip, eth0, eth1)
 		in.Settings.Unicast, in.Peers = true, []Peer{unheard, peer}
-		expect(t, in, Election{}, want)
+		expect(t, in, Layout{}, want)
+	}
+}
+
+func BenchmarkLay(b *testing.B) {
+	for _, n := range []int{100, 1000} {
+		in := inputs("10.0.0.0", link("eth0", "192.0.2.1/24"))
+		for a := addr("10.0.0.1"); len(in.VIPs) < n; a = a.Next() {
+			in.VIPs, in.Links[0].Addresses = append(in.VIPs, model.Candidate{Address: a}), append(in.Links[0].Addresses, netip.PrefixFrom(a, 32))
+		}
+		b.Run(fmt.Sprint(n, " VIPs"), func(b *testing.B) {
+			for b.Loop() {
+				Lay(in, Layout{})
+			}
+		})
 	}
 }

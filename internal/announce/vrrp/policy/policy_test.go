@@ -1,0 +1,147 @@
+package policy
+
+import (
+	"net/netip"
+	"reflect"
+	"testing"
+	"time"
+
+	"github.com/lbctl/lbctl/internal/model"
+)
+
+// stepper drives Step for a node whose keepalived loads at once and stays backup, on a LAN where no one answers.
+type stepper struct {
+	state State
+	in    Inputs
+	now   time.Time
+}
+
+func newNode(vips ...netip.Addr) *stepper {
+	n := &stepper{now: time.Unix(1e9, 0), in: Inputs{
+		Options: Options{Node: "b", Settings: Settings{FirstVRID: 50, Groups: 1, Interval: 100 * time.Millisecond}},
+		Links:   []model.Link{eth0}, Serial: 1, API: true, States: map[GroupID]model.VRRPState{group: model.Backup},
+	}}
+	n.in.Revision = model.Revision{Sources: 1, Version: 10}
+	for _, vip := range vips {
+		n.in.VIPs = append(n.in.VIPs, model.Candidate{Address: vip, InCluster: true, Forwarding: model.Forwards})
+	}
+	return n
+}
+
+func (n *stepper) step() (act Actions) {
+	n.state, act = Step(n.state, n.in, n.now)
+	n.in.Loaded, n.in.Probed, n.now = act.Config, act.Probes, n.now.Add(model.HeartbeatTick)
+	return act
+}
+
+func (n *stepper) run(d time.Duration) (act Actions) {
+	for range d / model.HeartbeatTick {
+		act = n.step()
+	}
+	return act
+}
+
+func (n *stepper) hear(h model.Heartbeat) {
+	h.Node = "a"
+	n.in.PeerStates = []model.PeerState{{Peer: model.Peer{Name: h.Node}, Last: h, Met: true, Heard: true, Fresh: true}}
+}
+
+func TestOnlyAPeerWithTheSameConfigShowsThatANodeLacksAVIP(t *testing.T) {
+	for name, c := range map[string]struct {
+		version        uint64
+		api, wantLacks bool
+	}{
+		"the same config":              {10, false, true},
+		"an older one":                 {9, false, false},
+		"an older one, from its cache": {9, true, false},
+		"the first release":            {0, true, true},
+		"the first release, cut off":   {0, false, false},
+	} {
+		other := newNode(vip, vip.Next())
+		if other.in.API, other.in.Revision.Version = c.api, c.version; c.version == 0 {
+			other.in.Revision = model.Revision{}
+		}
+		n := newNode(vip)
+		n.in.Withheld = []model.Candidate{{Address: stranger}}
+		n.hear(other.run(time.Second).Heartbeat)
+		if act := n.run(time.Minute); act.Heartbeat.Links[0].Lacks[50] != c.wantLacks || act.Eligible[group] == c.wantLacks {
+			t.Errorf("%s: got %+v, eligible in %v", name, act.Heartbeat, act.Eligible)
+		}
+	}
+}
+
+func TestAStaleNodeLeavesAGroupThatHasBeenDeleted(t *testing.T) {
+	for name, c := range map[string]struct {
+		change func(stale, newer *Inputs)
+		stays  bool
+	}{
+		"deleted":                         {func(_, _ *Inputs) {}, false},
+		"with the API server down":        {func(stale, newer *Inputs) { stale.API, newer.API = false, false }, false},
+		"from before etcd was restored":   {func(_, newer *Inputs) { newer.API = false }, true},
+		"invalid there":                   {func(stale, newer *Inputs) { newer.Withheld = stale.VIPs }, true},
+		"the config there cannot be read": {func(_, newer *Inputs) { newer.Vague = true }, true},
+		"from another ConfigMap":          {func(_, newer *Inputs) { newer.Revision.Sources++ }, true},
+		"from this node's file":           {func(stale, _ *Inputs) { stale.VIPs[0].InCluster = false }, true},
+	} {
+		stale, newer := newNode(vip), newNode()
+		newer.in.Revision.Version++
+		c.change(&stale.in, &newer.in)
+		stale.hear(newer.run(time.Second).Heartbeat)
+		if got := stale.run(time.Second).Eligible[group]; got != c.stays {
+			t.Errorf("%s: eligible is %t", name, got)
+		}
+	}
+}
+
+func TestANodeIsDemotedForAnOldConfigOnlyIfItMakesNoProgress(t *testing.T) {
+	n, newer := newNode(vip), newNode(vip)
+	newer.in.Revision.Version += 100
+	n.hear(newer.run(time.Second).Heartbeat)
+	for range 3 {
+		n.in.Serial++
+		n.in.Revision.Version++
+		if !n.run(cutOffAfter - time.Second).Eligible[group] {
+			t.Fatal("a node that catches up has yielded")
+		}
+	}
+	if act := n.run(2 * time.Second); act.Eligible[group] || act.Heartbeat.Demotion != model.CutOff {
+		t.Errorf("got %+v", act)
+	}
+}
+
+func TestANodeThatIsNotSelectedIsReadyButDoesNotSpeak(t *testing.T) {
+	n := newNode(vip)
+	if act := n.run(time.Second); !act.Speaks {
+		t.Error("a lone node does not speak")
+	}
+	n.in.Excluded = "not selected"
+	if act := n.step(); act.Speaks || !act.Settled || act.Eligible[group] {
+		t.Errorf("got %+v", act)
+	}
+}
+
+func TestStepLeavesItsStateAlone(t *testing.T) {
+	n := newNode(vip)
+	n.in.Probe = true
+	for i := range 30 {
+		_, first := Step(n.state, n.in, n.now)
+		if again := n.step(); !reflect.DeepEqual(first, again) {
+			t.Fatalf("step %d gave %+v, then %+v", i, first, again)
+		}
+	}
+}
+
+func TestLease(t *testing.T) {
+	for held, want := range map[Held][2]LeaseAction{
+		{Wanted: true, Master: true}:               {Renew, Renew},
+		{Wanted: true, Master: true, Leased: true}: {Leave, Renew},
+		{Wanted: true, Leased: true}:               {Remove, Remove},
+		{Wanted: true}:                             {Leave, Leave},
+		{Wanted: true, StrayFor: strayAfter}:       {Remove, Remove},
+		{}:                                         {Remove, Remove},
+	} {
+		if got := [2]LeaseAction{Lease(held, false), Lease(held, true)}; got != want {
+			t.Errorf("%+v: got %v, want %v", held, got, want)
+		}
+	}
+}

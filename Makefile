@@ -45,7 +45,7 @@ test: lint lab ## every check
 
 scenarios: lab ## the lab's scenarios; RUN=Pattern picks some
 	test/setup.sh manifests
-	$(LAB) -timeout 80m ./test/scenarios -run '$(RUN)'
+	$(LAB) -timeout 80m -parallel 100 ./test/scenarios -run '$(RUN)'
 
 test-deploy: lab image ## the image under a real kubelet, and the binaries of an archive and of a clone
 	test/setup.sh kubelet

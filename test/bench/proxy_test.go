@@ -40,11 +40,11 @@ func TestHAProxy(t *testing.T) {
 	l.Client.Reaches(node.IPv4+":81", pods[:2]...)
 
 	for range *rounds {
-		rates := race(t, load{url: "http://" + web}, load{url: "http://192.0.2.1:81"})
+		rates := race(l, load{url: "http://" + web}, load{url: "http://192.0.2.1:81"})
 		recordShare("HTTP: request rate, of a hand-written HAProxy config's", 95, rates[0]/rates[1])
 	}
 
-	_, failed := wrk(t, load{url: "http://" + web}, func() {
+	_, failed := wrk(l, load{url: "http://" + web}, func() {
 		for i := 1; i <= 100; i++ {
 			service.SetEndpoints(pods[i%3], pods[(i+1)%3])
 			l.Eventually("the new pod answers", func() error {
@@ -65,7 +65,9 @@ func TestHAProxy(t *testing.T) {
 func TestSwitch(t *testing.T) {
 	group = "migration"
 	for _, unicast := range []bool{false, true} {
-		report := lab.New(t, lab.Options{}).SwitchFromKeepalivedVIP(vip, unicast)
-		recordTime("switch from kube-keepalived-vip: longest gap", 5*time.Second, report.Gap)
+		t.Run(fmt.Sprint("unicast=", unicast), func(t *testing.T) {
+			report := lab.New(t, lab.Options{}).SwitchFromKeepalivedVIP(vip, unicast)
+			recordTime("switch from kube-keepalived-vip: longest gap", 5*time.Second, report.Gap)
+		})
 	}
 }

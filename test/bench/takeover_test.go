@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/lbctl/lbctl/pkg/informers"
 	"github.com/lbctl/lbctl/pkg/ratelimit"
@@ -49,11 +48,7 @@ func TestTakeoverAndStorm(t *testing.T) {
 
 // nativeStorm has the full storm meet lbctl's informers and loop at native speed, in this process.
 func (s *scale) nativeStorm() {
-	config, err := clientcmd.BuildConfigFromFlags("", lab.Kubeconfig)
-	if err != nil {
-		s.t.Fatal(err)
-	}
-	client, _ := informers.NewClient(config)
+	client, _ := informers.NewClient(s.AdminConfig())
 	loop, handled := ratelimit.New[informers.Key](ratelimit.Options{Interval: 5 * time.Millisecond}), make(chan bool, 100)
 	if _, err := informers.Watch(s.t.Context(), client, informers.Options{NodeSelector: labels.Everything(), Notify: loop.Add}); err != nil {
 		s.t.Fatal(err)

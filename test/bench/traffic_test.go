@@ -17,12 +17,12 @@ var loads = map[string]func(target string) load{
 }
 
 // compare returns, for each kind of load, the ratio of one target's rate to another's in each round.
-func compare(t *testing.T, target, baseline string) map[string][]float64 {
-	t.Helper()
+func compare(l *lab.Lab, target, baseline string) map[string][]float64 {
+	l.T.Helper()
 	ratios := map[string][]float64{}
 	for kind, of := range loads {
 		for range *rounds {
-			rates := race(t, of(target), of(baseline))
+			rates := race(l, of(target), of(baseline))
 			ratios[kind] = append(ratios[kind], rates[0]/rates[1])
 		}
 	}
@@ -48,7 +48,7 @@ func TestDataPath(t *testing.T) {
 	handMade := third.IPv4 + ":80"
 	s.configure(0)
 	s.start(s.node)
-	withOne := compare(t, last+":80", handMade)
+	withOne := compare(s.Lab, last+":80", handMade)
 	recordShares(", of a hand-made IPVS service's", 95, withOne, nil)
 
 	// The pod is on the node that is not the holder.
@@ -58,14 +58,14 @@ func TestDataPath(t *testing.T) {
 	s.AwaitStanding("192.0.2.13", s.node, s.other)
 	s.other.Sh("lbctl drain")
 	s.Client.Answers("192.0.2.13:80/client", "192.0.2.200")
-	recordShares(" with DSR, of NAT's", noTarget, compare(t, "192.0.2.13:80", web), nil)
+	recordShares(" with DSR, of NAT's", noTarget, compare(s.Lab, "192.0.2.13:80", web), nil)
 	s.other.StopAgent()
 	s.other.Sh("lbctl cleanup --state-dir %s", lab.StateDir)
 
 	s.fleet.Grow(1000, false)
 	s.configure(1000)
 	s.AwaitStanding(s.fleet.Port(999).Addr().String(), s.node)
-	recordShares(" with 1,000 VIPs, of that with one", 90, compare(t, last+":80", handMade), withOne)
+	recordShares(" with 1,000 VIPs, of that with one", 90, compare(s.Lab, last+":80", handMade), withOne)
 	s.node.StopAgent()
 
 	s.Service("far", s.Pods[1:], lab.HTTP).Patch(`{"spec": {"externalIPs": ["` + s.other.IPv4 + `"]}}`)
@@ -73,5 +73,5 @@ func TestDataPath(t *testing.T) {
 	proxy := s.other.StartKubeProxy("--proxy-mode nftables")
 	s.Client.Reaches(s.other.IPv4+":80", s.Pods[1])
 	proxy.Stop(syscall.SIGKILL) // its rules stay
-	recordShares(" through kube-proxy, of the hand-made service's", noTarget, compare(t, s.other.IPv4+":80", handMade), nil)
+	recordShares(" through kube-proxy, of the hand-made service's", noTarget, compare(s.Lab, s.other.IPv4+":80", handMade), nil)
 }

@@ -4,12 +4,12 @@ package bench
 
 import (
 	"os"
-	"os/exec"
 	"regexp"
 	"strconv"
 	"strings"
-	"testing"
 	"time"
+
+	"github.com/lbctl/lbctl/test/lab"
 )
 
 // load is what wrk asks for.
@@ -20,15 +20,15 @@ type load struct {
 }
 
 // wrk sends requests for as long as during takes.
-func wrk(t *testing.T, l load, during func()) (rate, failed float64) {
-	t.Helper()
+func wrk(l *lab.Lab, ask load, during func()) (rate, failed float64) {
+	l.T.Helper()
 	var out strings.Builder
-	cmd := exec.Command("wrk", "--threads", "1", "--connections", "16", "--duration", "30m", "--timeout", "10s", l.url)
-	if l.reconnect {
+	cmd := l.Command("wrk", "--threads", "1", "--connections", "16", "--duration", "30m", "--timeout", "10s", ask.url)
+	if ask.reconnect {
 		cmd.Args = append(cmd.Args, "--header", "Connection: close")
 	}
 	if cmd.Stdout = &out; cmd.Start() != nil {
-		t.Fatal("cannot start wrk")
+		l.T.Fatalf("cannot start wrk")
 	}
 	during()
 	_, _ = cmd.Process.Signal(os.Interrupt), cmd.Wait()
@@ -40,19 +40,19 @@ func wrk(t *testing.T, l load, during func()) (rate, failed float64) {
 		return total
 	}
 	if rate = sum("Requests/sec:"); rate == 0 {
-		t.Fatalf("wrk says:\n%s", &out)
+		l.T.Fatalf("wrk says:\n%s", &out)
 	}
 	return rate, sum("(?:connect|read|write|timeout|responses:)")
 }
 
 // race returns the request rate of each load. They take turns, since the machine's speed drifts.
-func race(t *testing.T, loads ...load) []float64 {
-	t.Helper()
+func race(l *lab.Lab, loads ...load) []float64 {
+	l.T.Helper()
 	const turns, turn = 2, time.Second
 	rates := make([]float64, len(loads))
 	for range turns {
-		for i, l := range loads {
-			rate, _ := wrk(t, l, func() { time.Sleep(turn) }) // the length of the measurement
+		for i, ask := range loads {
+			rate, _ := wrk(l, ask, func() { time.Sleep(turn) }) // the length of the measurement
 			rates[i] += rate / turns
 		}
 	}

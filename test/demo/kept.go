@@ -98,7 +98,7 @@ func enter(args []string) error {
 		return err
 	}
 	command := append([]string{"nsenter", "--target", strconv.Itoa(pid), "--net", "--mount", "--pid", "--wd=.", self}, args...)
-	return syscall.Exec(nsenter, command, append(lab.Environment(), "KUBECONFIG="+lab.Kubeconfig))
+	return syscall.Exec(nsenter, command, lab.Environment())
 }
 
 // Visits runs commands for bin/lab on the kept lab's hosts.
@@ -133,6 +133,12 @@ func (v Visits) Run(args []string, result *Visit) error {
 	return fmt.Errorf("no such host; there are %s", strings.Join(names, ", "))
 }
 
+// AsClient returns the command that runs a program on the client's side.
+func (v Visits) AsClient(args []string, command *[]string) error {
+	*command = v.lab.Command(args[0], args[1:]...).Args
+	return nil
+}
+
 func stayUp(l *lab.Lab) int {
 	listener, err := net.Listen("unix", visitSocket)
 	exitOn(errors.Join(err, rpc.Register(Visits{l})))
@@ -143,13 +149,15 @@ func stayUp(l *lab.Lab) int {
 
 // visit runs a command from inside the kept lab's namespaces.
 func visit(args []string) int {
-	if args[0] == "kubectl" || args[0] == "curl" {
-		program, err := exec.LookPath(args[0])
-		exitOn(err)
-		exitOn(syscall.Exec(program, args, os.Environ()))
-	}
 	client, err := rpc.Dial("unix", visitSocket)
 	exitOn(err)
+	if args[0] == "kubectl" || args[0] == "curl" {
+		var command []string
+		exitOn(client.Call("Visits.AsClient", args, &command))
+		program, err := exec.LookPath(command[0])
+		exitOn(err)
+		exitOn(syscall.Exec(program, command, os.Environ()))
+	}
 	var result Visit
 	exitOn(client.Call("Visits.Run", args, &result))
 	if fmt.Print(result.Output); result.Failed {

@@ -18,7 +18,7 @@ func (l *Lab) AddBystanders(from, to int) {
 		for k := range 30 { // These make up most of a real Node's size.
 			node.Status.Images = append(node.Status.Images, corev1.ContainerImage{Names: []string{fmt.Sprintf("registry.example/image@sha256:%064d", k)}})
 		}
-		_, err := controlPlane.client.CoreV1().Nodes().Create(background, node, metav1.CreateOptions{})
+		_, err := l.api.CoreV1().Nodes().Create(background, node, metav1.CreateOptions{})
 		return err
 	})
 }
@@ -28,7 +28,7 @@ func (l *Lab) ChurnBystanders(n int) {
 	l.T.Helper()
 	patch := fmt.Appendf(nil, `{"status": {"conditions": [{"type": "Ready", "status": "True", "message": %q}]}}`, time.Now())
 	l.inParallel(0, n, func(i int) error {
-		_, err := controlPlane.client.CoreV1().Nodes().Patch(background, fmt.Sprint("bystander", i), types.MergePatchType, patch, metav1.PatchOptions{}, "status")
+		_, err := l.api.CoreV1().Nodes().Patch(background, fmt.Sprint("bystander", i), types.MergePatchType, patch, metav1.PatchOptions{}, "status")
 		return err
 	})
 }

@@ -30,7 +30,7 @@ func (l *Lab) Connect(address string, n int) Connections {
 	l.T.Helper()
 	c := Connections{lab: l}
 	for range n {
-		conn, err := net.DialTimeout("tcp", address, patience)
+		conn, err := l.Dial("tcp", address)
 		l.must(err)
 		l.T.Cleanup(func() { _ = conn.Close() })
 		pod, err := wire.Get(conn, "/", patience)

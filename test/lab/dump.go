@@ -2,6 +2,7 @@ package lab
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 )
@@ -30,8 +31,9 @@ func (l *Lab) dump() {
 // its agents logged last. The end of a long run is often all that anyone sees of it.
 func recap(output string) (text string) {
 	last := func(n int, lines []string) string { return strings.Join(lines[max(0, len(lines)-n):], "") }
-	for _, scenario := range strings.Split(output, "=== RUN") {
-		dumps := strings.Split(scenario, dumpMark)
+	outputs := byScenario(output)
+	for _, name := range slices.Sorted(maps.Keys(outputs)) {
+		dumps := strings.Split(outputs[name], dumpMark)
 		if len(dumps) == 1 {
 			continue
 		}
@@ -45,9 +47,19 @@ func recap(output string) (text string) {
 			}
 		}
 		slices.Sort(events)
-		name, said, _ := strings.Cut(dumps[0], "\n")
 		text += fmt.Sprintf("\nlab: %s failed. Its agents' last lines:\n%sAnd the cause:\n%s\n",
-			strings.TrimSpace(name), last(40, events), last(12, slices.Collect(strings.Lines(said))))
+			name, last(40, events), last(12, slices.Collect(strings.Lines(dumps[0]))))
 	}
 	return text
+}
+
+// byScenario sorts out the lines of scenarios that ran side by side.
+func byScenario(output string) map[string]string {
+	outputs := map[string]string{}
+	for _, part := range strings.Split("\n"+output, "\n=== ")[1:] {
+		header, lines, _ := strings.Cut(part+"\n", "\n") // such as "NAME  TestX"
+		_, name, _ := strings.Cut(header, " ")
+		outputs[strings.TrimSpace(name)] += lines
+	}
+	return outputs
 }

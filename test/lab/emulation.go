@@ -1,18 +1,34 @@
 package lab
 
-// agentFlags come before those that a scenario gives an agent.
-var agentFlags string
+import "github.com/lbctl/lbctl/test/lab/wire"
+
+var allowForEmulation bool
 
 // AllowForEmulation keeps a slow guest from passing for a fault, so that a scenario
-// in which nothing may move does not assert the speed of the machine.
-func AllowForEmulation() error {
-	if !Emulated() {
+// in which nothing may move does not assert the speed of the machine. Call it before New.
+func AllowForEmulation() { allowForEmulation = true }
+
+func (b *testbed) lenient() bool { return allowForEmulation && b.ipvs && Emulated() }
+
+// agentFlags come before those that a scenario gives an agent.
+func (b *testbed) agentFlags() string {
+	switch {
+	case !b.ipvs:
+		return "--forwarder=none"
+	case b.lenient():
+		// An emulator can stall for a third of a second, which at 100 ms is a dead holder.
+		return "--vrrp-interval 300ms"
+	}
+	return ""
+}
+
+// favourPackets has a guest handle packets before it runs programs. One ksoftirqd is the switches
+// and the network stacks of all hosts at once. If it waited its turn behind one node's busy
+// programs, the other nodes would look dead.
+func (b *testbed) favourPackets() error {
+	if !b.lenient() {
 		return nil
 	}
-	// An emulator can stall for a third of a second, which at 100 ms is a dead holder.
-	agentFlags = "--vrrp-interval 300ms"
-	// One ksoftirqd is the switches and the network stacks of all hosts at once. If it
-	// waited its turn behind one node's busy programs, the other nodes would look dead.
-	_, err := new(Host).Try("renice -n -20 -p $(pgrep ksoftirqd)")
+	_, err := b.run(wire.Script{Text: "renice -n -20 -p $(pgrep ksoftirqd)"})
 	return err
 }

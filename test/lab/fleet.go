@@ -25,7 +25,7 @@ type Fleet struct {
 // NewFleet returns an empty one, and lets the client reach its VIPs.
 func (l *Lab) NewFleet() *Fleet {
 	l.T.Helper()
-	l.must(ip("route replace 198.18.0.0/16 dev lan-a"))
+	l.must(l.ip("route replace 198.18.0.0/16 dev lan-a"))
 	return &Fleet{lab: l}
 }
 
@@ -88,10 +88,10 @@ func (f *Fleet) Grow(size int, bare bool) {
 		service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("s", i)}, Spec: corev1.ServiceSpec{Ports: []corev1.ServicePort{{Port: int32(f.Port(i).Port())}}}}
 		if bare {
 			service.Spec.ClusterIP = corev1.ClusterIPNone
-		} else if _, err := controlPlane.client.DiscoveryV1().EndpointSlices("default").Create(background, f.slice(i, 0, f.endpoints(i)...), metav1.CreateOptions{}); err != nil {
+		} else if _, err := f.lab.api.DiscoveryV1().EndpointSlices("default").Create(background, f.slice(i, 0, f.endpoints(i)...), metav1.CreateOptions{}); err != nil {
 			return err
 		}
-		_, err := controlPlane.client.CoreV1().Services("default").Create(background, service, metav1.CreateOptions{})
+		_, err := f.lab.api.CoreV1().Services("default").Create(background, service, metav1.CreateOptions{})
 		return err
 	})
 	f.Size = size
@@ -102,7 +102,7 @@ func (f *Fleet) Fresh() netip.Addr { return nth("10.200.0.0", int(f.fresh.Add(1)
 
 // Swap puts addr in place of Service i's last endpoint.
 func (f *Fleet) Swap(i int, addr netip.Addr) error {
-	_, err := controlPlane.client.DiscoveryV1().EndpointSlices("default").Update(background, f.slice(i, 0, append(f.endpoints(i)[:9], addr)...), metav1.UpdateOptions{})
+	_, err := f.lab.api.DiscoveryV1().EndpointSlices("default").Update(background, f.slice(i, 0, append(f.endpoints(i)[:9], addr)...), metav1.UpdateOptions{})
 	return err
 }
 
@@ -115,7 +115,7 @@ func (f *Fleet) Widen(i, from, to int) (last netip.Addr) {
 			last = f.Fresh()
 			endpoints = append(endpoints, last)
 		}
-		upsert(f.lab, controlPlane.client.DiscoveryV1().EndpointSlices("default"), f.slice(i, 1+part, endpoints...))
+		upsert(f.lab, f.lab.api.DiscoveryV1().EndpointSlices("default"), f.slice(i, 1+part, endpoints...))
 	}
 	return last
 }

@@ -8,13 +8,13 @@ import (
 )
 
 // holders returns the plugged-in nodes that have each VIP.
-func holders(nodes []*Node, vips []string) (map[string][]*Node, error) {
+func (l *Lab) holders(nodes []*Node, vips []string) (map[string][]*Node, error) {
 	var names []string
 	for _, n := range nodes {
 		names = append(names, n.Name)
 	}
 	var addresses [][]netip.Addr
-	if err := machine.Call("Machine.Addresses", names, &addresses); err != nil {
+	if err := l.machine.Call("Machine.Addresses", names, &addresses); err != nil {
 		return nil, err
 	}
 	found := map[string][]*Node{}
@@ -33,7 +33,7 @@ func (n *Node) String() string { return n.Name }
 // Holders returns the plugged-in nodes that have the VIP right now.
 func (l *Lab) Holders(vip string) []*Node {
 	l.T.Helper()
-	found, err := holders(l.Nodes, []string{vip})
+	found, err := l.holders(l.Nodes, []string{vip})
 	l.must(err)
 	return found[vip]
 }
@@ -72,7 +72,7 @@ func (l *Lab) WatchHolders(vips ...string) (stop func() map[string][]*Node) {
 	var fault error
 	var previous map[string][]*Node
 	end := l.repeat(50*time.Millisecond, func() {
-		found, err := holders(nodes, vips)
+		found, err := l.holders(nodes, vips)
 		if err != nil {
 			fault = err
 		}

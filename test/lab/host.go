@@ -58,17 +58,17 @@ func (h *Host) script(format string, args []any) wire.Script {
 
 // Try runs a shell script, which stops at its first failing command.
 func (h *Host) Try(format string, args ...any) (string, error) {
-	return h.run(h.script(format, args))
+	return h.lab.run(h.script(format, args))
 }
 
-func (h *Host) run(s wire.Script) (string, error) {
+func (b *testbed) run(s wire.Script) (string, error) {
 	var p wire.Process
-	if err := machine.Call("Machine.Run", s, &p); err != nil {
+	if err := b.machine.Call("Machine.Run", s, &p); err != nil {
 		return "", err
 	}
 	if p.Code != 0 {
 		_, text, _ := strings.Cut(s.Text, "\n")
-		return p.Output, fmt.Errorf("on %s: %s\nexit status %d: %s", h.Name, text, p.Code, p.Output)
+		return p.Output, fmt.Errorf("on %s: %s\nexit status %d: %s", s.Host, text, p.Code, p.Output)
 	}
 	return p.Output, nil
 }
@@ -107,7 +107,7 @@ func (h *Host) WriteFile(path, content string) {
 	h.lab.T.Helper()
 	s := h.script("cat >%[1]s.next; mv %[1]s.next %[1]s", []any{path})
 	s.Stdin = content
-	_, err := h.run(s)
+	_, err := h.lab.run(s)
 	h.lab.must(err)
 }
 
@@ -144,9 +144,13 @@ func (h *Host) Fetch(target string, timeout time.Duration) (answer string, err e
 	}
 	r.Address, r.Path, _ = strings.Cut(target, "/")
 	if h == h.lab.Client {
-		return r.Fetch()
+		err = h.lab.asClient(func() error {
+			answer, err = r.Fetch()
+			return err
+		})
+		return answer, err
 	}
-	err = machine.Call("Machine.Fetch", r, &answer)
+	err = h.lab.machine.Call("Machine.Fetch", r, &answer)
 	return answer, err
 }
 

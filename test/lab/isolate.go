@@ -93,7 +93,7 @@ func Supervise(cmd *exec.Cmd, detach <-chan struct{}) int {
 	}
 }
 
-// Main runs body in a booted lab, and exits. Call it from TestMain or main.
+// Main runs body in the lab's namespaces, and exits. Call it from TestMain or main.
 func Main(body func() int) {
 	if !Inside() {
 		var output strings.Builder
@@ -103,7 +103,7 @@ func Main(body func() int) {
 		fmt.Print(recap(output.String()))
 		os.Exit(code)
 	}
-	if err := boot(); err != nil {
+	if err := settle(); err != nil {
 		fmt.Fprintln(os.Stderr, "the lab did not start:", err)
 		os.Exit(1)
 	}
@@ -112,6 +112,9 @@ func Main(body func() int) {
 
 // settle gives the new namespaces their own /proc and /run.
 func settle() error {
+	if !exists(binary("labd")) || !exists(binary("lbctl")) {
+		return errors.New("bin/labd or bin/lbctl is missing; run \"make lab\"")
+	}
 	if os.Getpid() != 1 {
 		return errors.New("not in the lab's namespaces; unset " + insideVariable)
 	}

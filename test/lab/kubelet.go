@@ -2,7 +2,6 @@ package lab
 
 import (
 	"fmt"
-	"os/exec"
 	"path/filepath"
 	"runtime"
 	"time"
@@ -40,18 +39,18 @@ const runKubelet = `PATH=$PATH:'%s/usr/bin'
 func (n *Node) StartKubelet() *Process {
 	l := n.lab
 	l.T.Helper()
-	l.beside("kube-controller-manager", exec.Command(l.tool("kube-controller-manager"), "--kubeconfig", Kubeconfig, "--leader-elect=false", "--secure-port=0",
-		"--root-ca-file", WorkDir+"/certs/apiserver.crt", "--controllers=daemonset-controller,garbage-collector-controller,namespace-controller,root-ca-certificate-publisher-controller"))
-	l.beside("kube-scheduler", exec.Command(l.tool("kube-scheduler"), "--kubeconfig", Kubeconfig, "--leader-elect=false", "--secure-port=0"))
-	n.WriteFile("/run/admin", kubeconfig(api4, controlPlane.adminToken))
+	l.beside("kube-controller-manager", l.Command(l.tool("kube-controller-manager"), "--kubeconfig", l.path("kubeconfig"), "--leader-elect=false", "--secure-port=0",
+		"--root-ca-file", l.path("certs/apiserver.crt"), "--controllers=daemonset-controller,garbage-collector-controller,namespace-controller,root-ca-certificate-publisher-controller"))
+	l.beside("kube-scheduler", l.Command(l.tool("kube-scheduler"), "--kubeconfig", l.path("kubeconfig"), "--leader-elect=false", "--secure-port=0"))
+	n.WriteFile("/run/admin", kubeconfig(api4, l.adminToken))
 	n.WriteFile("/run/containerd.toml", containerdConfig)
 	n.WriteFile("/run/kubelet.yaml", kubeletConfig)
 	p := n.Start(runKubelet, binary("tools/containerd"), binary("deploy/pause.tar"),
 		filepath.Join(Root(), "dist", "lbctl-image-"+runtime.GOARCH+".tar"), l.tool("kubelet"), n.IPv4)
 	l.T.Cleanup(func() {
 		if log := p.Output(); l.T.Failed() {
-			pods, _ := kubectl("-n", namespace, "describe", "pods")
-			agent, _ := kubectl("-n", namespace, "logs", "daemonset/lbctl")
+			pods, _ := l.kubectl("-n", namespace, "describe", "pods")
+			agent, _ := l.kubectl("-n", namespace, "logs", "daemonset/lbctl")
 			l.T.Logf("the kubelet's log:\n%s\n%s\n%s", log[max(0, len(log)-8000):], pods, agent)
 		}
 	})

@@ -27,7 +27,7 @@ func (l *Lab) tool(name string) string {
 // beside runs a program next to the API server, until kill or the scenario's end.
 func (l *Lab) beside(name string, cmd *exec.Cmd) (kill func()) {
 	l.T.Helper()
-	l.must(spawn(name, cmd))
+	l.must(l.spawn(name, cmd))
 	kill = func() {
 		_ = cmd.Process.Kill() // fails if it has ended
 		_ = cmd.Wait()
@@ -39,20 +39,20 @@ func (l *Lab) beside(name string, cmd *exec.Cmd) (kill func()) {
 // StartSecondAPIServer starts one on port 6444. It does not wait.
 func (l *Lab) StartSecondAPIServer() (kill func()) {
 	l.T.Helper()
-	return l.beside("second-kube-apiserver", apiServerCommand(6444))
+	return l.beside("second-kube-apiserver", l.apiServerCommand(6444))
 }
 
 // StartEndpointSliceController runs that part of the real controller manager.
 func (l *Lab) StartEndpointSliceController() {
 	l.T.Helper()
-	l.beside("kube-controller-manager", exec.Command(l.tool("kube-controller-manager"),
-		"--kubeconfig", Kubeconfig, "--controllers=endpointslice-controller", "--leader-elect=false", "--secure-port=0"))
+	l.beside("kube-controller-manager", l.Command(l.tool("kube-controller-manager"),
+		"--kubeconfig", l.path("kubeconfig"), "--controllers=endpointslice-controller", "--leader-elect=false", "--secure-port=0"))
 }
 
 // Register creates the pod's Pod object, with the label app=web, and reports it
 // ready as its kubelet would.
 func (p *Pod) Register() {
-	l, core := p.lab, controlPlane.client.CoreV1()
+	l, core := p.lab, p.lab.api.CoreV1()
 	l.T.Helper()
 	upsert(l, core.ServiceAccounts("default"), &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "default"}})
 	pod, err := core.Pods("default").Create(background, &corev1.Pod{
@@ -71,7 +71,7 @@ func (p *Pod) Register() {
 // StartKubeProxy starts the real kube-proxy, and waits until it has synced.
 func (n *Node) StartKubeProxy(flags string) *Process {
 	n.lab.T.Helper()
-	n.WriteFile("/run/admin", kubeconfig(api4, controlPlane.adminToken))
+	n.WriteFile("/run/admin", kubeconfig(api4, n.lab.adminToken))
 	p := n.Start("exec '%s' --v 4 --kubeconfig /run/admin --conntrack-max-per-core 0 --cluster-cidr 10.244.0.0/16,fd00:10:244::/48 %s", n.lab.tool("kube-proxy"), flags)
 	// With 1,000 Services, an emulated one takes over a minute.
 	n.lab.within(5*patience, "kube-proxy has synced", func() error {
@@ -85,18 +85,17 @@ func (n *Node) StartKubeProxy(flags string) *Process {
 
 // KubectlVia runs kubectl on a host, against the API server at port 6443 of addr.
 func (h *Host) KubectlVia(addr, args string) (string, error) {
-	flags := fmt.Sprintf("--server https://%s:6443 --insecure-skip-tls-verify --token %s --request-timeout 20s %s", addr, controlPlane.adminToken, args)
+	flags := fmt.Sprintf("--server https://%s:6443 --insecure-skip-tls-verify --token %s --request-timeout 20s %s", addr, h.lab.adminToken, args)
 	if h == h.lab.Client {
-		return kubectl(strings.Fields(flags)...)
+		return h.lab.kubectl(strings.Fields(flags)...)
 	}
 	return h.Try("'%s' --cache-dir /run/cache %s", binary("tools/bin/kubectl"), flags)
 }
 
 // KubectlLB runs lbctl as kubectl's plugin, from outside the cluster. It returns the output and the exit code.
 func (l *Lab) KubectlLB(args ...string) (string, int) {
-	_ = os.Symlink(binary("lbctl"), WorkDir+"/kubectl-lb") // it may be there
-	cmd := exec.Command("kubectl", append([]string{"lb"}, args...)...)
-	cmd.Env = append(os.Environ(), "KUBECONFIG="+Kubeconfig, "PATH="+WorkDir)
+	_ = os.Symlink(binary("lbctl"), l.path("kubectl-lb")) // it may be there
+	cmd := l.Command("env", append([]string{"PATH=" + l.path(""), l.tool("kubectl"), "lb"}, args...)...)
 	out, _ := cmd.CombinedOutput()
 	return string(out), cmd.ProcessState.ExitCode()
 }

@@ -24,6 +24,7 @@ type T interface {
 
 // Lab is one scenario's cluster.
 type Lab struct {
+	*testbed
 	T     T
 	Nodes []*Node
 	// Pods has the first pod of each of the first nodes.
@@ -39,19 +40,26 @@ type Lab struct {
 type Options struct {
 	Nodes    int
 	IPv6Only bool
+	// NoIPVS puts the nodes on this machine's kernel, whatever it lacks. Their
+	// agents only elect, and each node answers for its VIPs itself.
+	NoIPVS bool
 }
 
 // New returns a cluster with a pod on each node, and no agent running yet.
 func New(t T, o Options) *Lab {
 	t.Helper()
-	l := &Lab{T: t, ipv6Only: o.IPv6Only}
+	b, err := reserve(t, !o.NoIPVS)
+	if err != nil {
+		t.Fatalf("%v", err)
+	}
+	l := &Lab{testbed: b, T: t, ipv6Only: o.IPv6Only}
 	l.Client = &Host{lab: l, Name: "client"}
-	if controlPlane.apiServer == nil {
+	if l.apiServer == nil {
 		l.StartAPIServer()
 	}
-	l.call("Reset", true, &wire.Process{})
 	l.resetObjects()
-	l.must(ip("neighbour flush dev lan-a\nneighbour flush dev lan-b"))
+	l.must(l.ip("neighbour flush dev lan-a\nneighbour flush dev lan-b"))
+	t.Cleanup(func() { l.call("Reset", true, &wire.Process{}) })
 	t.Cleanup(func() {
 		if t.Failed() {
 			l.dump()
@@ -75,8 +83,8 @@ func (l *Lab) must(err error) {
 
 func (l *Lab) call(method string, request, reply any) {
 	l.T.Helper()
-	if err := machine.Call("Machine."+method, request, reply); err != nil {
-		l.T.Fatalf("%v", withLog("machine", fmt.Errorf("%s: %w", method, err)))
+	if err := l.machine.Call("Machine."+method, request, reply); err != nil {
+		l.T.Fatalf("%v", l.withLog("machine", fmt.Errorf("%s: %w", method, err)))
 	}
 }
 
@@ -97,4 +105,18 @@ func (l *Lab) within(limit time.Duration, what string, condition func() error) {
 func (l *Lab) Switch(format string, args ...any) string {
 	l.T.Helper()
 	return (&Host{lab: l}).Sh(format, args...)
+}
+
+// poll returns nil once try does, or its last error when time is up.
+func poll(timeout time.Duration, try func() error) error {
+	deadline := time.Now().Add(timeout)
+	for {
+		began := time.Now()
+		err := try()
+		if err == nil || time.Now().After(deadline) {
+			return err
+		}
+		// A costly condition is asked less often, to leave the nodes their CPU.
+		time.Sleep(min(max(50*time.Millisecond, time.Since(began)), 500*time.Millisecond))
+	}
 }

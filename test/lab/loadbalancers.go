@@ -20,14 +20,14 @@ func (l *Lab) LoadBalancer(name, extra string, pods []*Pod, ports ...Port) *Serv
 	if pods != nil {
 		s.SetEndpoints(pods...)
 	}
-	upsert(l, controlPlane.client.CoreV1().Services("default"), object)
+	upsert(l, l.api.CoreV1().Services("default"), object)
 	return s
 }
 
 // Get returns the Service's object.
 func (s *Service) Get() *corev1.Service {
 	s.lab.T.Helper()
-	object, err := controlPlane.client.CoreV1().Services("default").Get(background, s.Name, metav1.GetOptions{})
+	object, err := s.lab.api.CoreV1().Services("default").Get(background, s.Name, metav1.GetOptions{})
 	s.lab.must(err)
 	return object
 }

@@ -54,7 +54,7 @@ func (l *Lab) AddNode() *Node {
 	}
 	n.Host = l.addHost(fmt.Sprint("node", number), number,
 		"echo 1 >/proc/sys/net/ipv4/ip_forward; echo 1 >/proc/sys/net/ipv6/conf/all/forwarding\n"+
-			n.routes()+cni("nft")+"cat >/run/kubeconfig <<END\n"+kubeconfig(server, controlPlane.agentToken)+"\nEND")
+			n.routes()+cni("nft")+"cat >/run/kubeconfig <<END\n"+kubeconfig(server, l.agentToken)+"\nEND")
 	l.Nodes = append(l.Nodes, n)
 	n.Register()
 	return n
@@ -128,13 +128,13 @@ func (n *Node) StartAgent(flags ...string) {
 	n.lab.T.Helper()
 	n.flags = flags
 	n.agents = append(n.agents, n.Start("%s exec lbctl %s --kubeconfig /run/kubeconfig --state-dir %s %s %s",
-		n.Env, strings.Join(controlPlane.agentArgs, " "), StateDir, agentFlags, strings.Join(flags, " ")))
+		n.Env, strings.Join(n.lab.agentArgs, " "), StateDir, n.lab.agentFlags(), strings.Join(flags, " ")))
 }
 
 // StartStandalone starts lbctl with ConfigFile and no cluster. It does not wait.
 func (n *Node) StartStandalone(flags ...string) {
 	n.lab.T.Helper()
-	n.agents = append(n.agents, n.Start("exec lbctl run --config %s --state-dir %s %s %s", ConfigFile, StateDir, agentFlags, strings.Join(flags, " ")))
+	n.agents = append(n.agents, n.Start("exec lbctl run --config %s --state-dir %s %s %s", ConfigFile, StateDir, n.lab.agentFlags(), strings.Join(flags, " ")))
 }
 
 // StartAgents starts an agent on every node, and waits until all are ready.

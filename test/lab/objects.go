@@ -22,7 +22,7 @@ var (
 
 func (l *Lab) resetObjects() {
 	l.T.Helper()
-	client, all := controlPlane.client, metav1.ListOptions{}
+	client, all := l.api, metav1.ListOptions{}
 	l.must(client.CoreV1().RESTClient().Delete().Namespace("default").Resource("services").Param("fieldSelector", "metadata.name!=kubernetes").Do(background).Error())
 	l.must(client.DiscoveryV1().EndpointSlices("default").DeleteCollection(background, now, all))
 	l.must(client.CoreV1().Endpoints("default").DeleteCollection(background, now, all))
@@ -58,7 +58,7 @@ func (n *Node) Register() {
 			node.Status.Addresses = append(node.Status.Addresses, corev1.NodeAddress{Type: corev1.NodeInternalIP, Address: addr})
 		}
 	}
-	upsert(n.lab, controlPlane.client.CoreV1().Nodes(), node)
+	upsert(n.lab, n.lab.api.CoreV1().Nodes(), node)
 }
 
 // RunAsPod creates the Pod that the DaemonSet would put on the node, with one
@@ -66,14 +66,14 @@ func (n *Node) Register() {
 func (n *Node) RunAsPod(label, value string) {
 	l := n.lab
 	l.T.Helper()
-	daemonSet, err := controlPlane.client.AppsV1().DaemonSets(namespace).Get(background, "lbctl", metav1.GetOptions{})
+	daemonSet, err := l.api.AppsV1().DaemonSets(namespace).Get(background, "lbctl", metav1.GetOptions{})
 	l.must(err)
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "lbctl-" + n.Name, Labels: daemonSet.Spec.Template.Labels}, Spec: daemonSet.Spec.Template.Spec}
 	pod.Spec.NodeName, pod.Spec.NodeSelector[label] = n.Name, value
-	pod, err = controlPlane.client.CoreV1().Pods(namespace).Create(background, pod, metav1.CreateOptions{})
+	pod, err = l.api.CoreV1().Pods(namespace).Create(background, pod, metav1.CreateOptions{})
 	l.must(err)
 	pod.Status.PodIP = n.IPv4
-	_, err = controlPlane.client.CoreV1().Pods(namespace).UpdateStatus(background, pod, metav1.UpdateOptions{})
+	_, err = l.api.CoreV1().Pods(namespace).UpdateStatus(background, pod, metav1.UpdateOptions{})
 	l.must(err)
 	n.Env = fmt.Sprintf("NODE_NAME=%s POD_NAME=%s POD_NAMESPACE=%s", n.Name, pod.Name, namespace)
 }
@@ -84,7 +84,7 @@ type Data = map[string]string
 // Configure sets lbctl's ConfigMap.
 func (l *Lab) Configure(data Data) {
 	l.T.Helper()
-	upsert(l, controlPlane.client.CoreV1().ConfigMaps(namespace), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "lbctl"}, Data: data})
+	upsert(l, l.api.CoreV1().ConfigMaps(namespace), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "lbctl"}, Data: data})
 }
 
 // Port is a Service's port, and the pods' port behind it.
@@ -111,7 +111,7 @@ func (l *Lab) Service(name string, pods []*Pod, ports ...Port) *Service {
 	l.T.Helper()
 	s := &Service{l, name, ports}
 	s.SetEndpoints(pods...)
-	upsert(l, controlPlane.client.CoreV1().Services("default"), s.object())
+	upsert(l, l.api.CoreV1().Services("default"), s.object())
 	return s
 }
 
@@ -151,7 +151,7 @@ func (s *Service) SetSlice(name string, pods ...*Pod) {
 				Conditions: discoveryv1.EndpointConditions{Ready: new(!pod.Terminating), Serving: new(true), Terminating: new(pod.Terminating)},
 			})
 		}
-		upsert(s.lab, controlPlane.client.DiscoveryV1().EndpointSlices("default"), slice)
+		upsert(s.lab, s.lab.api.DiscoveryV1().EndpointSlices("default"), slice)
 	}
 }
 

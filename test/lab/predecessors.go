@@ -15,7 +15,7 @@ import (
 // UseAccount gives the nodes /run/old-account, a kubeconfig that may only read these core resources.
 func (l *Lab) UseAccount(resources ...string) {
 	l.T.Helper()
-	client, meta := controlPlane.client, metav1.ObjectMeta{Name: "old"}
+	client, meta := l.api, metav1.ObjectMeta{Name: "old"}
 	upsert(l, client.CoreV1().ServiceAccounts("default"), &corev1.ServiceAccount{ObjectMeta: meta})
 	upsert(l, client.RbacV1().ClusterRoles(), &rbacv1.ClusterRole{
 		ObjectMeta: meta, Rules: []rbacv1.PolicyRule{{APIGroups: []string{""}, Resources: resources, Verbs: []string{"get", "list", "watch"}}},
@@ -42,7 +42,7 @@ func (s *Service) SetOldEndpoints(pods ...*Pod) {
 	for _, pod := range pods {
 		subset.Addresses = append(subset.Addresses, corev1.EndpointAddress{IP: pod.IPv4, NodeName: &pod.Node.Name})
 	}
-	upsert(s.lab, controlPlane.client.CoreV1().Endpoints("default"), &corev1.Endpoints{ObjectMeta: metav1.ObjectMeta{Name: s.Name}, Subsets: []corev1.EndpointSubset{subset}})
+	upsert(s.lab, s.lab.api.CoreV1().Endpoints("default"), &corev1.Endpoints{ObjectMeta: metav1.ObjectMeta{Name: s.Name}, Subsets: []corev1.EndpointSubset{subset}})
 }
 
 // ForKeepalivedVIP sets the cluster up as that tool's manifests do, with default/web on a VIP.
@@ -51,9 +51,9 @@ func (l *Lab) ForKeepalivedVIP(data Data) *Service {
 	l.UseAccount("pods", "nodes", "endpoints", "services", "configmaps")
 	service := l.Service("web", nil, HTTP)
 	service.SetOldEndpoints(l.Pods...)
-	upsert(l, controlPlane.client.CoreV1().ConfigMaps("default"), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "vip-configmap"}, Data: data})
+	upsert(l, l.api.CoreV1().ConfigMaps("default"), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "vip-configmap"}, Data: data})
 	for _, n := range l.Nodes {
-		upsert(l, controlPlane.client.CoreV1().Pods("default"), &corev1.Pod{
+		upsert(l, l.api.CoreV1().Pods("default"), &corev1.Pod{
 			ObjectMeta: metav1.ObjectMeta{Name: "vip-" + n.Name},
 			Spec:       corev1.PodSpec{NodeName: n.Name, ServiceAccountName: "old", Containers: []corev1.Container{{Name: "vip", Image: "none"}}},
 		})

@@ -134,7 +134,7 @@ func TestChaos(t *testing.T) {
 	t.Logf("replay with: make chaos SEED=%d STEPS=%d", seed, *chaosSteps)
 	random := rand.New(rand.NewPCG(seed, 0))
 
-	l := lab.New(t, lab.Options{})
+	l := forwarding(t, lab.Options{})
 	c := &chaos{Lab: l, service: l.Service("web", l.Pods, lab.HTTP)}
 	for _, n := range l.Nodes {
 		n.Sh("%s", makeForeignState)

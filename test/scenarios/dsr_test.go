@@ -28,7 +28,7 @@ func awaitDirect(count int, nodes ...*lab.Node) {
 func TestDSR(t *testing.T) {
 	for _, network := range []string{"routed", "overlay"} {
 		t.Run(network, func(t *testing.T) {
-			l := lab.New(t, lab.Options{})
+			l := forwarding(t, lab.Options{})
 			if l.AddUsualRules(); network == "overlay" {
 				l.UseOverlay()
 			}
@@ -88,7 +88,7 @@ func strictRPFilterIsNamed(l *lab.Lab) {
 }
 
 func TestDSRFallsBackToNAT(t *testing.T) {
-	l := lab.New(t, lab.Options{})
+	l := forwarding(t, lab.Options{})
 	holder, routed, plain := l.Nodes[0], l.Nodes[1], l.Nodes[2]
 	seen := func(by ...string) {
 		t.Helper()
@@ -133,7 +133,7 @@ func sendTo(h *lab.Host, n *lab.Node) {
 }
 
 func TestDSRNeitherLoopsNorLeaks(t *testing.T) {
-	l := lab.New(t, lab.Options{Nodes: 2})
+	l := forwarding(t, lab.Options{Nodes: 2})
 	friend, stranger := l.AddHost("friend", 201), l.AddHost("stranger", 202)
 	l.Service("web", l.Pods, lab.HTTP)
 	l.Configure(full(dsr(vip) + ", sourceRanges: 192.0.2.201"))
@@ -179,7 +179,7 @@ func TestDSRNeitherLoopsNorLeaks(t *testing.T) {
 
 func TestDSRWithStrictRPFilterOnAnotherLink(t *testing.T) {
 	const onB = "198.51.100.10"
-	l := lab.New(t, lab.Options{Nodes: 2})
+	l := forwarding(t, lab.Options{Nodes: 2})
 	l.Service("web", l.Pods, lab.HTTP)
 	l.Configure(full(dsr(onB)))
 	l.StartAgents()
@@ -192,7 +192,7 @@ func TestDSRWithStrictRPFilterOnAnotherLink(t *testing.T) {
 
 // TestDSRLife has all that NAT does for a VIP's backends, then takes DSR away.
 func TestDSRLife(t *testing.T) {
-	l := lab.New(t, lab.Options{Nodes: 2})
+	l := forwarding(t, lab.Options{Nodes: 2})
 	const state = "ipvsadm -Sn | sort; iptables-save | grep '^-A' | sort; ipset save | grep ^add | sort; ip rule; ip route show table all | grep 'table 10' | sort"
 	node := l.Nodes[0]
 	pods := append([]*lab.Pod{l.Nodes[0].AddPod(), l.Nodes[1].AddPod()}, l.Pods...)
@@ -261,7 +261,7 @@ func TestDSRLife(t *testing.T) {
 }
 
 func TestDSRRollingUpdateFailsNoConnection(t *testing.T) {
-	l := lab.New(t, lab.Options{Nodes: 2})
+	l := forwarding(t, lab.Options{Nodes: 2})
 	service := l.Service("web", l.Pods, lab.HTTP)
 	l.Configure(full(dsr(vip)))
 	l.StartAgents()
@@ -272,7 +272,7 @@ func TestDSRRollingUpdateFailsNoConnection(t *testing.T) {
 }
 
 func TestDSRDropsNoSYNFromAReusedPort(t *testing.T) {
-	l := lab.New(t, lab.Options{Nodes: 2})
+	l := forwarding(t, lab.Options{Nodes: 2})
 	service := l.Service("web", l.Pods, lab.HTTP)
 	l.Configure(nil)
 	l.StartAgents()
@@ -304,7 +304,7 @@ func TestDSRDropsNoSYNFromAReusedPort(t *testing.T) {
 }
 
 func TestDR(t *testing.T) {
-	l := lab.New(t, lab.Options{Nodes: 2})
+	l := forwarding(t, lab.Options{Nodes: 2})
 	// The backends have the VIPs themselves, and keep quiet about them.
 	const carry = "echo 1 >/proc/sys/net/ipv4/conf/all/arp_ignore; echo 2 >/proc/sys/net/ipv4/conf/all/arp_announce; ip address add 192.0.2.10/32 dev lo; ip address add 2001:db8::10/128 dev lo"
 	for i, name := range []string{"a", "b"} {

@@ -117,7 +117,7 @@ func holderStopsAndReturns(t lab.T, l *lab.Lab, vip string) {
 }
 
 func TestNeighboursFollowTheNodeSelector(t *testing.T) {
-	l := lab.New(t, lab.Options{})
+	l := forwarding(t, lab.Options{})
 	first, second, third := l.Nodes[0], l.Nodes[1], l.Nodes[2]
 	for _, n := range l.Nodes {
 		n.RunAsPod("lb", "yes")
@@ -184,7 +184,7 @@ func TestSeveralLinks(t *testing.T) {
 }
 
 func TestRealKeepalivedAcceptsTheGoldenFiles(t *testing.T) {
-	l := lab.New(t, lab.Options{Nodes: 1})
+	l := forwarding(t, lab.Options{Nodes: 1})
 	files, _ := filepath.Glob(filepath.Join(lab.Root(), "pkg/keepalived/testdata/*.conf"))
 	if len(files) == 0 {
 		t.Fatal("found no golden file")

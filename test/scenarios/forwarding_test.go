@@ -5,7 +5,6 @@ package scenarios
 import (
 	"errors"
 	"fmt"
-	"net"
 	"strings"
 	"testing"
 	"time"
@@ -68,7 +67,7 @@ func TestDownloadOutlivesItsPod(t *testing.T) {
 }
 
 func TestProtocolsPortsAndServices(t *testing.T) {
-	l := lab.New(t, lab.Options{Nodes: 2})
+	l := forwarding(t, lab.Options{Nodes: 2})
 	udp := lab.Port{Protocol: "UDP", Number: 53, Target: wire.UDPPort}
 	service := l.Service("web", l.Pods, lab.HTTP, lab.Port{Protocol: "TCP", Number: 81, Target: wire.OtherPort})
 	dns := l.Service("dns", l.Pods, udp, lab.Port{Protocol: "SCTP", Number: 99, Target: wire.SCTPPort})
@@ -92,7 +91,7 @@ func TestProtocolsPortsAndServices(t *testing.T) {
 	l.Client.Answers(web, l.Pods[0].Name, wire.Greeting(l.Pods[1].Name, wire.OtherPort))
 
 	// A busy UDP flow leaves a terminating pod.
-	flow, err := net.Dial("udp", vip+":53")
+	flow, err := l.Dial("udp", vip+":53")
 	equal(t, "dial error", err, nil)
 	defer func() { _ = flow.Close() }()
 	for i, pod := range l.Pods {
@@ -196,7 +195,7 @@ func otherPortsAreClosed(l *lab.Lab, m mode, backend string) {
 }
 
 func TestPingAndPathMTU(t *testing.T) {
-	l := lab.New(t, lab.Options{Nodes: 2})
+	l := forwarding(t, lab.Options{Nodes: 2})
 	l.Service("web", l.Pods, lab.HTTP)
 	l.Configure(full("address: 192.0.2.10, services: [web]", "address: '2001:db8::10', services: [web]"))
 	l.StartAgents()

@@ -11,7 +11,7 @@ import (
 )
 
 func TestDeadNodes(t *testing.T) {
-	l := lab.New(t, lab.Options{})
+	l := forwarding(t, lab.Options{})
 	// Neither of these runs lbctl, and the second never answers a ping.
 	plain, shy := l.AddNode(), l.AddNode()
 	shy.Sh("echo 1 >/proc/sys/net/ipv4/icmp_echo_ignore_all")
@@ -50,7 +50,7 @@ func TestDeadNodes(t *testing.T) {
 }
 
 func TestBackendChecks(t *testing.T) {
-	l := lab.New(t, lab.Options{Nodes: 1})
+	l := forwarding(t, lab.Options{Nodes: 1})
 	node := l.Nodes[0]
 	good, bad := l.Pods[0], node.AddPod()
 	both := []*lab.Pod{good, bad}

@@ -41,7 +41,7 @@ func inCluster(l *lab.Lab, args string) func() (string, int) {
 }
 
 func TestStatusExplainAndPlan(t *testing.T) {
-	l := lab.New(t, lab.Options{Nodes: 2})
+	l := forwarding(t, lab.Options{Nodes: 2})
 	for _, n := range l.Nodes {
 		n.RunAsPod("kubernetes.io/os", "linux")
 	}
@@ -98,7 +98,7 @@ func TestStatusExplainAndPlan(t *testing.T) {
 	equal(t, "the metric", holder.Metric(`lbctl_problems{code="NoBackends"}`), 1)
 	exported, err := holder.Get("/metrics")
 	equal(t, "error", err, nil)
-	checkMonitoring(t, exported)
+	checkMonitoring(t, l, exported)
 
 	l.Configure(good)
 	service.SetEndpoints(l.Pods...)
@@ -110,7 +110,7 @@ func TestStatusExplainAndPlan(t *testing.T) {
 }
 
 func TestDoctor(t *testing.T) {
-	l := lab.New(t, lab.Options{Nodes: 2})
+	l := forwarding(t, lab.Options{Nodes: 2})
 	node, neighbour := l.Nodes[0], l.Nodes[1]
 	t.Log("\n" + says(l, onNode(node, "lbctl doctor"), 0, `^modules +ok`, `^neighbours +skipped`))
 	says(l, onNode(node, "setpriv --bounding-set -net_admin lbctl doctor"), 2, `^NoPrivilege`)

@@ -15,7 +15,7 @@ func TestBesideKubeProxy(t *testing.T) {
 	for mode, flags := range map[string]string{"iptables": "", "nftables": "", "ipvs": " --ipvs-exclude-cidrs 192.0.2.0/24"} {
 		t.Run(mode, func(t *testing.T) {
 			// The first node is the holder and has kube-proxy; the second only has a pod.
-			l := lab.New(t, lab.Options{Nodes: 2})
+			l := forwarding(t, lab.Options{Nodes: 2})
 			node := l.Nodes[0]
 			l.Configure(lab.Data{vip: "web", "lbctl.yaml": lanPool})
 			clusterIP := l.LoadBalancer("web", singleOnly, l.Pods, lab.HTTP).Get().Spec.ClusterIP + ":80"
@@ -76,7 +76,7 @@ func TestControlPlaneVIP(t *testing.T) {
 	const onNodes = "{port: 7000, backends: [192.0.2.1, 192.0.2.2]}"
 	config := "neighbours: [192.0.2.1, 192.0.2.2]\n" + vips("address: "+api+
 		", ports: [{port: 6443, backends: ['192.0.2.254:6443', '192.0.2.254:6444']}, "+onNodes+"], check: {type: https, path: /readyz, interval: 1s, timeout: 5s}")
-	l := lab.New(t, lab.Options{Nodes: 2})
+	l := forwarding(t, lab.Options{Nodes: 2})
 	l.Service("web", l.Pods, lab.HTTP)
 	l.Configure(full(entry(vip) + ", ports: [" + onNodes + "]"))
 	balances := func(ports string) {

@@ -9,7 +9,7 @@ import (
 )
 
 func TestAddressInUse(t *testing.T) {
-	l := lab.New(t, lab.Options{Nodes: 2})
+	l := forwarding(t, lab.Options{Nodes: 2})
 	squatter := l.AddHost("squatter", 50)
 	squat := "ip address %[1]s 192.0.2.10/32 dev eth0; ip address %[1]s 2001:db8::10/128 dev eth0"
 	squatter.Sh(squat, "add")
@@ -51,7 +51,7 @@ func TestAddressInUse(t *testing.T) {
 // tells them apart is that only the first has a cluster, and its identity.
 func TestTwoInstallationsOnOneLAN(t *testing.T) {
 	const theirs = sameGroup
-	l := lab.New(t, lab.Options{Nodes: 2})
+	l := forwarding(t, lab.Options{Nodes: 2})
 	l.Serve(vip)
 	ours := l.Nodes
 	open, watch := l.Connect(web, 5), l.WatchHolders(vip)
@@ -81,7 +81,7 @@ func TestTwoInstallationsOnOneLAN(t *testing.T) {
 }
 
 func TestVRRPAloneElectsWhenHeartbeatsAreBlocked(t *testing.T) {
-	l := lab.New(t, lab.Options{Nodes: 2})
+	l := forwarding(t, lab.Options{Nodes: 2})
 	for _, n := range l.Nodes {
 		n.Sh("iptables -A INPUT -p udp --dport 9412 -j DROP")
 	}

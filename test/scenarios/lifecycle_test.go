@@ -23,7 +23,7 @@ const (
 )
 
 func TestOthersStateSurvivesStartRestartAndCleanup(t *testing.T) {
-	l := lab.New(t, lab.Options{Nodes: 1})
+	l := forwarding(t, lab.Options{Nodes: 1})
 	node := l.Nodes[0]
 	node.Sh("%s", makeForeignState)
 	whole, foreign := node.Sh(wholeState), node.Sh(foreignState)
@@ -55,7 +55,7 @@ func TestOthersStateSurvivesStartRestartAndCleanup(t *testing.T) {
 
 func TestConfigSources(t *testing.T) {
 	const second = "192.0.2.11"
-	l := lab.New(t, lab.Options{Nodes: 1})
+	l := forwarding(t, lab.Options{Nodes: 1})
 	node, other := l.Nodes[0], l.Nodes[0].AddPod()
 	l.Service("web", l.Pods, lab.HTTP)
 	l.Service("other", []*lab.Pod{other}, lab.HTTP)
@@ -101,7 +101,7 @@ func TestConfigSources(t *testing.T) {
 }
 
 func TestWithoutACluster(t *testing.T) {
-	l := lab.New(t, lab.Options{Nodes: 2})
+	l := forwarding(t, lab.Options{Nodes: 2})
 	for _, n := range l.Nodes {
 		n.WriteFile("/run/key", "0123456789abcdef\n")
 		n.WriteConfig("neighbours: [192.0.2.1, 192.0.2.2]\n" +
@@ -128,7 +128,7 @@ func TestWithoutACluster(t *testing.T) {
 }
 
 func TestStartFailuresNameCauseAndCure(t *testing.T) {
-	node := lab.New(t, lab.Options{Nodes: 1}).Nodes[0]
+	node := forwarding(t, lab.Options{Nodes: 1}).Nodes[0]
 	node.WriteConfig("")
 	run := "$(command -v lbctl) run --config " + lab.ConfigFile + " --state-dir " + lab.StateDir
 	for command, want := range map[string]string{
@@ -145,7 +145,7 @@ func TestStartFailuresNameCauseAndCure(t *testing.T) {
 }
 
 func TestAgentsHaveOnlyTheirServiceAccountsRights(t *testing.T) {
-	node := lab.New(t, lab.Options{Nodes: 1}).Nodes[0]
+	node := forwarding(t, lab.Options{Nodes: 1}).Nodes[0]
 	for path, want := range map[string]string{
 		"services": "200", "secrets": "403", "pods": "403", "namespaces/lbctl-system/configmaps": "403", "namespaces/default": "403",
 	} {

@@ -5,7 +5,6 @@
 package scenarios
 
 import (
-	"log"
 	"net"
 	"slices"
 	"strings"
@@ -25,19 +24,32 @@ const (
 var oneInEachGroup = []string{"192.0.2.10", "192.0.2.11", "192.0.2.15", "192.0.2.19"}
 
 func TestMain(m *testing.M) {
-	lab.Main(func() int {
-		if err := lab.AllowForEmulation(); err != nil {
-			log.Print(err)
-			return 1
-		}
-		return m.Run()
-	})
+	lab.AllowForEmulation()
+	lab.Main(m.Run)
+}
+
+// forwarding returns a lab whose nodes forward by IPVS, which may take a guest.
+func forwarding(t *testing.T, o lab.Options) *lab.Lab {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("it needs IPVS; \"make test\" runs it")
+	}
+	t.Parallel()
+	return lab.New(t, o)
+}
+
+// native returns a lab on this machine's kernel, whose nodes only elect.
+func native(t *testing.T, o lab.Options) *lab.Lab {
+	t.Helper()
+	t.Parallel()
+	o.NoIPVS = true
+	return lab.New(t, o)
 }
 
 // serving returns three nodes that serve default/web on vip.
 func serving(t *testing.T) (*lab.Lab, *lab.Service) {
 	t.Helper()
-	l := lab.New(t, lab.Options{})
+	l := forwarding(t, lab.Options{})
 	return l, l.Serve(vip)
 }
 
@@ -73,14 +85,14 @@ func (m mode) of(ipv4, ipv6 string) string {
 func inModes(t *testing.T, modes []mode, nodes int, scenario func(lab.T, *lab.Lab, mode)) {
 	t.Helper()
 	for _, m := range modes {
-		t.Run(m.name, func(t *testing.T) { scenario(t, lab.New(t, lab.Options{Nodes: nodes, IPv6Only: m.ipv6Only}), m) })
+		t.Run(m.name, func(t *testing.T) { scenario(t, forwarding(t, lab.Options{Nodes: nodes, IPv6Only: m.ipv6Only}), m) })
 	}
 }
 
 // alone is serving with one node.
 func alone(t *testing.T) (*lab.Lab, *lab.Node) {
 	t.Helper()
-	l := lab.New(t, lab.Options{Nodes: 1})
+	l := forwarding(t, lab.Options{Nodes: 1})
 	l.Serve(vip)
 	return l, l.Nodes[0]
 }

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -19,18 +18,18 @@ import (
 )
 
 // outside runs a script beside the API server, in the project's folder.
-func outside(stdin, script string) (string, error) {
-	cmd := exec.Command("bash", "-euo", "pipefail", "-c", script)
-	cmd.Dir, cmd.Stdin, cmd.Env = lab.Root(), strings.NewReader(stdin), append(os.Environ(), "KUBECONFIG="+lab.Kubeconfig, "HOME="+lab.WorkDir)
+func outside(l *lab.Lab, stdin, script string) (string, error) {
+	cmd := l.Command("bash", "-euo", "pipefail", "-c", script)
+	cmd.Dir, cmd.Stdin = lab.Root(), strings.NewReader(stdin)
 	out, err := cmd.CombinedOutput()
 	return string(out), err
 }
 
-func mustOutside(t *testing.T, stdin, script string) string {
-	t.Helper()
-	out, err := outside(stdin, script)
+func mustOutside(l *lab.Lab, stdin, script string) string {
+	l.T.Helper()
+	out, err := outside(l, stdin, script)
 	if err != nil {
-		t.Fatalf("%s: %v\n%s", script, err, out)
+		l.T.Fatalf("%s: %v\n%s", script, err, out)
 	}
 	return out
 }
@@ -53,48 +52,49 @@ const operatorKind = `{"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomR
 
 func TestManifestsAgreeAndAreAccepted(t *testing.T) {
 	const helm, accept = "helm template lbctl deploy/helm/lbctl --kube-version 1.34.0 -n lbctl-system ", "kubectl apply --dry-run=server --validate=strict -f -"
-	want := objects(t, mustOutside(t, "", "cat deploy/lbctl.yaml"))
+	l := native(t, lab.Options{Nodes: 1})
+	want := objects(t, mustOutside(l, "", "cat deploy/lbctl.yaml"))
 	for _, script := range []string{"kubectl kustomize deploy", helm} {
-		manifest := mustOutside(t, "", script)
+		manifest := mustOutside(l, "", script)
 		if diff := cmp.Diff(want, objects(t, manifest)); diff != "" {
 			t.Errorf("%s differs from deploy/lbctl.yaml:\n%s", script, diff)
 		}
-		mustOutside(t, manifest, accept)
+		mustOutside(l, manifest, accept)
 	}
 
 	for _, kind := range []string{"PodMonitor", "PrometheusRule"} {
-		mustOutside(t, fmt.Sprintf(operatorKind, kind, strings.ToLower(kind)), "kubectl apply -f - -o name | xargs kubectl wait --for condition=Established")
+		mustOutside(l, fmt.Sprintf(operatorKind, kind, strings.ToLower(kind)), "kubectl apply -f - -o name | xargs kubectl wait --for condition=Established")
 	}
-	everything := mustOutside(t, `{image: {tag: "1", pullSecrets: [a]}, extraArgs: ["--cluster-id=a: b"], httpPort: 81, secrets: [shop.example],
+	everything := mustOutside(l, `{image: {tag: "1", pullSecrets: [a]}, extraArgs: ["--cluster-id=a: b"], httpPort: 81, secrets: [shop.example],
 config: {vips: [{address: 192.0.2.10, services: [web]}]}, podMonitor: {enabled: true}, alerts: {enabled: true, labels: {a: b}}}`, helm+"-f -")
 	equal(t, "kinds", len(objects(t, everything)), len(want)+3)
-	mustOutside(t, everything, accept)
-	contains(t, mustOutside(t, everything, "bin/lbctl check -"), "ok: 1 VIP")
-	out, _ := outside("extraArg: []", helm+"-f -")
+	mustOutside(l, everything, accept)
+	contains(t, mustOutside(l, everything, "bin/lbctl check -"), "ok: 1 VIP")
+	out, _ := outside(l, "extraArg: []", helm+"-f -")
 	contains(t, out, "extraArg")
 
-	page := mustOutside(t, "", "cat docs/install.md")
+	page := mustOutside(l, "", "cat docs/install.md")
 	_, values, _ := strings.Cut(page, "# values.yaml\n")
 	values, _, _ = strings.Cut(values, "```")
-	contains(t, mustOutside(t, values, helm+"-f - | bin/lbctl check -"), "pool lan")
+	contains(t, mustOutside(l, values, helm+"-f - | bin/lbctl check -"), "pool lan")
 }
 
 // checkMonitoring compares the alerts, the dashboard and the docs with an agent's metrics.
-func checkMonitoring(t *testing.T, exported string) {
+func checkMonitoring(t *testing.T, l *lab.Lab, exported string) {
 	t.Helper()
-	mustOutside(t, exported+"\n", "promtool check metrics")
+	mustOutside(l, exported+"\n", "promtool check metrics")
 	text, err := os.ReadFile(filepath.Join(lab.Root(), "deploy/dashboard.json"))
 	var dashboard struct {
 		Panels []struct{ Targets []struct{ Expr string } }
 	}
 	equal(t, "error", fmt.Sprint(err, json.Unmarshal(text, &dashboard)), "<nil> <nil>")
-	rules := mustOutside(t, "", "cat deploy/helm/lbctl/alerts.yaml")
+	rules := mustOutside(l, "", "cat deploy/helm/lbctl/alerts.yaml")
 	for i, panel := range dashboard.Panels {
 		rules += fmt.Sprintf("      - {record: panel%d, expr: %q}\n", i, panel.Targets[0].Expr)
 	}
-	mustOutside(t, rules, "promtool check rules /dev/stdin")
+	mustOutside(l, rules, "promtool check rules /dev/stdin")
 
-	manual := mustOutside(t, "", "cat docs/metrics.md")
+	manual := mustOutside(l, "", "cat docs/metrics.md")
 	for _, name := range regexp.MustCompile(`lbctl_\w+`).FindAllString(rules+manual, -1) {
 		if !regexp.MustCompile(`(?m)^(# TYPE )?` + name + `\b`).MatchString(exported) {
 			t.Errorf("%s is not exported", name)

@@ -51,7 +51,7 @@ func groupsHeld(l *lab.Lab) (most int) {
 }
 
 func TestRebalance(t *testing.T) {
-	l := lab.New(t, lab.Options{})
+	l := forwarding(t, lab.Options{})
 	l.Service("web", l.Pods, lab.HTTP)
 	l.Configure(allToWeb(oneInEachGroup...))
 	l.StartAgents()
@@ -80,7 +80,7 @@ func TestRolloutOfOtherGroups(t *testing.T) {
 	// Without the probe, the heartbeat must manage alone.
 	for _, probe := range []string{"--probe-addresses=true", "--probe-addresses=false"} {
 		t.Run(probe, func(t *testing.T) {
-			l := lab.New(t, lab.Options{})
+			l := forwarding(t, lab.Options{})
 			l.Service("web", l.Pods, lab.HTTP)
 			l.Configure(allToWeb(oneInEachGroup...))
 			l.StartAgents(probe)
@@ -102,7 +102,7 @@ func TestRolloutOfOtherGroups(t *testing.T) {
 }
 
 func TestNodeThatLacksAVIPYieldsItsGroup(t *testing.T) {
-	l := lab.New(t, lab.Options{Nodes: 2})
+	l := forwarding(t, lab.Options{Nodes: 2})
 	l.Serve(vip)
 	first := l.Holder(vip)
 	first.Sh("ipvsadm -A -t %s:80", sameGroup) // not lbctl's, so it cannot serve that port

@@ -21,7 +21,7 @@ var otherPort = lab.Port{Protocol: "TCP", Number: 81, Target: wire.OtherPort}
 
 func withPools(t *testing.T, nodes int, config string, flags ...string) *lab.Lab {
 	t.Helper()
-	l := lab.New(t, lab.Options{Nodes: nodes})
+	l := forwarding(t, lab.Options{Nodes: nodes})
 	l.Configure(lab.Data{"lbctl.yaml": config})
 	l.StartAgents(flags...)
 	return l

@@ -16,7 +16,7 @@ import (
 func TestSwitchFromKeepalivedVIP(t *testing.T) {
 	for mode, nodes := range map[string]int{"multicast": 3, "unicast": 2} {
 		t.Run(mode, func(t *testing.T) {
-			l := lab.New(t, lab.Options{Nodes: nodes})
+			l := forwarding(t, lab.Options{Nodes: nodes})
 			l.SwitchFromKeepalivedVIP(vip, mode == "unicast")
 			holder := l.Holder(vip)
 			holder.Await("grep -E '^INSTANCE vips MASTER [0-9]+$' /run/notified")
@@ -39,7 +39,7 @@ func TestSwitchFromKeepalivedVIP(t *testing.T) {
 }
 
 func TestKeepalivedVIPProxyMode(t *testing.T) {
-	l := lab.New(t, lab.Options{Nodes: 1})
+	l := forwarding(t, lab.Options{Nodes: 1})
 	node := l.Nodes[0]
 	service := l.ForKeepalivedVIP(lab.Data{vip: "default/web:PROXY", "192.0.2.11": "default/web"})
 	node.Sh("ip address add %s/32 dev eth0", vip) // as --release-vips=false leaves it
@@ -53,7 +53,7 @@ func TestKeepalivedVIPProxyMode(t *testing.T) {
 }
 
 func TestServiceLoadBalancer(t *testing.T) {
-	l := lab.New(t, lab.Options{Nodes: 1})
+	l := forwarding(t, lab.Options{Nodes: 1})
 	node := l.Nodes[0]
 	a, b, site := l.Pods[0], node.AddPod(), "http://"+node.IPv4
 	l.UseAccount("services", "endpoints")

@@ -4,7 +4,6 @@ package scenarios
 
 import (
 	"bufio"
-	"crypto/tls"
 	"fmt"
 	"io"
 	"net"
@@ -35,7 +34,7 @@ func echoes(l *lab.Lab, target, want string) {
 
 func TestPROXY(t *testing.T) {
 	const loads, guarded = "lbctl_haproxy_loads_total", "192.0.2.11"
-	l := lab.New(t, lab.Options{Nodes: 2})
+	l := forwarding(t, lab.Options{Nodes: 2})
 	l.Serve(vip)
 	service := l.Service("web", l.Pods, lab.HTTP, dnsPort)
 	equal(t, "starts of HAProxy with no need of it", l.Metric(loads), 0)
@@ -112,14 +111,13 @@ func TestPROXY(t *testing.T) {
 	l.Client.Reaches(web, podsOff(l, first)...)
 }
 
-// browser keeps no connection, and believes any certificate.
-var browser = &http.Client{Timeout: 10 * time.Second, Transport: &http.Transport{DisableKeepAlives: true, TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}}
-
 // visit returns the status, the certificate's name, the cookie and the body, in one text.
-func visit(url, host, cookie string) string {
+func visit(l *lab.Lab, url, host, cookie string) string {
 	request, _ := http.NewRequest(http.MethodGet, url, nil)
 	request.Host = host
 	request.Header.Set("Cookie", cookie)
+	request.Close = true
+	browser := http.Client{Timeout: 10 * time.Second, Transport: l.Transport()}
 	response, err := browser.Do(request)
 	if err != nil {
 		return err.Error()
@@ -136,7 +134,7 @@ func visit(url, host, cookie string) string {
 func visits(l *lab.Lab, url, host string, wants ...string) {
 	l.T.Helper()
 	l.Eventually(fmt.Sprintf("%s of %q has %q", url, host, wants), func() error {
-		got := visit(url, host, "")
+		got := visit(l, url, host, "")
 		for _, want := range wants {
 			if !strings.Contains(got, want) {
 				return fmt.Errorf("it has %q", got)
@@ -160,7 +158,7 @@ func installCertificate(t *testing.T, name string, nodes ...*lab.Node) {
 
 func TestHTTP(t *testing.T) {
 	const site = "http://" + vip
-	l := lab.New(t, lab.Options{Nodes: 2})
+	l := forwarding(t, lab.Options{Nodes: 2})
 	a, b := l.Pods[0], l.Pods[1]
 	l.Service("a", l.Pods[:1], lab.HTTP)
 	l.Service("b", l.Pods[1:], lab.HTTP, otherPort)
@@ -188,7 +186,7 @@ vips:
 	visits(l, "http://192.0.2.11/echo", "", "x-forwarded-for: "+client)
 	l.Nodes[0].AwaitLog("BadConfig", "line 12", "is not a path")
 
-	socket, err := net.Dial("tcp", web)
+	socket, err := l.Dial("tcp", web)
 	equal(t, "error", err, nil)
 	defer func() { _ = socket.Close() }()
 	_, _ = io.WriteString(socket, "GET /web HTTP/1.1\r\nHost: x\r\nConnection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\nSec-WebSocket-Key: MDEyMzQ1Njc4OWFiY2RlZg==\r\n\r\n")
@@ -214,7 +212,7 @@ vips:
 	both.SetEndpoints(a, b)
 	var cookie string
 	l.Eventually("the second pod answers", func() error {
-		got := visit(site+"/sticky", "", "")
+		got := visit(l, site+"/sticky", "", "")
 		if _, cookie, _ = strings.Cut(got, "\ncookie "); !strings.Contains(got, b.Name) {
 			return fmt.Errorf("got %q", got)
 		}
@@ -223,7 +221,7 @@ vips:
 	cookie, _, _ = strings.Cut(cookie, ";")
 	for range 2 {
 		for range 4 {
-			contains(t, visit(site+"/sticky", "", cookie), b.Name)
+			contains(t, visit(l, site+"/sticky", "", cookie), b.Name)
 		}
 		holder.Sh("lbctl drain")
 		visits(l, site+"/web", "", "200")

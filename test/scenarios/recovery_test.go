@@ -17,7 +17,7 @@ const (
 )
 
 func TestAddressIsDeletedOrLinkFlaps(t *testing.T) {
-	l := lab.New(t, lab.Options{Nodes: 2})
+	l := forwarding(t, lab.Options{Nodes: 2})
 	l.Service("web", l.Pods, lab.HTTP)
 	l.Configure(full(entry(vip), entry(vip6)))
 	l.StartAgents()
@@ -49,7 +49,7 @@ func TestRouteIsDeletedBeforeTheAgentSeesIt(t *testing.T) {
 	for i := range count {
 		ipv4 = append(ipv4, fmt.Sprint("address: 192.0.2.", 100+i))
 	}
-	l := lab.New(t, lab.Options{Nodes: 1})
+	l := forwarding(t, lab.Options{Nodes: 1})
 	l.Configure(full(append(ipv4, fmt.Sprintf("address: %q", vip6))...))
 	l.StartAgents("--vrrp-groups", "1")
 	n := l.Nodes[0]
@@ -72,7 +72,7 @@ func TestRouteIsDeletedBeforeTheAgentSeesIt(t *testing.T) {
 }
 
 func TestKeepalivedFaults(t *testing.T) {
-	l := lab.New(t, lab.Options{Nodes: 2})
+	l := forwarding(t, lab.Options{Nodes: 2})
 	l.Serve(vip)
 	for _, fault := range []string{
 		"kill -KILL " + childPID,
@@ -101,7 +101,7 @@ func TestKeepalivedFaults(t *testing.T) {
 
 func TestAgentIsKilled(t *testing.T) {
 	const gone = "192.0.2.11"
-	l := lab.New(t, lab.Options{Nodes: 2})
+	l := forwarding(t, lab.Options{Nodes: 2})
 	l.Service("web", l.Pods, lab.HTTP)
 	l.Configure(full(entry(vip), entry(vip6), entry(gone)))
 	l.StartAgents()
@@ -190,7 +190,7 @@ func TestHolderAloneIsCutOffFromTheAPI(t *testing.T) {
 func TestDriftIsRepaired(t *testing.T) {
 	for _, backend := range []string{"nft", "legacy"} {
 		t.Run(backend, func(t *testing.T) {
-			l := lab.New(t, lab.Options{Nodes: 1})
+			l := forwarding(t, lab.Options{Nodes: 1})
 			node := l.Nodes[0]
 			if backend == "legacy" {
 				node.UseLegacyIPTables()

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -111,6 +112,9 @@ func (s *server) listenSCTP() error {
 		}
 		return unix.Listen(fd, 16)
 	})
+	if errors.Is(err, unix.EPROTONOSUPPORT) {
+		return nil // Only a scenario that uses SCTP misses it, and that one fails.
+	}
 	if err != nil {
 		return err
 	}

@@ -27,17 +27,19 @@ func main() {
 	if os.Getenv("GOGC") == "" { // It runs on every node, and is mostly idle: memory counts for more than CPU.
 		debug.SetGCPercent(50)
 	}
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
 	root := rootCommand()
 	root.SetArgs(withCommand(os.Args[1:]))
-	err := root.ExecuteContext(ctx)
-	stop()
-	if errors.Is(err, errFound) {
+	if err := root.Execute(); errors.Is(err, errFound) {
 		os.Exit(2)
 	} else if err != nil {
 		fmt.Fprintln(os.Stderr, "lbctl:", err)
 		os.Exit(1)
 	}
+}
+
+// untilSignal is for commands that wind down by themselves on SIGINT and SIGTERM. All others just end.
+func untilSignal(cmd *cobra.Command) (context.Context, context.CancelFunc) {
+	return signal.NotifyContext(cmd.Context(), syscall.SIGTERM, syscall.SIGINT)
 }
 
 func rootCommand() *cobra.Command {

@@ -30,7 +30,9 @@ func runCommand(o *agent.Options) *cobra.Command {
 			if err := o.Resolve(); err != nil {
 				return err
 			}
-			return agent.Run(cmd.Context(), *o, buildVersion(), logger)
+			ctx, stop := untilSignal(cmd)
+			defer stop()
+			return agent.Run(ctx, *o, buildVersion(), logger)
 		},
 	}
 	f := cmd.Flags()

@@ -60,7 +60,9 @@ func serviceLBCommand() *cobra.Command {
 				o.AccessLog = os.Stdout
 			}
 			o.NodeName = nodeName()
-			return agent.RunServiceLB(cmd.Context(), o, logger)
+			ctx, stop := untilSignal(cmd)
+			defer stop()
+			return agent.RunServiceLB(ctx, o, logger)
 		},
 	}
 	f := cmd.Flags()

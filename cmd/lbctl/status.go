@@ -47,8 +47,11 @@ func statusCommand() *cobra.Command {
 }
 
 func watchStatus(cmd *cobra.Command, output format, take func() (status.Report, error)) error {
+	ctx, stop := untilSignal(cmd)
+	defer stop()
+	cmd.SetContext(ctx) // for take
 	var last sample
-	for ctx := cmd.Context(); ; {
+	for {
 		r, err := take()
 		switch {
 		case err == nil:

@@ -19,12 +19,12 @@ type Error struct {
 	Key string
 	// Line counts from 1, and is 0 where there are no lines.
 	Line int
-	// VIP or Pool is the entry that the fault spoils, if that is known.
+	// VIP or Pool is the entry that the fault makes invalid, if that is known.
 	VIP  netip.Addr
 	Pool string
-	// Route means that it spoils only one of the VIP's routes.
+	// Route means that only one of the VIP's routes is invalid.
 	Route bool
-	// Advisory means that it spoils nothing, and no old value is kept for it.
+	// Advisory means that no entry is invalid, and no old value is kept for it.
 	Advisory bool
 	Message  string
 }
@@ -63,16 +63,17 @@ func (r Result) Vague() bool {
 	return slices.ContainsFunc(r.Errors, func(e Error) bool { return !e.VIP.IsValid() && e.Pool == "" && !e.Advisory })
 }
 
-// Over returns the config to run, given the last one run from this source. A
-// spoiled entry keeps its last good value; kept lists those.
+// Over returns the config to run, given the last one run from this source. An
+// invalid entry keeps its last good value; kept lists those.
 func (r Result) Over(last model.Config) (next model.Config, kept []netip.Addr) {
-	spoiled, badRoute := map[netip.Addr]bool{}, map[netip.Addr]bool{}
+	invalid, badRoute, invalidPool := map[netip.Addr]bool{}, map[netip.Addr]bool{}, map[string]bool{}
 	for _, e := range r.Errors {
-		spoiled[e.VIP], badRoute[e.VIP] = spoiled[e.VIP] || !e.Route, badRoute[e.VIP] || e.Route
+		invalid[e.VIP], badRoute[e.VIP] = invalid[e.VIP] || !e.Route, badRoute[e.VIP] || e.Route
+		invalidPool[e.Pool] = true
 	}
 	vips, vague := byAddress(r.VIPs), r.Vague()
 	for _, old := range last.VIPs {
-		if vip, listed := vips[old.Address]; spoiled[old.Address] || vague && !listed {
+		if vip, listed := vips[old.Address]; invalid[old.Address] || vague && !listed {
 			vips[old.Address] = old
 			kept = append(kept, old.Address)
 		} else if listed && badRoute[old.Address] { // Which one it was cannot be told.
@@ -81,10 +82,13 @@ func (r Result) Over(last model.Config) (next model.Config, kept []netip.Addr) {
 		}
 	}
 	next = model.Config{VIPs: sorted(vips), Neighbours: r.Neighbours}
+	listedPool := map[string]bool{}
+	for _, p := range r.Pools {
+		listedPool[p.Name] = true
+	}
 	// A pool that was there first wins over one that would now overlap it.
 	for _, old := range last.Pools {
-		listed := slices.ContainsFunc(r.Pools, func(p model.Pool) bool { return p.Name == old.Name })
-		if slices.ContainsFunc(r.Errors, func(e Error) bool { return e.Pool == old.Name }) || vague && !listed {
+		if invalidPool[old.Name] || vague && !listedPool[old.Name] {
 			next.Pools = append(next.Pools, old)
 		}
 	}
@@ -117,14 +121,13 @@ func Merge(first, second model.Config) (merged model.Config, clashes []Clash) {
 }
 
 func joinPools(first, second []model.Pool) (pools []model.Pool, clashes []Clash) {
-	pools = slices.Clone(first)
-	for _, p := range second {
-		var err error
-		if pools, err = addPool(pools, p); err != nil {
+	set := newPoolSet()
+	for _, p := range slices.Concat(first, second) {
+		if err := set.add(p); err != nil {
 			clashes = append(clashes, Clash{"pool " + p.Name, err})
 		}
 	}
-	return pools, clashes
+	return set.pools, clashes
 }
 
 func byAddress(vips []model.Entry) map[netip.Addr]model.Entry {

@@ -142,9 +142,10 @@ func TestFullFormErrors(t *testing.T) {
 		"192.0.2.10: web":                                          "only in a ConfigMap's data",
 		strings.Repeat("[", 40) + strings.Repeat("]", 40):          "limit of 32 levels",
 		strings.Repeat("[", MaxBytes):                              "limit of 32 levels",
-		"a: &a [*a]":                                               "limit of 32 levels",
-		strings.Repeat("#", MaxBytes+1):                            "limit of 1 MiB",
-		bomb:                                                       "use fewer aliases",
+		repeat(101, "%TAG !tNUMBER! tag:x\n") + "---\n" + start:    "limit of 100 %TAG directives",
+		"a: &a [*a]":                    "limit of 32 levels",
+		strings.Repeat("#", MaxBytes+1): "limit of 1 MiB",
+		bomb:                            "use fewer aliases",
 	} {
 		wantError(t, text, ParseFile([]byte(text)), want)
 	}

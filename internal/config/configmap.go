@@ -16,14 +16,17 @@ const FullFormKey = "lbctl.yaml"
 // ParseConfigMap parses a ConfigMap's data: the full form under FullFormKey,
 // and the short form under each key that is an IPv4 address.
 func ParseConfigMap(data map[string]string) Result {
-	size := 0
+	return parseConfigMap(data, newBudget(sourceLimits))
+}
+
+func parseConfigMap(data map[string]string, b *budget) Result {
 	for _, value := range data {
-		size += len(value)
+		b.written += len(value)
 	}
-	if size > MaxBytes {
+	if b.written > MaxBytes {
 		return Result{Errors: []Error{tooLarge}}
 	}
-	result := ParseFile([]byte(data[FullFormKey]))
+	result := parseFile([]byte(data[FullFormKey]), b)
 	for i := range result.Errors {
 		result.Errors[i].Key = FullFormKey
 	}

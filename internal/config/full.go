@@ -12,8 +12,10 @@ import (
 )
 
 // ParseFile parses the full form: a config file, or the ConfigMap's lbctl.yaml.
-func ParseFile(data []byte) Result {
-	roots, err := documents(data)
+func ParseFile(data []byte) Result { return parseFile(data, newBudget(sourceLimits)) }
+
+func parseFile(data []byte, b *budget) Result {
+	roots, err := documents(data, b)
 	if err != nil {
 		return Result{Errors: []Error{*err}}
 	}
@@ -35,7 +37,7 @@ func parseFull(roots []*yaml.Node) Result {
 			} else {
 				lines[vip.Address] = n.Line
 			}
-			if !r.spoiledSince(faults) {
+			if !r.invalidSince(faults) {
 				config.VIPs = append(config.VIPs, vip)
 			}
 			for i := faults; i < len(r.errors); i++ {
@@ -76,16 +78,16 @@ func (r *reader) vip(n *yaml.Node) model.Entry {
 		"httpPort":      one(r, &vip.Site.Port, parsePort),
 		"httpsPort":     one(r, &vip.Site.TLSPort, parsePort),
 	})
-	if !r.spoiledSince(faults) {
+	if !r.invalidSince(faults) {
 		r.checkProxying(n, &vip, given)
 	}
-	if !given["address"] && !r.spoiledSince(faults) {
+	if !given["address"] && !r.invalidSince(faults) {
 		r.fail(n, "this entry has no address; add one, or remove the \"-\" that starts it")
 	}
 	if len(vip.SourceRanges) > 0 && len(vip.Services)+len(ports) == 0 && !given["routes"] && len(r.errors) == faults {
 		r.fail(n, "sourceRanges guard served ports, and this VIP has none; add services or ports, or use the host's firewall")
 	}
-	// Two entries run together. Which VIPs that spoils is anyone's guess.
+	// Two entries run together. Which VIPs are invalid cannot be told.
 	if countKey(n, "address") > 1 {
 		vip.Address = netip.Addr{}
 	}
@@ -102,8 +104,8 @@ func (r *reader) vip(n *yaml.Node) model.Entry {
 	return vip
 }
 
-// spoiledSince reports whether any fault past the first few concerns more than a route.
-func (r *reader) spoiledSince(faults int) bool {
+// invalidSince reports whether any fault past the first few concerns more than a route.
+func (r *reader) invalidSince(faults int) bool {
 	return slices.ContainsFunc(r.errors[faults:], func(e Error) bool { return !e.Route })
 }
 

@@ -2,15 +2,29 @@ package config
 
 import (
 	"encoding/base64"
+	"fmt"
 	"slices"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/lbctl/lbctl/internal/model"
 )
 
 // ParseAny parses a config file, or every ConfigMap in a Kubernetes manifest.
 // Lines in the errors are those of data.
+//
+// It is for trying a config out, so too many VIPs are an error too. An agent
+// instead serves those that it has, and refuses each new one past the limit.
 func ParseAny(data []byte) Result {
-	roots, err := documents(data)
+	r := parseAny(data)
+	if len(r.VIPs) > model.MaxVIPs {
+		r.Errors = append(r.Errors, Error{Message: fmt.Sprintf("%d VIPs are more than the limit of %d; remove some, or let Services share them", len(r.VIPs), model.MaxVIPs)})
+	}
+	return r
+}
+
+func parseAny(data []byte) Result {
+	roots, err := documents(data, newBudget(sourceLimits))
 	if err != nil {
 		return Result{Errors: []Error{*err}}
 	}
@@ -18,13 +32,16 @@ func ParseAny(data []byte) Result {
 		return parseFull(roots)
 	}
 	all := Result{Manifest: true}
-	configMaps := findConfigMaps(roots)
+	configMaps, b := findConfigMaps(roots), newBudget(sourceLimits)
 	for _, n := range configMaps {
-		result := parseManifest(n)
+		result := parseManifest(n, b)
 		all.VIPs = append(all.VIPs, result.VIPs...)
 		all.Pools = append(all.Pools, result.Pools...)
 		all.Neighbours = append(all.Neighbours, result.Neighbours...)
 		all.Errors = append(all.Errors, result.Errors...)
+		if b.exhausted() { // The rest would only repeat that error.
+			break
+		}
 	}
 	if len(configMaps) == 0 {
 		all.Errors = []Error{{Message: "this manifest has no \"kind: ConfigMap\"; give lbctl's ConfigMap or a config file"}}
@@ -54,7 +71,7 @@ func lookup(n *yaml.Node, key string) *yaml.Node {
 	return nil
 }
 
-func parseManifest(n *yaml.Node) Result {
+func parseManifest(n *yaml.Node, b *budget) Result {
 	var r reader
 	data, values := map[string]string{}, map[string]*yaml.Node{}
 	readData := func(decode func(string) ([]byte, error)) func(*yaml.Node) {
@@ -80,7 +97,7 @@ func parseManifest(n *yaml.Node) Result {
 		"binaryData": readData(base64.StdEncoding.DecodeString),
 	})
 
-	result := ParseConfigMap(data)
+	result := parseConfigMap(data, b)
 	for i, e := range result.Errors {
 		if value := values[e.Key]; value != nil {
 			result.Errors[i].Line = value.Line

@@ -3,7 +3,6 @@ package config
 import (
 	"fmt"
 	"net/netip"
-	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -11,23 +10,9 @@ import (
 	"github.com/lbctl/lbctl/internal/model"
 )
 
-// addPool appends a pool, unless it clashes with one of the others.
-func addPool(pools []model.Pool, p model.Pool) ([]model.Pool, error) {
-	for _, other := range pools {
-		if other.Name == p.Name {
-			return pools, fmt.Errorf("there is already a pool %q; rename one, or join their addresses", p.Name)
-		}
-		for _, r := range p.Ranges {
-			if i := slices.IndexFunc(other.Ranges, r.Overlaps); i >= 0 {
-				return pools, fmt.Errorf("%s overlaps %s of pool %q; give each address to one pool", r, other.Ranges[i], other.Name)
-			}
-		}
-	}
-	return append(pools, p), nil
-}
-
 // pools reads a list of pools, leaving out the bad ones.
-func (r *reader) pools(list *yaml.Node) (pools []model.Pool) {
+func (r *reader) pools(list *yaml.Node) []model.Pool {
+	set := newPoolSet()
 	for _, n := range items(list) {
 		var p model.Pool
 		faults := len(r.errors)
@@ -39,13 +24,12 @@ func (r *reader) pools(list *yaml.Node) (pools []model.Pool) {
 			"shareAcrossNamespaces": one(r, &p.ShareAcrossNamespaces, parseBool),
 			"interface":             one(r, &p.Interface, parseInterface),
 		})
-		var err error
 		switch {
 		case len(r.errors) > faults:
 		case !given["name"] || len(p.Ranges) == 0:
 			r.fail(n, "a pool needs a name and addresses; add the one that is missing")
 		default:
-			if pools, err = addPool(pools, p); err != nil {
+			if err := set.add(p); err != nil {
 				r.fail(n, "%v", err)
 			}
 		}
@@ -53,7 +37,7 @@ func (r *reader) pools(list *yaml.Node) (pools []model.Pool) {
 			r.errors[i].Pool = p.Name
 		}
 	}
-	return pools
+	return set.pools
 }
 
 // parseRange accepts FIRST-LAST, a CIDR, or one address. A CIDR leaves out its

@@ -98,7 +98,7 @@ func parseAddresses(text string) (addresses []netip.Addr, err error) {
 
 // parseCheck reads the YAML of a VIP's check field.
 func parseCheck(text string) (model.Check, error) {
-	roots, err := documents([]byte(text))
+	roots, err := documents([]byte(text), newBudget(annotationLimits))
 	if err != nil || len(roots) != 1 {
 		return model.Check{}, errors.New(cmp.Or(err, &Error{Message: "write tcp, or fields like {type: http, path: /healthz}"}).Message)
 	}

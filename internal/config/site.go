@@ -13,8 +13,14 @@ import (
 	"github.com/lbctl/lbctl/internal/model"
 )
 
-// routes reads a list of routes. It leaves out the bad ones, whose faults spoil nothing else.
+// match is the requests that a route is for. No two routes of a VIP have the same.
+type match struct{ scheme, host, path string }
+
+func matchOf(r model.Route) match { return match{r.Scheme, r.Host, r.Path} }
+
+// routes reads a list of routes. It leaves out the bad ones, and the rest stay valid.
 func (r *reader) routes(list *yaml.Node) (routes []model.Route) {
+	taken := map[match]bool{}
 	for _, n := range items(list) {
 		var (
 			route  model.Route
@@ -32,13 +38,13 @@ func (r *reader) routes(list *yaml.Node) (routes []model.Route) {
 		case len(r.errors) > faults:
 		case !given["service"]:
 			r.fail(n, "this route has no service; add one")
-		case slices.ContainsFunc(routes, route.Clashes):
+		case taken[matchOf(route)]:
 			r.fail(n, "there is already a route for %s; remove one, or give it another host or path", route)
 		default:
 			if cookie { // One for each Service, since a client may use several.
 				route.Target.Cookie = "lbctl." + route.Target.Service.Namespace + "." + route.Target.Service.Name
 			}
-			routes = append(routes, route)
+			routes, taken[matchOf(route)] = append(routes, route), true
 		}
 		for i := faults; i < len(r.errors); i++ {
 			r.errors[i].Route = true
@@ -49,7 +55,11 @@ func (r *reader) routes(list *yaml.Node) (routes []model.Route) {
 
 // keepRoutes adds the old routes that the new ones do not replace.
 func keepRoutes(next, old []model.Route) []model.Route {
-	kept := slices.DeleteFunc(slices.Clone(old), func(r model.Route) bool { return slices.ContainsFunc(next, r.Clashes) })
+	replaced := make(map[match]bool, len(next))
+	for _, r := range next {
+		replaced[matchOf(r)] = true
+	}
+	kept := slices.DeleteFunc(slices.Clone(old), func(r model.Route) bool { return replaced[matchOf(r)] })
 	return slices.Concat(next, kept)
 }
 

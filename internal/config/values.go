@@ -52,12 +52,13 @@ func quote(s string) string {
 // advise returns the likely fix for a word that is none of the choices.
 func advise(word string, choices []string) string {
 	word = strings.ToLower(word)
-	best, least := "", min(3, utf8.RuneCountInString(word)/3+1)+1
+	length := utf8.RuneCountInString(word)
+	best, least := "", min(3, length/3+1)+1
 	if synonym := synonyms[word]; slices.Contains(choices, synonym) {
 		best, least = synonym, 0
 	}
 	for _, choice := range choices {
-		if len(word) < 64 {
+		if length-len(choice) < least { // or else it is too long to be nearer
 			if d := levenshtein.ComputeDistance(word, strings.ToLower(choice)); d < least {
 				best, least = choice, d
 			}

@@ -15,30 +15,23 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// The limits on one source. MaxBytes is also the most that a ConfigMap holds.
-const (
-	MaxBytes = 1 << 20
-	maxDepth = 32
-	// maxNodes counts YAML values with every alias expanded.
-	maxNodes = 500_000
-)
-
 var (
-	tooLarge    = Error{Message: "larger than the limit of 1 MiB; split the config or shorten it"}
 	syntaxError = regexp.MustCompile(`(?s)^yaml: (?:line (\d+): )?(.*)`)
 	tabIndent   = regexp.MustCompile(`(?m)^ *\t+[^\s#]`)
 )
 
 // documents returns the root of each non-empty YAML document in data.
-func documents(data []byte) ([]*yaml.Node, *Error) {
+func documents(data []byte, b *budget) ([]*yaml.Node, *Error) {
 	if len(data) > MaxBytes {
 		return nil, new(tooLarge)
+	}
+	if bytes.Count(data, []byte("%TAG")) > maxTags {
+		return nil, &Error{Message: fmt.Sprintf("more than the limit of %d %%TAG directives; remove them, since lbctl uses none", maxTags)}
 	}
 	if utf8.Valid(data) { // Text from a web page has no-break spaces, which YAML takes for letters.
 		data = bytes.ReplaceAll(data, []byte("\u00a0"), []byte(" "))
 	}
 	var roots []*yaml.Node
-	budget := maxNodes
 	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
 		var doc yaml.Node
 		if err := decoder.Decode(&doc); errors.Is(err, io.EOF) {
@@ -46,7 +39,7 @@ func documents(data []byte) ([]*yaml.Node, *Error) {
 		} else if err != nil {
 			return nil, explainSyntax(data, err)
 		}
-		if err := measure(&doc, 0, &budget); err != nil {
+		if err := b.spend(&doc, 0); err != nil {
 			return nil, err
 		}
 		if len(doc.Content) > 0 && !isNull(doc.Content[0]) {
@@ -75,27 +68,6 @@ func explainSyntax(data []byte, err error) *Error {
 	}
 	e.Message = fmt.Sprintf("not valid YAML (%.100s); %s", e.Message, cure)
 	return e
-}
-
-func tooDeep(line int) *Error {
-	return &Error{Line: line, Message: fmt.Sprintf("nested deeper than the limit of %d levels; look for stray brackets", maxDepth)}
-}
-
-// measure enforces the limits, so that later walks need not fear alias bombs
-// or cycles.
-func measure(n *yaml.Node, depth int, budget *int) *Error {
-	if depth > maxDepth {
-		return tooDeep(n.Line)
-	}
-	if *budget--; *budget < 0 {
-		return &Error{Line: n.Line, Message: fmt.Sprintf("more than the limit of %d values once aliases are expanded; use fewer aliases", maxNodes)}
-	}
-	for _, child := range resolve(n).Content {
-		if err := measure(child, depth+1, budget); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 func resolve(n *yaml.Node) *yaml.Node {

@@ -38,11 +38,6 @@ func (r Route) String() string {
 	return r.Host + r.Path
 }
 
-// Clashes reports whether two routes are for the same requests.
-func (r Route) Clashes(other Route) bool {
-	return r.Host == other.Host && r.Path == other.Path && r.Scheme == other.Scheme
-}
-
 // Target is one port of a Service.
 type Target struct {
 	Service Name `json:"service"`

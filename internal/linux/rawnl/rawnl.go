@@ -1,6 +1,6 @@
 // Package rawnl speaks netlink for the requests that an idle agent repeats. The
-// library opens a socket for each request and copies every attribute of every
-// reply, which with a thousand VIPs would be most of the agent's work.
+// library sends one message at a time and copies every attribute of every reply.
+// BenchmarkLeases in package host compares the two.
 package rawnl
 
 import (

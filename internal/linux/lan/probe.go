@@ -10,9 +10,12 @@ import (
 	"net/netip"
 	"os"
 	"slices"
+	"strconv"
 	"sync"
 	"time"
 
+	"github.com/mdlayher/arp"
+	"github.com/mdlayher/ethernet"
 	"github.com/mdlayher/ndp"
 	"github.com/mdlayher/packet"
 	"golang.org/x/net/ipv6"
@@ -108,34 +111,38 @@ func survey(open func(*net.Interface) (asker, error), iface *net.Interface, addr
 	return errors.Join(err, a.SetReadDeadline(time.Now()), listening.Wait())
 }
 
-type arp struct {
+// resolver does without arp.Client, which needs an IPv4 address on the link and lists all of them to find one.
+type resolver struct {
 	*packet.Conn
 	own net.HardwareAddr
 }
 
-// arpHeader says Ethernet and IPv4, and is followed by the operation.
-var arpHeader = []byte{0, 1, 8, 0, 6, 4, 0}
-
 func openARP(iface *net.Interface) (asker, error) {
 	conn, err := packet.Listen(iface, packet.Datagram, unix.ETH_P_ARP, nil)
-	return arp{conn, iface.HardwareAddr}, err
+	return resolver{conn, iface.HardwareAddr}, err
 }
 
 // ask sends an RFC 5227 probe. Having no sender address, it changes no cache.
-func (a arp) ask(addr netip.Addr) error {
-	const request = 1
-	frame := slices.Concat(arpHeader, []byte{request}, a.own, make([]byte, 4+6), addr.AsSlice())
-	_, err := a.WriteTo(frame, &packet.Addr{HardwareAddr: bytes.Repeat([]byte{0xff}, 6)})
+func (r resolver) ask(addr netip.Addr) error {
+	probe, err := arp.NewPacket(arp.OperationRequest, r.own, netip.IPv4Unspecified(), make(net.HardwareAddr, len(r.own)), addr)
+	if err != nil {
+		return err
+	}
+	frame, err := probe.MarshalBinary()
+	if err == nil {
+		_, err = r.WriteTo(frame, &packet.Addr{HardwareAddr: ethernet.Broadcast})
+	}
 	return err
 }
 
-func (a arp) hear() (netip.Addr, net.HardwareAddr, error) {
-	frame := make([]byte, 28)
-	n, _, err := a.ReadFrom(frame)
-	if err != nil || n < len(frame) || !bytes.HasPrefix(frame, arpHeader) || bytes.Equal(frame[8:14], a.own) {
+func (r resolver) hear() (netip.Addr, net.HardwareAddr, error) {
+	var p arp.Packet
+	frame := make([]byte, 64)
+	n, _, err := r.ReadFrom(frame)
+	if err != nil || p.UnmarshalBinary(frame[:n]) != nil || p.ProtocolType != unix.ETH_P_IP || bytes.Equal(p.SenderHardwareAddr, r.own) {
 		return netip.Addr{}, nil, err
 	}
-	return netip.AddrFrom4([4]byte(frame[14:18])), frame[8:14], nil
+	return p.SenderIP, p.SenderHardwareAddr, nil
 }
 
 type discovery struct {
@@ -144,7 +151,10 @@ type discovery struct {
 }
 
 func openNDP(iface *net.Interface) (asker, error) {
-	conn, _, err := ndp.Listen(iface, ndp.LinkLocal)
+	// The name becomes a zone. Go caches a name's index for a minute, in which the link may be made anew.
+	byIndex := *iface
+	byIndex.Name = strconv.Itoa(iface.Index)
+	conn, _, err := ndp.Listen(&byIndex, ndp.LinkLocal)
 	if err != nil {
 		return nil, fmt.Errorf("no usable link-local IPv6 address: %w", err)
 	}

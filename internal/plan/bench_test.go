@@ -28,3 +28,17 @@ func BenchmarkPlan(b *testing.B) {
 		})
 	}
 }
+
+func BenchmarkPlanWithProblems(b *testing.B) {
+	for _, n := range []int{2_000, 20_000} {
+		entry := model.Entry{Address: addr("192.0.2.10")}
+		for i := range n {
+			entry.Services = append(entry.Services, model.Name{Name: fmt.Sprint(i)})
+		}
+		b.Run(fmt.Sprint(n, " missing Services"), func(b *testing.B) {
+			for b.Loop() {
+				Forward(entry, model.Snapshot{}, nil)
+			}
+		})
+	}
+}

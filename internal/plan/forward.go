@@ -13,7 +13,10 @@ import (
 )
 
 // draft is a VIP's plan in the making.
-type draft struct{ model.VIP }
+type draft struct {
+	model.VIP
+	reported map[problem.Problem]bool
+}
 
 // claim is a wish to serve a port.
 type claim struct {
@@ -43,7 +46,7 @@ func (c claim) check(backend netip.AddrPort) (check model.BackendCheck, checked 
 // Forward plans one VIP. A port claimed twice stays with its last owner, or
 // else goes to the first claim.
 func Forward(entry model.Entry, in model.Snapshot, last model.Owners) model.VIP {
-	vip := draft{model.VIP{Address: entry.Address, Closed: len(entry.Services)+len(entry.Ports) > 0 || entry.Method == model.HTTP}}
+	vip := draft{model.VIP{Address: entry.Address, Closed: len(entry.Services)+len(entry.Ports) > 0 || entry.Method == model.HTTP}, map[problem.Problem]bool{}}
 	if entry.VRID != 0 {
 		vip.LocalEndpoints = model.LocalNone
 	}
@@ -104,8 +107,8 @@ func (v *draft) report(code problem.Code, subject fmt.Stringer, format string, a
 
 func (v *draft) reportOn(service model.Name, code problem.Code, subject fmt.Stringer, format string, args ...any) {
 	p := problem.New(code, subject, format, args...)
-	if p.Service = service.String(); !slices.Contains(v.Problems, p) {
-		v.Problems = append(v.Problems, p)
+	if p.Service = service.String(); !v.reported[p] {
+		v.Problems, v.reported[p] = append(v.Problems, p), true
 	}
 }
 

@@ -10,17 +10,14 @@ import (
 	"github.com/lbctl/lbctl/internal/announce/vrrp"
 	"github.com/lbctl/lbctl/internal/announce/vrrp/policy"
 	"github.com/lbctl/lbctl/internal/controller"
-	"github.com/lbctl/lbctl/internal/forward/haproxy"
+	"github.com/lbctl/lbctl/internal/doctor"
 	forwardipvs "github.com/lbctl/lbctl/internal/forward/ipvs"
-	"github.com/lbctl/lbctl/internal/forward/none"
 	"github.com/lbctl/lbctl/internal/ipam"
-	"github.com/lbctl/lbctl/internal/linux/firewall"
 	"github.com/lbctl/lbctl/internal/model"
 	"github.com/lbctl/lbctl/internal/model/problem"
 	"github.com/lbctl/lbctl/internal/source"
 	"github.com/lbctl/lbctl/internal/source/file"
 	"github.com/lbctl/lbctl/internal/source/kube"
-	"github.com/lbctl/lbctl/pkg/ipvs"
 )
 
 func (a *agent) assemble() error {
@@ -28,15 +25,10 @@ func (a *agent) assemble() error {
 	if err != nil {
 		return err
 	}
-	if a.Forwarder == ForwardByIPVS {
-		if a.node, err = newNode(a); err != nil {
-			return err
-		}
-	}
-
 	options := controller.Options{
 		Node: a.NodeName, Clustered: a.clustered(), Sources: a.sources(), Identity: a.identity, LastGood: a.lastGood(),
-		Forwarder: forwarder, Links: listLinks, OnFlush: suspectKubeProxy(a.problems), Logger: a.logger, Problems: a.problems, Metrics: a.metrics,
+		Forwarder: forwarder, Links: listLinks, OnFlush: forwardipvs.SuspectKubeProxy(a.problems, doctor.KubeProxyUsesIPVS),
+		Logger: a.logger, Problems: a.problems, Metrics: a.metrics,
 	}
 	if old := a.KeepalivedVIP; old != nil {
 		options.Adopt, a.notifier = a.inherit, old.NewNotifier(a.logger)
@@ -71,45 +63,7 @@ func (a *agent) sources() (sources []source.Source) {
 	return sources
 }
 
-func (a *agent) newForwarder() (controller.Forwarder, error) {
-	if a.Forwarder == ForwardNothing {
-		forwarder, err := none.New(a.held())
-		if err != nil {
-			a.logger.Warn("starting without the list of this node's VIPs", "error", err)
-		}
-		return forwarder, nil
-	}
-	kernel, err := openIPVS()
-	if err != nil {
-		return nil, err
-	}
-	if err := a.assembleProxy(haproxy.Options{Confine: true}); err != nil {
-		return nil, err
-	}
-	forwarder, err := forwardipvs.New(forwardipvs.Options{
-		Table: ipvs.NewTable(kernel, a.DrainTimeout), Checksums: ipvs.Checksums, Sets: a.sets(), Proxy: a.proxy, Adopts: a.inherited, Record: a.record(),
-		Prepare: func(family firewall.Family) error { return a.node.prepare(family) },
-		Relay:   func(vip netip.Addr, on bool) error { return a.node.relay(vip, on) }, ForgetRelayed: a.Marks.ForgetRelayed, FirstMark: a.Marks.Tiers,
-		OnRecord: func(err error) { a.problems.Report("record", problem.StateUnusable, a.record(), err) },
-	})
-	if err != nil {
-		return nil, fmt.Errorf("%w: lbctl needs the modules ip_set, ip_set_hash_ip, ip_set_hash_ipport, ip_set_hash_ipportnet and ip_set_hash_netiface", err)
-	}
-	return forwarder, nil
-}
-
 var listLinks = vrrp.Linux{}.Links
-
-func (a *agent) assembleProxy(o haproxy.Options) (err error) {
-	o.Dir, o.DrainTimeout, o.Logger, o.OnLoad = a.proxyDir(), a.DrainTimeout, a.logger, a.metrics.HAProxyLoads.Inc
-	o.OnExit = func(cause error) {
-		a.logger.Error("restarting HAProxy", "cause", cause)
-		a.metrics.HAProxyCrashes.Inc()
-		a.controller.ProxyEnded()
-	}
-	a.proxy, err = haproxy.New(o)
-	return err
-}
 
 func (a *agent) assembleElector(owned func(netip.Addr) bool) (err error) {
 	var key []byte

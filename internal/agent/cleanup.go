@@ -2,7 +2,6 @@ package agent
 
 import (
 	"errors"
-	"maps"
 	"net/netip"
 	"os"
 	"slices"
@@ -59,33 +58,12 @@ func cleanIPVS(in Installation, warn func(error)) ([]netip.Addr, error) {
 	if err != nil {
 		return nil, err
 	}
-	proxy, err := haproxy.New(haproxy.Options{Dir: in.proxyDir()}) // ends one that a killed agent left
-	if err != nil {
-		return nil, err
-	}
-	forwarder, err := forwardipvs.New(forwardipvs.Options{
-		Table: ipvs.NewTable(kernel, 0), Sets: in.sets(), Proxy: proxy, Record: in.record(),
-		Relay: func(netip.Addr, bool) error { return nil }, // the whole table goes below
-		OnRecord: func(err error) {
-			if err != nil {
-				warn(err)
-			}
-		},
-	})
-	if err != nil {
-		return nil, err
-	}
-
-	vips := forwarder.Owned()
-	if _, err := host.RemoveAddresses(forwarder.Owns); err != nil {
-		return nil, err
-	}
-	if err := errors.Join(slices.Collect(maps.Values(forwarder.Remove(vips)))...); err != nil {
-		return nil, err
-	}
-	if err := errors.Join(firewall.RemoveChains(in.sets(), firewall.NFT), firewall.RemoveChains(in.sets(), firewall.Legacy)); err != nil {
+	if err := haproxy.Cleanup(in.proxyDir()); err != nil {
 		return nil, err
 	}
 	own, relay := in.tables(firewall.Marks{})
-	return vips, errors.Join(own.Remove(), relay.Remove(), in.sets().Destroy(), in.record().Remove())
+	return forwardipvs.Cleanup{
+		Table: ipvs.NewTable(kernel, 0), Sets: in.sets(), Record: in.record(), Warn: warn, RemoveAddresses: host.RemoveAddresses,
+		RemoveShared: func() error { return errors.Join(firewall.Uninstall(in.sets()), own.Remove(), relay.Remove()) },
+	}.Run()
 }

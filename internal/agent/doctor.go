@@ -18,7 +18,7 @@ func (a *agent) checkups(ctx context.Context) {
 }
 
 func (a *agent) checkup(ctx context.Context) (doctor.Setup, string) {
-	setup := doctor.Setup{Links: a.elector.Links(), HeartbeatPort: a.HeartbeatPort, Backend: a.backend()}
+	setup := doctor.Setup{Links: a.elector.Links(), HeartbeatPort: a.HeartbeatPort, Backend: a.iptables}
 	if len(setup.Links) == 0 {
 		links, _ := listLinks() // with none, there is less to check
 		setup.Links = lanLinks(links)

@@ -11,8 +11,6 @@ import (
 	"github.com/lbctl/lbctl/internal/controller"
 	"github.com/lbctl/lbctl/internal/forward/haproxy"
 	forwardipvs "github.com/lbctl/lbctl/internal/forward/ipvs"
-	"github.com/lbctl/lbctl/internal/linux/firewall"
-	"github.com/lbctl/lbctl/internal/model"
 	"github.com/lbctl/lbctl/internal/model/problem"
 )
 
@@ -61,35 +59,17 @@ func (a *agent) preview(text []byte) (p Preview, err error) {
 
 // describe returns each driver's state as text, and adds the elections' problems to the outlook.
 func (a *agent) describe(o *controller.Outlook) (map[string]string, error) {
-	var (
-		table, members, rules []string
-		listeners             []model.Listener
-		layers                []firewall.Layer
-	)
-	for _, vip := range o.VIPs {
-		if a.Forwarder == ForwardNothing {
-			break
-		}
-		entries, inSets := forwardipvs.Describe(vip)
-		table, listeners = append(table, entries...), append(listeners, vip.Listeners()...)
-		for _, m := range inSets {
-			members = append(members, a.sets().Describe(m))
-		}
-		for _, relay := range []bool{false, true} {
-			if layer := (firewall.Layer{Family: firewall.FamilyOf(vip.Address), Relay: relay}); vip.Closed && (!relay || vip.Relays()) && !slices.Contains(layers, layer) {
-				layers, rules = append(layers, layer), append(rules, fmt.Sprintf("# IPv%d\n%s", layer.Family, a.node.rules.Describe(layer)))
-			}
-		}
-	}
-	lines := func(list []string) string { return strings.Join(append(list, ""), "\n") }
-	slices.Sort(members)
-	slices.Sort(rules)
 	keepalived, problems, err := a.elector.Preview(o.Candidates)
 	o.Problems = append(o.Problems, problems...)
-	var proxy []byte
-	if len(listeners) > 0 && err == nil {
-		proxy, err = haproxy.Render(haproxy.Global{Socket: "admin.sock"}, listeners)
+	var (
+		table, iptables string
+		proxy           []byte
+	)
+	if a.Forwarder == ForwardByIPVS && err == nil {
+		table, iptables = forwardipvs.DescribeAll(o.VIPs, a.sets(), a.Marks)
+		proxy, err = haproxy.Describe(o.VIPs, "admin.sock")
 	}
+	lines := func(list []string) string { return strings.Join(append(list, ""), "\n") }
 	// What follows from these two is decided later: by the allocator, and by the neighbours' heartbeats.
 	var pools, neighbours []string
 	for _, p := range o.Config.Pools {
@@ -99,7 +79,7 @@ func (a *agent) describe(o *controller.Outlook) (map[string]string, error) {
 		neighbours = append(neighbours, addr.String())
 	}
 	return map[string]string{
-		"keepalived": keepalived, "IPVS": lines(table), "iptables": strings.Join(rules, "") + lines(slices.Compact(members)), "HAProxy": string(proxy),
+		"keepalived": keepalived, "IPVS": table, "iptables": iptables, "HAProxy": string(proxy),
 		"pools": lines(pools), "neighbours": lines(neighbours),
 	}, err
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/lbctl/lbctl/internal/announce/vrrp"
 	"github.com/lbctl/lbctl/internal/config"
 	"github.com/lbctl/lbctl/internal/controller"
-	"github.com/lbctl/lbctl/internal/forward/haproxy"
 	"github.com/lbctl/lbctl/internal/ipam"
+	"github.com/lbctl/lbctl/internal/linux/firewall"
 	"github.com/lbctl/lbctl/internal/metrics"
 	"github.com/lbctl/lbctl/internal/model/problem"
 	"github.com/lbctl/lbctl/internal/source/file"
@@ -27,13 +27,13 @@ type agent struct {
 	logger     *slog.Logger
 	problems   *problem.Board
 	metrics    *metrics.Metrics
-	node       *node // nil with the forwarder none, as is proxy
-	proxy      *haproxy.Daemon
-	file       *file.Source        // nil if there is none
-	firewalld  atomic.Bool         // it ran at the last checkup
-	inherited  map[netip.Addr]bool // the reconcile loop's own
-	notifier   *legacy.Notifier    // nil unless it stands in for kube-keepalived-vip
-	cluster    *cluster            // nil with no API server
+	forwarding []func(context.Context) // the forwarder's own loops
+	iptables   firewall.Backend        // empty if the agent writes no rules
+	file       *file.Source            // nil if there is none
+	firewalld  atomic.Bool             // it ran at the last checkup
+	inherited  map[netip.Addr]bool     // the reconcile loop's own
+	notifier   *legacy.Notifier        // nil unless it stands in for kube-keepalived-vip
+	cluster    *cluster                // nil with no API server
 	controller *controller.Controller
 	elector    *vrrp.Announcer
 	allocator  *ipam.Allocator // nil where pools are not served
@@ -81,16 +81,13 @@ func (a *agent) run(ctx context.Context) error {
 	if err := a.assemble(); err != nil {
 		return err
 	}
-	if a.proxy != nil {
-		defer a.proxy.Stop()
-	}
 	public, control, err := a.listen()
 	if err != nil {
 		return err
 	}
 
 	a.metrics.Follow(a.report)
-	a.logger.Info("lbctl started", "version", a.version, "node", a.NodeName, "iptables", a.backend())
+	a.logger.Info("lbctl started", "version", a.version, "node", a.NodeName, "iptables", a.iptables)
 
 	// Forwarding goes on following its sources until the handover is done.
 	working, stopWork := context.WithCancel(context.WithoutCancel(ctx))
@@ -124,8 +121,8 @@ func (a *agent) run(ctx context.Context) error {
 		start(a.allocator.Run)
 	}
 	start(func(ctx context.Context) { a.controller.Run(ctx, a.elector) })
-	if a.node != nil {
-		start(func(ctx context.Context) { a.node.guard(ctx, a.controller.CheckDrift) })
+	for _, loop := range a.forwarding {
+		start(loop)
 	}
 	group.Go(func() error { return a.controller.Health().ProbeNodes(working) })
 	group.Go(func() error { return a.controller.Health().ProbePaths(working) })

@@ -5,22 +5,21 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"maps"
 	"net"
 	"net/netip"
 	"os"
-	"slices"
 	"sync"
+	"time"
 
 	"github.com/lbctl/lbctl/internal/controller"
 	"github.com/lbctl/lbctl/internal/forward/haproxy"
-	forwardipvs "github.com/lbctl/lbctl/internal/forward/ipvs"
-	"github.com/lbctl/lbctl/internal/linux/firewall"
+	"github.com/lbctl/lbctl/internal/forward/none"
 	"github.com/lbctl/lbctl/internal/metrics"
 	"github.com/lbctl/lbctl/internal/model"
 	"github.com/lbctl/lbctl/internal/model/problem"
 	"github.com/lbctl/lbctl/internal/source"
 	"github.com/lbctl/lbctl/internal/source/legacy"
+	"github.com/lbctl/lbctl/internal/state"
 )
 
 // ServiceLBOptions are the flags of "lbctl service-loadbalancer".
@@ -34,7 +33,7 @@ type ServiceLBOptions struct {
 }
 
 // RunServiceLB serves the cluster's Services until ctx ends. It is the agent with
-// HAProxy as its only driver: it holds no address, and needs no privilege.
+// HAProxy as its forwarder: it holds no address, and needs no privilege.
 func RunServiceLB(ctx context.Context, o ServiceLBOptions, logger *slog.Logger) (err error) {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
@@ -50,16 +49,17 @@ func RunServiceLB(ctx context.Context, o ServiceLBOptions, logger *slog.Logger) 
 		return err
 	}
 	a.cluster.watch.AnnotationPrefix, a.cluster.watch.NodesOptional = legacy.AnnotationPrefix, true
-	if err := a.assembleProxy(haproxy.Options{AccessLog: o.AccessLog}); err != nil {
-		return err
+	var (
+		forwarder controller.Forwarder
+		public    net.Listener
+	)
+	if o.Dry != nil {
+		forwarder, err = none.New(&state.Memory[[]netip.Addr]{})
+	} else if public, err = net.Listen("tcp", o.HTTPAddress); err != nil {
+		return fmt.Errorf("%w: free the port or set --http-address", err)
+	} else {
+		forwarder, err = a.newProxy(haproxy.Options{AccessLog: o.AccessLog})
 	}
-	defer a.proxy.Stop()
-
-	dry := &dryProxy{out: o.Dry, done: stop}
-	forwarder, err := forwardipvs.New(forwardipvs.Options{
-		Proxy: map[bool]forwardipvs.Proxy{false: a.proxy, true: dry}[o.Dry != nil], Sets: paperSets{}, Record: a.record(), OnRecord: func(error) {},
-		Prepare: func(firewall.Family) error { return nil }, Relay: func(netip.Addr, bool) error { return nil },
-	})
 	if err != nil {
 		return err
 	}
@@ -72,22 +72,37 @@ func RunServiceLB(ctx context.Context, o ServiceLBOptions, logger *slog.Logger) 
 	var loops sync.WaitGroup
 	defer loops.Wait()
 	defer stop()
-	if o.Dry == nil {
-		public, err := net.Listen("tcp", o.HTTPAddress)
-		if err != nil {
-			return fmt.Errorf("%w: free the port or set --http-address", err)
-		}
-		for _, loop := range []func() error{func() error { return serve(ctx, public, a.publicRoutes()) }, func() error { return a.controller.Health().ProbeNodes(ctx) }} {
-			loops.Go(func() {
-				if err := loop(); err != nil {
-					logger.Warn("going on without a part of lbctl", "error", err)
-				}
-			})
+	loops.Go(func() { a.cluster.follow(ctx, a.controller) })
+	loops.Go(func() { a.controller.Run(ctx, noElection{}) })
+	if o.Dry != nil {
+		return a.printProxyConfig(ctx, o.Dry)
+	}
+	for _, loop := range a.forwarding {
+		loops.Go(func() { loop(ctx) })
+	}
+	for _, loop := range []func() error{func() error { return serve(ctx, public, a.publicRoutes()) }, func() error { return a.controller.Health().ProbeNodes(ctx) }} {
+		loops.Go(func() {
+			if err := loop(); err != nil {
+				logger.Warn("going on without a part of lbctl", "error", err)
+			}
+		})
+	}
+	<-ctx.Done()
+	return nil
+}
+
+// printProxyConfig waits for the first plans, and writes HAProxy's config for them.
+func (a *agent) printProxyConfig(ctx context.Context, out io.Writer) error {
+	for a.controller.Ready() != nil {
+		if !sleep(ctx, 20*time.Millisecond) {
+			return nil
 		}
 	}
-	loops.Go(func() { a.cluster.follow(ctx, a.controller) })
-	a.controller.Run(ctx, noElection{})
-	return dry.err
+	text, err := haproxy.Describe(a.controller.Plans(), "/run/haproxy.sock")
+	if err == nil {
+		_, err = out.Write(text)
+	}
+	return err
 }
 
 // noElection is the elector of a node that serves on addresses of its own.
@@ -96,39 +111,3 @@ type noElection struct{}
 func (noElection) Set(model.Announcement)    {}
 func (noElection) Cleared(netip.Addr) string { return "all" }
 func (noElection) Carries(netip.Addr) bool   { return false }
-
-// paperSets are ipsets that no rule reads, and so need no kernel.
-type paperSets map[firewall.Member]bool
-
-func (s paperSets) Load() ([]firewall.Member, error) { return slices.Collect(maps.Keys(s)), nil }
-
-func (s paperSets) Add(m firewall.Member) error {
-	s[m] = true
-	return nil
-}
-
-func (s paperSets) Remove(m firewall.Member) error {
-	delete(s, m)
-	return nil
-}
-
-// dryProxy prints the first config that it is given.
-type dryProxy struct {
-	out  io.Writer
-	done func()
-	err  error
-}
-
-func (d *dryProxy) Apply(all map[netip.Addr][]model.Listener) map[netip.Addr]*model.ProxyOutcome {
-	if listeners := slices.Concat(slices.Collect(maps.Values(all))...); len(listeners) > 0 && d.out != nil {
-		var text []byte
-		if text, d.err = haproxy.Render(haproxy.Global{Socket: "/run/haproxy.sock"}, listeners); d.err == nil {
-			_, d.err = d.out.Write(text)
-		}
-		d.out = nil
-		d.done()
-	}
-	return nil
-}
-
-func (*dryProxy) Stats() haproxy.Stats { return nil }

@@ -70,7 +70,7 @@ const (
 	kindNodes                 // any Node
 	kindHealth                // any verdict
 	kindService               // one Service
-	kindVIP                   // one VIP, to retry
+	kindVIP                   // one VIP, to apply again
 	kindAnnouncer             // the announcer cleared or let go of a VIP
 	kindDrift
 	kindFlush // the quick check for an emptied table
@@ -202,11 +202,8 @@ func (c *Controller) AnnouncerChanged() { c.loop.Add(key{kind: kindAnnouncer}) }
 // CheckDrift has the loop compare the kernel with the plans now.
 func (c *Controller) CheckDrift() { c.loop.Add(key{kind: kindDrift}) }
 
-// ProxyEnded has the loop apply all VIPs again, also those that are waiting for a retry.
-func (c *Controller) ProxyEnded() {
-	c.loop.Add(key{kind: kindHealth})
-	c.CheckDrift()
-}
+// ForwarderChanged has the loop apply a VIP again, to learn of its new Outcome.
+func (c *Controller) ForwarderChanged(vip netip.Addr) { c.loop.Add(key{kind: kindVIP, vip: vip}) }
 
 // Impaired reports whether HAProxy fails to serve some port.
 func (c *Controller) Impaired() bool { return c.impaired.Load() }

@@ -12,6 +12,7 @@ import (
 // the loop calls its methods, but for Observe.
 type Forwarder interface {
 	// Apply returns an Outcome for each plan. Unless prune is set, it removes no port and no backend.
+	// It does not wait for slow work: it returns Pending, and has ForwarderChanged called later.
 	Apply(vips []model.VIP, prune bool) []model.Outcome
 	// Remove takes away all that belongs to the VIPs, and returns the failures.
 	Remove([]netip.Addr) map[netip.Addr]error

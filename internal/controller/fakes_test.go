@@ -3,20 +3,16 @@ package controller
 import (
 	"context"
 	"errors"
-	"fmt"
-	"hash/crc32"
 	"log/slog"
 	"maps"
 	"net/netip"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
-	"github.com/lbctl/lbctl/internal/forward/haproxy"
 	forwardipvs "github.com/lbctl/lbctl/internal/forward/ipvs"
 	"github.com/lbctl/lbctl/internal/ipam"
 	"github.com/lbctl/lbctl/internal/linux/firewall"
@@ -97,7 +93,7 @@ func (r *rig) start(path string) {
 	options := forwardipvs.Options{
 		Table: ipvs.NewTable(&r.kernel, time.Minute), Sets: r, Prepare: func(firewall.Family) error { return r.call() },
 		Record: state.File[forwardipvs.Record](filepath.Join(r.dir, "owned.json")), OnRecord: func(error) {},
-		Checksums: r.checksums, Proxy: noProxy{}, Relay: r.relay, ForgetRelayed: r.call, FirstMark: firewall.TierMarks,
+		Relay: r.relay, ForgetRelayed: r.call, FirstMark: firewall.TierMarks,
 	}
 	forwarder, err := forwardipvs.New(options)
 	for err != nil { // as the kubelet restarts a container
@@ -124,21 +120,6 @@ func (r *rig) start(path string) {
 	}
 }
 
-func (r *rig) checksums() (map[ipvs.Key]uint32, error) {
-	sums, err := map[ipvs.Key]uint32{}, r.call()
-	for _, line := range r.kernel.Dump() {
-		var key ipvs.Key
-		name, _, _ := strings.Cut(line, " ")
-		if addr, protocol, found := strings.Cut(name, "/"); found {
-			key = ipvs.Key{Protocol: ipvs.Protocol(protocol), Address: netip.MustParseAddrPort(addr)}
-		} else {
-			_, _ = fmt.Sscanf(name, "mark-%d", &key.Mark)
-		}
-		sums[key] = crc32.ChecksumIEEE([]byte(line))
-	}
-	return sums, err
-}
-
 func (r *rig) connect() { r.controller.SetCluster("id", r) }
 
 func (r *rig) configure(change func(data map[string]string)) {
@@ -154,12 +135,6 @@ func (r *rig) held() (vips []string) {
 	}
 	return vips
 }
-
-type noProxy struct{}
-
-func (noProxy) Apply(map[netip.Addr][]model.Listener) map[netip.Addr]*model.ProxyOutcome { return nil }
-
-func (noProxy) Stats() haproxy.Stats { return nil }
 
 type idleAllocator struct{}
 

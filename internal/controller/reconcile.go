@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"net/netip"
@@ -21,7 +22,10 @@ type vip struct {
 	plan      model.VIP
 	published atomic.Pointer[model.VIP]
 	applied   bool
-	// tried means that the kernel has been given a plan for it.
+	// pending means that the forwarder is still at work on the plan, and heard is when the change was heard of.
+	pending bool
+	heard   *time.Time
+	// tried means that the forwarder has succeeded or failed with some plan for it.
 	tried bool
 	// ready means that the node has been able to forward for it. A later
 	// failure does not withdraw a VIP that is in service.
@@ -35,6 +39,8 @@ type pass struct {
 	kinds  map[kind]bool
 	dirty  map[netip.Addr]bool
 	failed []key
+	// heard is when the oldest of its changes was heard of, if that is to be measured.
+	heard *time.Time
 	// announce means that the announcer's input may have changed.
 	announce bool
 	// admitted means that the set of VIPs may have changed.
@@ -43,8 +49,10 @@ type pass struct {
 
 func (c *Controller) reconcile(ctx context.Context, keys []key) (failed []key) {
 	c.lastPass.Store(new(time.Now()))
-	notified := c.notified.Swap(nil)
 	p := &pass{kinds: map[kind]bool{}, dirty: map[netip.Addr]bool{}}
+	if notified := c.notified.Swap(nil); c.started.Load() {
+		p.heard = notified
+	}
 	for _, k := range keys {
 		p.kinds[k.kind] = true
 	}
@@ -63,13 +71,13 @@ func (c *Controller) reconcile(ctx context.Context, keys []key) (failed []key) {
 		for _, addr := range c.users[k.service] {
 			p.dirty[addr] = true
 		}
-		if k.kind == kindVIP {
-			p.dirty[k.vip] = true
+		if v := c.vips[k.vip]; v != nil {
+			p.dirty[k.vip], v.applied = true, false
 		}
 	}
 
-	if changed := c.apply(p, c.replan(ctx, p)); len(changed) > 0 && notified != nil && c.started.Load() {
-		c.Metrics.ChangeLatency.Observe(time.Since(*notified).Seconds())
+	if changed := c.apply(p, c.replan(ctx, p)); len(changed) > 0 && p.heard != nil {
+		c.Metrics.ChangeLatency.Observe(time.Since(*p.heard).Seconds())
 	}
 	flushed := (p.kinds[kindFlush] || p.kinds[kindDrift]) && c.Forwarder.Flushed()
 	if flushed {
@@ -89,7 +97,9 @@ func (c *Controller) reconcile(ctx context.Context, keys []key) (failed []key) {
 		c.removeLeftovers(p)
 	}
 	c.publish(p)
-	c.started.Store(true)
+	if !c.started.Load() {
+		c.started.Store(!c.awaitsForwarder())
+	}
 	switch {
 	case p.kinds[kindSave]:
 		c.save()
@@ -99,6 +109,16 @@ func (c *Controller) reconcile(ctx context.Context, keys []key) (failed []key) {
 		c.loop.AddAfter(key{kind: kindSave}, min(max(saveDelay, time.Duration(len(c.users))*saveDelayPerService), longestSaveDelay))
 	}
 	return p.failed
+}
+
+// awaitsForwarder reports whether the forwarder is still making its first attempt at some VIP.
+func (c *Controller) awaitsForwarder() bool {
+	for _, v := range c.vips {
+		if v.pending && !v.tried {
+			return true
+		}
+	}
+	return false
 }
 
 // chooseView picks the live cluster, or else the last good state. With neither, the
@@ -195,23 +215,37 @@ func (c *Controller) apply(p *pass, plans []model.VIP) map[string][]netip.Addr {
 	for i, outcome := range c.Forwarder.Apply(plans, c.prunes()) {
 		addr := plans[i].Address
 		v := c.vips[addr]
-		p.announce = p.announce || !v.tried || v.impaired != outcome.Impaired
-		v.tried, v.applied, v.impaired = true, outcome.Err == nil, outcome.Impaired
-		if c.finish(p, addr, outcome.Err); v.applied {
+		tried := v.tried || !outcome.Pending || outcome.Ready || outcome.Impaired
+		p.announce = p.announce || v.tried != tried || v.impaired != outcome.Impaired
+		v.tried, v.impaired = tried, outcome.Impaired
+		v.applied, v.pending = outcome.Err == nil && !outcome.Pending, outcome.Pending
+		if c.finish(p, addr, outcome.Err); outcome.Err == nil {
 			c.health.Offer(v.plan)
 		}
+		c.timePending(p, v, outcome)
 		if outcome.Ready && !v.ready {
 			c.Logger.Info("ready to forward", "vip", addr, "ports", len(v.plan.Ports))
 			v.ready, p.announce = true, true
 		}
 		c.Metrics.IPVSWrites.Add(float64(outcome.IPVSChanges))
-		for kind, count := range map[string]int{metrics.DriftIPVS: outcome.IPVSChanges, metrics.DriftIPSet: outcome.SetChanges, metrics.DriftHAProxy: outcome.ProxyChanges} {
+		for kind, count := range map[string]int{metrics.DriftIPVS: outcome.IPVSChanges, metrics.DriftIPSet: outcome.SetChanges} {
 			if count > 0 {
 				changed[kind] = append(changed[kind], addr)
 			}
 		}
 	}
 	return changed
+}
+
+// timePending measures the latency of a change that HAProxy makes after the pass that asked for it.
+func (c *Controller) timePending(p *pass, v *vip, outcome model.Outcome) {
+	if outcome.ProxyChanges > 0 && v.heard != nil {
+		c.Metrics.ChangeLatency.Observe(time.Since(*v.heard).Seconds())
+		v.heard = nil
+	}
+	if v.heard = cmp.Or(v.heard, p.heard); !outcome.Pending {
+		v.heard = nil
+	}
 }
 
 // finish reports how a change to one VIP went, and retries it if it failed.

@@ -17,10 +17,7 @@ func (c *Controller) Status() (r status.Report) {
 	if now.view == nil {
 		return r
 	}
-	var plans []model.VIP
-	for _, addr := range slices.SortedFunc(maps.Keys(now.plans), netip.Addr.Compare) {
-		plans = append(plans, *now.plans[addr].Load())
-	}
+	plans := now.sortedPlans()
 	origins := now.config.Origins()
 	for i, ports := range c.Forwarder.Observe(plans) {
 		vip := status.VIP{Address: plans[i].Address, SeenFrom: c.Node, Services: now.services(now.entries[plans[i].Address]), Ports: ports}
@@ -38,6 +35,16 @@ func (c *Controller) Status() (r status.Report) {
 		}
 	}
 	return r
+}
+
+// Plans returns those that the loop last published, in order.
+func (c *Controller) Plans() []model.VIP { return c.published.Load().sortedPlans() }
+
+func (p *published) sortedPlans() (plans []model.VIP) {
+	for _, addr := range slices.SortedFunc(maps.Keys(p.plans), netip.Addr.Compare) {
+		plans = append(plans, *p.plans[addr].Load())
+	}
+	return plans
 }
 
 // usage counts the VIPs, which are in order, in each pool.

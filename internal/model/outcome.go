@@ -6,18 +6,13 @@ import "net/netip"
 type Outcome struct {
 	// Ready means that the node can forward for the VIP, if only on some ports.
 	Ready bool
-	// Impaired means that HAProxy does not serve all the ports that it should.
+	// Pending means that the forwarder is still at work on the plan, and will say when it is done.
+	Pending bool
+	// Impaired means that HAProxy has failed to serve some port. One that it has yet to try does not count.
 	Impaired bool
+	// Listening says, of each port that HAProxy has tried, whether it serves it.
+	Listening map[netip.AddrPort]bool
 	// These count the writes made.
 	IPVSChanges, SetChanges, ProxyChanges int
 	Err                                   error
-}
-
-// ProxyOutcome is how one address fared in an Apply.
-type ProxyOutcome struct {
-	// Listening are its ports that are served, which some may be beside an error.
-	Listening []netip.AddrPort
-	// Changes counts the servers that were changed through the runtime API.
-	Changes int
-	Err     error
 }

@@ -19,7 +19,7 @@ import (
 )
 
 // revertRefused gives the addresses whose own listeners HAProxy refuses their earlier ones, and reports whether there was any.
-func (d *Daemon) revertRefused(earlier map[netip.Addr][]model.Listener, results map[netip.Addr]*model.ProxyOutcome) (reverted bool) {
+func (d *daemon) revertRefused(earlier map[netip.Addr][]model.Listener, results map[netip.Addr]*result) (reverted bool) {
 	for addr, listeners := range earlier {
 		if d.wanted[addr] == nil {
 			continue
@@ -34,12 +34,12 @@ func (d *Daemon) revertRefused(earlier map[netip.Addr][]model.Listener, results 
 	return reverted
 }
 
-func (d *Daemon) differs() bool {
+func (d *daemon) differs() bool {
 	return !maps.EqualFunc(d.wanted, d.running, func(wanted, running []model.Listener) bool { return reflect.DeepEqual(shape(wanted), running) })
 }
 
 // admit leaves out what would make HAProxy refuse its whole config.
-func (d *Daemon) admit(listeners []model.Listener) (good []model.Listener, err error) {
+func (d *daemon) admit(listeners []model.Listener) (good []model.Listener, err error) {
 	if len(listeners) == 0 {
 		return nil, nil
 	}
@@ -69,7 +69,7 @@ func (d *Daemon) admit(listeners []model.Listener) (good []model.Listener, err e
 	return good, err
 }
 
-func (d *Daemon) canBind(addr netip.AddrPort) error {
+func (d *daemon) canBind(addr netip.AddrPort) error {
 	if d.current != nil && slices.ContainsFunc(d.running[addr.Addr()], func(l model.Listener) bool { return l.Address == addr }) {
 		return nil
 	}

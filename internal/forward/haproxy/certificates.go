@@ -2,6 +2,7 @@ package haproxy
 
 import (
 	"bytes"
+	"context"
 	"crypto/sha256"
 	"crypto/tls"
 	"errors"
@@ -26,7 +27,7 @@ type certificate struct {
 
 // certificate returns HAProxy's copy of a certificate, which is the last good one
 // if there is an error too. With a copy, a file caught half written harms no reload.
-func (d *Daemon) certificate(path string) (string, error) {
+func (d *daemon) certificate(path string) (string, error) {
 	c := d.certificates[path]
 	pem, err := readCertificate(path)
 	if err == nil && !bytes.Equal(pem, c.seen) {
@@ -34,6 +35,9 @@ func (d *Daemon) certificate(path string) (string, error) {
 		if err = os.WriteFile(name, pem, 0o600); err == nil {
 			if c.seen, c.fault = pem, d.checkCertificate(name, pem); c.fault == nil {
 				c.copy = name
+			}
+			if errors.Is(c.fault, context.DeadlineExceeded) { // That is no verdict, so the next time asks again.
+				c.seen = nil
 			}
 			d.certificates[path] = c
 		}
@@ -66,7 +70,7 @@ func readCertificate(path string) (pem []byte, err error) {
 }
 
 // checkCertificate asks HAProxy too, which refuses weak keys that Go accepts.
-func (d *Daemon) checkCertificate(name string, pem []byte) error {
+func (d *daemon) checkCertificate(name string, pem []byte) error {
 	if _, err := tls.X509KeyPair(pem, pem); err != nil {
 		return err
 	}
@@ -77,7 +81,7 @@ func (d *Daemon) checkCertificate(name string, pem []byte) error {
 
 // bundle returns a folder with these copies in order, since a line of the config has
 // room for few. Its name changes with them.
-func (d *Daemon) bundle(copies []string) (dir string, err error) {
+func (d *daemon) bundle(copies []string) (dir string, err error) {
 	dir = filepath.Join(d.Dir, fmt.Sprintf("%x.d", sha256.Sum256(fmt.Append(nil, copies))))
 	if d.bundles[dir] != nil {
 		return dir, nil
@@ -93,7 +97,7 @@ func (d *Daemon) bundle(copies []string) (dir string, err error) {
 }
 
 // forgetCertificates removes the copies that no listener uses. What will not go, the next start removes.
-func (d *Daemon) forgetCertificates(listeners []model.Listener) {
+func (d *daemon) forgetCertificates(listeners []model.Listener) {
 	used := map[string]bool{}
 	for dir, copies := range d.bundles {
 		if !slices.ContainsFunc(listeners, func(l model.Listener) bool { return slices.Contains(l.Certificates, dir) }) {

@@ -2,12 +2,11 @@ package haproxy
 
 import (
 	"errors"
-	"io"
-	"log/slog"
 	"net/netip"
 	"os"
 	"path/filepath"
 	"reflect"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -21,45 +20,46 @@ const crashLoop = 10 * time.Second
 
 var errRefused = errors.New("HAProxy refuses the config")
 
-// Options configures a Daemon.
-type Options struct {
-	// Dir is a folder for the Daemon alone. New empties it.
-	Dir string
-	// Confine has HAProxy give up root, and sight of the files.
-	Confine bool
-	// AccessLog, if set, gets a line for each request.
-	AccessLog io.Writer
-	// DrainTimeout is how long a server that is no longer listed keeps its connections.
-	DrainTimeout time.Duration
-	Logger       *slog.Logger
-	// OnLoad runs after each start and reload.
-	OnLoad func()
-	// OnExit runs when HAProxy has died or hung. The next Apply starts it again.
-	OnExit func(error)
-}
-
-// Daemon runs HAProxy while there is a listener. It is not safe for concurrent use.
-type Daemon struct {
+// daemon runs HAProxy while there is a listener. Only stats may run beside its other methods.
+type daemon struct {
 	Options
+	// onExit runs when HAProxy has died or hung. The next apply starts it again.
+	onExit       func(error)
 	wanted       map[netip.Addr][]model.Listener
 	running      map[netip.Addr][]model.Listener // the shapes in the current process
 	certificates map[string]certificate          // by the user's path
 	bundles      map[string][]string
 	unlisted     map[string]unlisted // by Backend.ID
 	current      *process
-	retired      []*process
+	serving      atomic.Pointer[process] // current, for stats
+	retired      []*process              // oldest first
 	loads        int
 	restarted    time.Time
 }
 
-// New prepares a Daemon, and ends any HAProxy that the last one in Dir left behind.
-func New(o Options) (*Daemon, error) {
-	sockets, _ := filepath.Glob(filepath.Join(o.Dir, "*.sock")) // the pattern is good
+// result is how one address fared in an apply.
+type result struct {
+	// Listening are its ports that are served, which some may be beside an error.
+	Listening []netip.AddrPort
+	// Changes counts the servers that were changed through the runtime API.
+	Changes int
+	Err     error
+}
+
+func newDaemon(o Options, onExit func(error)) *daemon {
+	return &daemon{
+		Options: o, onExit: onExit,
+		wanted: map[netip.Addr][]model.Listener{}, certificates: map[string]certificate{}, bundles: map[string][]string{}, unlisted: map[string]unlisted{},
+	}
+}
+
+// Cleanup removes a Forwarder's folder, and ends any HAProxy that a killed agent left in it.
+func Cleanup(dir string) error {
+	sockets, _ := filepath.Glob(filepath.Join(dir, "*.sock")) // the pattern is good
 	for _, socket := range sockets {
 		endOwnerOf(socket)
 	}
-	d := &Daemon{Options: o, wanted: map[netip.Addr][]model.Listener{}, certificates: map[string]certificate{}, bundles: map[string][]string{}, unlisted: map[string]unlisted{}}
-	return d, os.RemoveAll(o.Dir)
+	return os.RemoveAll(dir)
 }
 
 func endOwnerOf(socket string) {
@@ -75,16 +75,13 @@ func endOwnerOf(socket string) {
 	}
 }
 
-// Apply replaces the listeners of some addresses, and leaves the others as they are.
+// apply replaces the listeners of some addresses, and leaves the others as they are.
 // It compares with what HAProxy has, so repeating it repairs and finishes draining.
-func (d *Daemon) Apply(changes map[netip.Addr][]model.Listener) map[netip.Addr]*model.ProxyOutcome {
-	results, reshaped := map[netip.Addr]*model.ProxyOutcome{}, map[netip.Addr][]model.Listener{}
+func (d *daemon) apply(changes map[netip.Addr][]model.Listener) map[netip.Addr]*result {
+	results, reshaped := map[netip.Addr]*result{}, map[netip.Addr][]model.Listener{}
 	for addr, listeners := range changes {
-		if len(listeners) == 0 && d.wanted[addr] == nil && d.running[addr] == nil {
-			continue
-		}
 		before := d.wanted[addr]
-		results[addr] = &model.ProxyOutcome{}
+		results[addr] = &result{}
 		if d.wanted[addr], results[addr].Err = d.admit(listeners); d.wanted[addr] == nil {
 			delete(d.wanted, addr)
 		}
@@ -111,8 +108,8 @@ func (d *Daemon) Apply(changes map[netip.Addr][]model.Listener) map[netip.Addr]*
 	return results
 }
 
-// Stop ends HAProxy and all its connections.
-func (d *Daemon) Stop() {
+// stop ends HAProxy and all its connections.
+func (d *daemon) stop() {
 	if d.current != nil {
 		d.retired = append(d.retired, d.current)
 	}
@@ -121,4 +118,5 @@ func (d *Daemon) Stop() {
 		p.kill()
 	}
 	d.current, d.retired, d.running = nil, nil, nil
+	d.serving.Store(nil)
 }

@@ -1,5 +1,3 @@
-// Package haproxy renders HAProxy's config and runs HAProxy as a supervised child.
-// Listeners change by a reload, and servers through the runtime API.
 package haproxy
 
 import (

@@ -1,6 +1,7 @@
 package haproxy
 
 import (
+	"context"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -15,8 +16,12 @@ import (
 	"github.com/lbctl/lbctl/internal/model"
 )
 
+// maxRetired is how many processes from earlier reloads may still be serving their
+// connections. Each keeps its memory, and one long connection keeps it for a day.
+const maxRetired = 16
+
 // load starts, reloads or stops HAProxy, if need be.
-func (d *Daemon) load(reshaped bool) error {
+func (d *daemon) load(reshaped bool) error {
 	d.retired = slices.DeleteFunc(d.retired, (*process).ended)
 	if p := d.current; p != nil && p.ended() {
 		if d.current, d.running = nil, nil; time.Since(d.restarted) < crashLoop {
@@ -38,21 +43,35 @@ func (d *Daemon) load(reshaped bool) error {
 		if next, err = d.start(all); err != nil {
 			return err
 		}
-		go next.watch(d.OnExit)
-		d.OnLoad()
+		go next.watch(d.onExit)
+		d.Metrics.HAProxyLoads.Inc()
 	}
 	if old := d.current; old != nil {
-		old.retired.Store(true)
-		_ = old.cmd.Process.Signal(syscall.SIGUSR1) // needed only if there is no next
-		d.retired = append(d.retired, old)
+		d.retire(old)
 	}
 	d.current, d.running = next, shapes
+	d.serving.Store(next)
 	clear(d.unlisted)
 	d.forgetCertificates(all)
 	return nil
 }
 
-func (d *Daemon) start(listeners []model.Listener) (p *process, err error) {
+// retire lets a process finish its connections, and ends the oldest such one if there are too many.
+func (d *daemon) retire(p *process) {
+	p.retired.Store(true)
+	_ = p.cmd.Process.Signal(syscall.SIGUSR1) // needed only if it has no successor
+	older := slices.DeleteFunc(d.retired, (*process).ended)
+	if len(older) >= maxRetired {
+		oldest := older[0]
+		d.Logger.Warn("ending the oldest HAProxy and its connections, since too many from earlier reloads are still running",
+			"limit", maxRetired, "pid", oldest.cmd.Process.Pid, "age", time.Since(oldest.started).Round(time.Second))
+		oldest.kill()
+		older = older[1:]
+	}
+	d.retired = append(older, p)
+}
+
+func (d *daemon) start(listeners []model.Listener) (p *process, err error) {
 	d.loads++
 	global := Global{Socket: filepath.Join(d.Dir, fmt.Sprintf("admin-%d.sock", d.loads)), AccessLog: d.AccessLog != nil}
 	if d.Confine {
@@ -66,7 +85,7 @@ func (d *Daemon) start(listeners []model.Listener) (p *process, err error) {
 	if err := os.Rename(checked, config); err != nil {
 		return nil, err
 	}
-	cmd := d.command("-db", "-f", config)
+	cmd := d.command(context.Background(), "-db", "-f", config)
 	if old := d.current; old != nil {
 		cmd.Args = append(cmd.Args, "-x", old.socket, "-sf", fmt.Sprint(old.cmd.Process.Pid))
 		old.retired.Store(true) // It may end before the new one answers.
@@ -77,7 +96,7 @@ func (d *Daemon) start(listeners []model.Listener) (p *process, err error) {
 }
 
 // validate returns the path of a config that HAProxy has accepted.
-func (d *Daemon) validate(global Global, listeners []model.Listener) (string, error) {
+func (d *daemon) validate(global Global, listeners []model.Listener) (string, error) {
 	text, err := Render(global, listeners)
 	path := filepath.Join(d.Dir, "haproxy.cfg.next")
 	if err == nil {
@@ -86,17 +105,21 @@ func (d *Daemon) validate(global Global, listeners []model.Listener) (string, er
 	if err != nil {
 		return "", err
 	}
-	if out, err := d.command("-c", "-f", path).CombinedOutput(); err != nil {
+	ctx, cancel := context.WithTimeout(context.Background(), startTimeout)
+	defer cancel()
+	if out, err := d.command(ctx, "-c", "-f", path).CombinedOutput(); err != nil && ctx.Err() != nil {
+		return "", fmt.Errorf("HAProxy did not check its config within %s: %w", startTimeout, ctx.Err())
+	} else if err != nil {
 		alerts := slices.DeleteFunc(strings.Split(string(out), "\n"), func(line string) bool { return strings.HasPrefix(line, "[NOTICE]") })
 		return "", fmt.Errorf("%w (%w): %.400s", errRefused, err, strings.Join(strings.Fields(strings.Join(alerts, " ")), " "))
 	}
 	return path, nil
 }
 
-func (d *Daemon) jail() string { return filepath.Join(d.Dir, "jail") }
+func (d *daemon) jail() string { return filepath.Join(d.Dir, "jail") }
 
-func (d *Daemon) command(args ...string) *exec.Cmd {
-	cmd := exec.Command("haproxy", args...)
+func (d *daemon) command(ctx context.Context, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, "haproxy", args...)
 	cmd.Dir, cmd.Env = d.jail(), []string{}
 	return cmd
 }

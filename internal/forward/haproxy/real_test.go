@@ -24,7 +24,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lbctl/lbctl/internal/metrics"
 	"github.com/lbctl/lbctl/internal/model"
+	"github.com/lbctl/lbctl/internal/model/problem"
 )
 
 // These run the real HAProxy, on loopback.
@@ -34,20 +36,24 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-func newDaemon(t *testing.T) *Daemon {
+func testOptions(t *testing.T) Options {
 	t.Helper()
 	dir, err := os.MkdirTemp("", "") // t.TempDir is too long for a socket
 	if err != nil {
 		t.Fatal(err)
 	}
-	d, err := New(Options{Dir: dir, DrainTimeout: time.Minute, Logger: slog.New(slog.DiscardHandler), OnLoad: func() {}, OnExit: func(error) {}})
-	if err != nil || os.MkdirAll(d.jail(), 0o755) != nil {
-		t.Fatal("no folder:", err)
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	logger := slog.New(slog.DiscardHandler)
+	return Options{Dir: dir, DrainTimeout: time.Minute, Logger: logger, Metrics: metrics.New(problem.NewBoard(logger))}
+}
+
+func testDaemon(t *testing.T) *daemon {
+	t.Helper()
+	d := newDaemon(testOptions(t), func(error) {})
+	if err := os.MkdirAll(d.jail(), 0o755); err != nil {
+		t.Fatal(err)
 	}
-	t.Cleanup(func() {
-		d.Stop()
-		_ = os.RemoveAll(dir)
-	})
+	t.Cleanup(d.stop)
 	return d
 }
 
@@ -81,7 +87,7 @@ func FuzzRender(f *testing.F) {
 		}; count(text) != count(plain) {
 			t.Errorf("the text added words or lines:\n%s", text)
 		}
-		if _, err := newDaemon(t).validate(Global{Socket: "/s"}, site(host, path, page)); err != nil {
+		if _, err := testDaemon(t).validate(Global{Socket: "/s"}, site(host, path, page)); err != nil {
 			t.Error(err)
 		}
 	})
@@ -107,7 +113,7 @@ func TestOddTextMatchesAsTextAndABadListenerStopsNoOther(t *testing.T) {
 
 	const path = "/$HOME'x(y)"
 	routes := []model.ProxyRoute{{Path: path, Backend: model.ProxyBackend{Balance: model.RoundRobin, Strip: len(path) + 1, Servers: []netip.AddrPort{netip.MustParseAddrPort(pod.Listener.Addr().String())}}}}
-	result := newDaemon(t).Apply(map[netip.Addr][]model.Listener{good.Addr(): {
+	result := testDaemon(t).apply(map[netip.Addr][]model.Listener{good.Addr(): {
 		{Address: taken, HTTP: true}, {Address: noKey, HTTP: true, Certificates: []string{os.DevNull}}, {Address: good, HTTP: true, Routes: routes},
 	}})[good.Addr()]
 	if text := fmt.Sprint(result.Err); fmt.Sprint(result.Listening) != fmt.Sprint([]netip.AddrPort{good}) || !strings.Contains(text, "in use") || !strings.Contains(text, os.DevNull) {
@@ -125,7 +131,7 @@ func TestOddTextMatchesAsTextAndABadListenerStopsNoOther(t *testing.T) {
 	}
 }
 
-func awaitAnswer(t *testing.T, d *Daemon, command, pattern string) {
+func awaitAnswer(t *testing.T, d *daemon, command, pattern string) {
 	t.Helper()
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(20 * time.Millisecond) {
 		if answer, _ := ask(d.current.socket, command, askTimeout); regexp.MustCompile(pattern).MatchString(answer) {
@@ -145,11 +151,11 @@ func TestAffinityOutlastsAReload(t *testing.T) {
 	}
 	addr, listener := freePort(t)
 	_ = listener.Close()
-	d := newDaemon(t)
+	d := testDaemon(t)
 	d.Confine = os.Getuid() == 0
 	for i, servers := range [][]netip.AddrPort{pods[1:], pods, pods} {
 		routes := []model.ProxyRoute{{Backend: model.ProxyBackend{Balance: model.RoundRobin, Affinity: time.Hour, Servers: servers}}}
-		if err := d.Apply(map[netip.Addr][]model.Listener{addr.Addr(): {{Address: addr, HTTP: true, Routes: routes, NoRoute: model.Page{Status: 400 + i}}}})[addr.Addr()].Err; err != nil {
+		if err := d.apply(map[netip.Addr][]model.Listener{addr.Addr(): {{Address: addr, HTTP: true, Routes: routes, NoRoute: model.Page{Status: 400 + i}}}})[addr.Addr()].Err; err != nil {
 			t.Fatal(err)
 		}
 		// HAProxy hands its table on only once it has itself been taught, or has given up on that.
@@ -179,7 +185,7 @@ func TestManyCertificatesBesideAnAddressThatIsRefused(t *testing.T) {
 	good, listener := freePort(t)
 	_ = listener.Close()
 	bad := netip.AddrPortFrom(good.Addr().Next(), good.Port())
-	results := newDaemon(t).Apply(map[netip.Addr][]model.Listener{
+	results := testDaemon(t).apply(map[netip.Addr][]model.Listener{
 		good.Addr(): {{Address: good, HTTP: true, Certificates: paths}}, bad.Addr(): {{Address: bad, HTTP: true, NoRoute: model.Page{Status: 9}}},
 	})
 	if results[good.Addr()].Err != nil || !errors.Is(results[bad.Addr()].Err, errRefused) {

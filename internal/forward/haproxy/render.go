@@ -44,6 +44,18 @@ func Render(global Global, listeners []model.Listener) ([]byte, error) {
 	return text.Bytes(), err
 }
 
+// Describe returns the config that would serve the VIPs, or none if they have no listener.
+func Describe(vips []model.VIP, socket string) ([]byte, error) {
+	var listeners []model.Listener
+	for _, vip := range vips {
+		listeners = append(listeners, vip.Listeners()...)
+	}
+	if len(listeners) == 0 {
+		return nil, nil
+	}
+	return Render(Global{Socket: socket}, listeners)
+}
+
 // word writes text as one word of the config, with no meaning but its bytes.
 func word(text string) (string, error) {
 	if text == "" || strings.Contains(text, "\x00") {

@@ -40,7 +40,7 @@ type unlisted map[string]time.Time
 
 // sync makes a backend's servers match, and counts the changes. It adds before it
 // takes away, so that the backend is never empty in between.
-func (d *Daemon) sync(b model.ProxyBackend, have map[string]bool) (changes int, err error) {
+func (d *daemon) sync(b model.ProxyBackend, have map[string]bool) (changes int, err error) {
 	var commands, idle []string
 	for _, addr := range b.Servers {
 		name := serverName(addr)
@@ -99,8 +99,8 @@ func (p *process) send(commands []string) (answers string, err error) {
 
 // follow brings the servers of the results' addresses up to date. After a reload
 // that failed, it still does so for the backends that HAProxy has.
-func (d *Daemon) follow(results map[netip.Addr]*model.ProxyOutcome) {
-	work, only := map[*model.ProxyOutcome][]backend{}, ""
+func (d *daemon) follow(results map[netip.Addr]*result) {
+	work, only := map[*result][]backend{}, ""
 	for addr, r := range results {
 		known := map[string]bool{}
 		for _, b := range backendsOf(d.running[addr]) {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"maps"
-	"net/netip"
 	"slices"
 
 	"github.com/lbctl/lbctl/internal/linux/firewall"
@@ -19,8 +18,8 @@ type application struct {
 	*Forwarder
 	outcome *model.Outcome
 	prune   bool
-	// listening are the VIP's ports that HAProxy serves.
-	listening []netip.AddrPort
+	// next becomes the VIP's entry in the applied cache.
+	next *applied
 }
 
 func (a application) vip(vip model.VIP) error {
@@ -49,14 +48,13 @@ func (a application) vip(vip model.VIP) error {
 		}
 	}
 	var errs []error
-	a.outcome.Ready = len(vip.Ports) == 0
 	for _, port := range vip.Ports {
 		if stale[keyOf(port)] || port.Proxy != nil {
 			delete(stale, keyOf(port))
 			errs = append(errs, a.port(port))
-			a.outcome.Ready = a.outcome.Ready || a.has(firewall.Member{Set: firewall.Open, Key: keyOf(port)})
 		}
 	}
+	a.outcome.Ready = a.ready(vip)
 	if !a.prune {
 		return errors.Join(errs...)
 	}
@@ -130,6 +128,7 @@ func (a application) removePort(key ipvs.Key, ours bool) error {
 			return err
 		}
 	}
+	a.published.Delete(key)
 	if err := a.removeTiers(key); err != nil {
 		return err
 	}
@@ -143,7 +142,7 @@ func (a application) removePort(key ipvs.Key, ours bool) error {
 
 // removeService removes an IPVS service, and then the records of it.
 func (a application) removeService(key ipvs.Key) error {
-	if err := a.delete(key); err != nil {
+	if err := a.Table.Delete(key); err != nil {
 		return err
 	}
 	a.outcome.IPVSChanges++

@@ -11,9 +11,9 @@ import (
 )
 
 func TestOnlyThePortPastTheLastMarkIsRefused(t *testing.T) {
-	p := &Forwarder{Options: Options{FirstMark: firewall.TierMarks}, ledger: ledger{ports: map[netip.Addr]map[ipvs.Key]bool{}, marks: map[ipvs.Key]uint32{}}}
-	c := &claimer{Forwarder: p, taken: map[ipvs.Key]bool{}}
-	for mark := p.FirstMark + 2; p.inRange(mark + 2); mark += 2 { // all but one pair
+	f := &Forwarder{Options: Options{FirstMark: firewall.TierMarks}, ledger: ledger{ports: map[netip.Addr]map[ipvs.Key]bool{}, marks: map[ipvs.Key]uint32{}}}
+	c := &claimer{Forwarder: f, taken: map[ipvs.Key]bool{}}
+	for mark := f.FirstMark + 2; f.inRange(mark + 2); mark += 2 { // all but one pair
 		c.taken[ipvs.Key{Mark: mark}] = true
 	}
 	vip := model.VIP{Address: netip.MustParseAddr("192.0.2.10")}
@@ -25,7 +25,7 @@ func TestOnlyThePortPastTheLastMarkIsRefused(t *testing.T) {
 		t.Errorf("got the error %v", err)
 	}
 	for i, want := range []bool{true, false, true} {
-		if got := p.ledger.ownsPort(keyOf(vip.Ports[i])); got != want {
+		if got := f.ledger.ownsPort(keyOf(vip.Ports[i])); got != want {
 			t.Errorf("port %d is claimed: %t, want %t", 80+i, got, want)
 		}
 	}

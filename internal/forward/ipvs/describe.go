@@ -3,10 +3,34 @@ package ipvs
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/lbctl/lbctl/internal/linux/firewall"
 	"github.com/lbctl/lbctl/internal/model"
 )
+
+// DescribeAll returns what a node with these plans has, as text: its IPVS table, and its rules with their sets.
+func DescribeAll(vips []model.VIP, sets firewall.Sets, marks firewall.Marks) (table, iptables string) {
+	var entries, members, rules []string
+	layers := map[firewall.Layer]bool{}
+	for _, vip := range vips {
+		own, inSets := Describe(vip)
+		entries = append(entries, own...)
+		for _, m := range inSets {
+			members = append(members, sets.Describe(m))
+		}
+		if family := firewall.FamilyOf(vip.Address); vip.Closed {
+			layers[firewall.Layer{Family: family}], layers[firewall.Layer{Family: family, Relay: vip.Relays()}] = true, true
+		}
+	}
+	for layer := range layers {
+		rules = append(rules, fmt.Sprintf("# IPv%d\n%s", layer.Family, firewall.Describe(sets, layer, marks)))
+	}
+	slices.Sort(members)
+	slices.Sort(rules)
+	lines := func(list []string) string { return strings.Join(append(list, ""), "\n") }
+	return lines(entries), strings.Join(rules, "") + lines(slices.Compact(members))
+}
 
 // Describe returns what Apply makes of a plan: IPVS entries as ipvsadm lists them, and the members of the sets.
 func Describe(vip model.VIP) (table []string, members []firewall.Member) {

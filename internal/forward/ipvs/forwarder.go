@@ -8,7 +8,6 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/lbctl/lbctl/internal/forward/haproxy"
 	"github.com/lbctl/lbctl/internal/linux/firewall"
 	"github.com/lbctl/lbctl/internal/model"
 	"github.com/lbctl/lbctl/internal/state"
@@ -22,19 +21,14 @@ type Sets interface {
 	Remove(firewall.Member) error
 }
 
-// Proxy is HAProxy; see haproxy.Daemon.
-type Proxy interface {
-	Apply(map[netip.Addr][]model.Listener) map[netip.Addr]*model.ProxyOutcome
-	Stats() haproxy.Stats
-}
-
 // Options are a Forwarder's drivers.
 type Options struct {
 	Table *ipvs.Table
-	// Checksums is ipvs.Checksums. If it is nil or fails, drift checks just take longer.
-	Checksums func() (map[ipvs.Key]uint32, error)
-	Sets      Sets
-	Proxy     Proxy
+	// Reader is the same table on a netlink socket of its own, for Observe. Nil means Table.
+	Reader *ipvs.Table
+	Sets   Sets
+	// Proxy may be nil if no plan has a port for one.
+	Proxy Proxy
 	// Adopts has the new VIPs whose IPVS services are taken over, rather than left to whoever made them.
 	Adopts map[netip.Addr]bool
 	// Prepare readies the node to forward a family. It is called often.
@@ -53,88 +47,92 @@ type Options struct {
 	OnRecord func(error)
 }
 
-// Forwarder is the forwarding state of one node.
+// Forwarder is the forwarding state of one node. Only Observe may run beside its other methods.
 type Forwarder struct {
 	Options
-	mu     sync.Mutex // between the loop and Observe
 	ledger ledger
 	// members is what the ipsets hold, by VIP.
 	members map[netip.Addr]map[firewall.Member]bool
 	near    nearSet
-	memo    memo
-	// setsChanged means that the last Refresh found other members than it knew of.
-	setsChanged bool
+	applied appliedCache
+	// uncleared are the VIPs for which ForgetRelayed has yet to succeed.
+	uncleared map[netip.Addr]bool
+	// published has a portState for each ipvs.Key.
+	published sync.Map
 }
 
 // New returns a Forwarder that owns what either record says that lbctl made.
 func New(o Options) (*Forwarder, error) {
-	p := &Forwarder{Options: o, ledger: ledger{ports: map[netip.Addr]map[ipvs.Key]bool{}, marks: map[ipvs.Key]uint32{}}, near: newNearSet(o.Sets)}
-	p.memo.synced = map[ipvs.Key]synced{}
+	f := &Forwarder{Options: o, ledger: ledger{ports: map[netip.Addr]map[ipvs.Key]bool{}, marks: map[ipvs.Key]uint32{}}, near: newNearSet(o.Sets)}
+	f.applied.vips, f.uncleared = map[netip.Addr]applied{}, map[netip.Addr]bool{}
 	record, err := o.Record.Load()
 	o.OnRecord(err)
-	p.ledger.restore(record)
-	p.ledger.dirty = err != nil
-	if err := p.Refresh(); err != nil {
+	f.ledger.restore(record)
+	f.ledger.dirty = err != nil
+	if err := f.loadSets(); err != nil {
 		return nil, err
 	}
-	for addr, members := range p.members {
-		p.ledger.addAddress(addr)
+	for addr, members := range f.members {
+		f.ledger.addAddress(addr)
 		for m := range members {
 			switch m.Set {
 			case firewall.Owned:
-				p.ledger.addPort(m.Key)
+				f.ledger.addPort(m.Key)
 			case firewall.Inside:
-				p.ledger.addTiers(marked(m.Key, m.Key.Mark-1))
+				f.ledger.addTiers(marked(m.Key, m.Key.Mark-1))
 			}
 		}
 	}
-	return p, nil
+	return f, nil
 }
 
-// Refresh looks at the kernel again, so that the next Apply repairs it.
-func (p *Forwarder) Refresh() error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	var sums map[ipvs.Key]uint32
-	if p.Checksums != nil {
-		sums, _ = p.Checksums()
+// Refresh starts a drift check. It reads the sets, and picks the IPVS services whose turn it is.
+func (f *Forwarder) Refresh() (err error) {
+	f.applied.expire()
+	if f.Proxy != nil {
+		err = f.Proxy.Refresh()
 	}
-	p.memo.review(sums)
-	members, err := p.Sets.Load()
+	return errors.Join(err, f.loadSets())
+}
+
+func (f *Forwarder) loadSets() error {
+	members, err := f.Sets.Load()
 	if err != nil {
 		return err
 	}
-	p.setsChanged = p.members == nil || len(members) != p.count() || slices.ContainsFunc(members, func(m firewall.Member) bool { return !p.knows(m) })
-	if !p.setsChanged {
+	if f.members != nil && len(members) == f.count() && !slices.ContainsFunc(members, func(m firewall.Member) bool { return !f.knows(m) }) {
 		return nil
 	}
-	p.members = map[netip.Addr]map[firewall.Member]bool{}
-	clear(p.near.present)
+	clear(f.applied.vips) // Someone has changed them, so all is in doubt.
+	f.members = map[netip.Addr]map[firewall.Member]bool{}
+	clear(f.near.present)
 	for _, m := range members {
 		if m.Set == firewall.Near {
-			p.near.found(m.Addr())
+			f.near.found(m.Addr())
 		} else {
-			p.note(m)
+			f.note(m)
 		}
 	}
 	return nil
 }
 
 // Owns reports whether addr is one of lbctl's VIPs on this node.
-func (p *Forwarder) Owns(addr netip.Addr) bool { return p.ledger.ports[addr] != nil }
+func (f *Forwarder) Owns(addr netip.Addr) bool { return f.ledger.ports[addr] != nil }
 
 // Owned lists those VIPs, in order.
-func (p *Forwarder) Owned() []netip.Addr { return p.ledger.addresses() }
+func (f *Forwarder) Owned() []netip.Addr { return f.ledger.addresses() }
 
 // Flushed reports whether an open port, picked at random, has lost its IPVS
-// service. One call thus finds out that the table has been emptied.
-func (p *Forwarder) Flushed() bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for _, members := range p.members {
+// service. One call thus finds out that the table has been emptied, and then all VIPs need a resync.
+func (f *Forwarder) Flushed() bool {
+	for _, members := range f.members {
 		for m := range members {
-			if m.Set == firewall.Open && p.ledger.ownsPort(m.Key) {
-				return p.Table.Missing(m.Key)
+			if m.Set == firewall.Open && f.ledger.ownsPort(m.Key) {
+				missing := f.Table.Missing(m.Key)
+				if missing {
+					clear(f.applied.vips)
+				}
+				return missing
 			}
 		}
 	}
@@ -143,50 +141,45 @@ func (p *Forwarder) Flushed() bool {
 
 // Apply makes the kernel match the plans, and returns an Outcome for each.
 // Unless prune is set it removes no port and no backend.
-func (p *Forwarder) Apply(vips []model.VIP, prune bool) []model.Outcome {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	outcomes := make([]model.Outcome, len(vips))
-	p.leaveTiers(vips, outcomes)
-	c := &claimer{Forwarder: p}
+func (f *Forwarder) Apply(vips []model.VIP, prune bool) []model.Outcome {
+	outcomes := f.applyProxy(vips, prune)
+	f.leaveTiers(vips, outcomes)
+	c := &claimer{Forwarder: f}
 	for i, vip := range vips {
 		outcomes[i].Err = errors.Join(outcomes[i].Err, c.claim(vip))
 	}
-	p.save()
+	f.save()
 
-	proxied := p.applyProxy(vips)
 	for i, vip := range vips {
-		a := application{Forwarder: p, outcome: &outcomes[i], prune: prune}
-		if r := proxied[vip.Address]; r != nil {
-			a.listening, a.outcome.ProxyChanges, a.outcome.Err = r.Listening, r.Changes, errors.Join(a.outcome.Err, r.Err)
-		}
-		outcomes[i].Err = errors.Join(outcomes[i].Err, a.vip(vip))
+		a := application{Forwarder: f, outcome: &outcomes[i], prune: prune, next: &applied{whole: prune}}
+		a.outcome.Ready = false
+		a.outcome.Err = errors.Join(a.outcome.Err, a.vip(vip))
+		a.next.whole = a.next.whole && a.outcome.Err == nil
+		f.applied.vips[vip.Address] = *a.next
+		f.publish(vip)
 	}
-	p.forgetRelayed(vips, outcomes)
+	f.forgetRelayed(vips, outcomes)
 	if prune {
-		p.near.sweep()
+		f.near.sweep()
 	}
-	p.save()
+	f.save()
 	return outcomes
 }
 
 // Remove takes away all that belongs to the VIPs, and returns the failures.
 // Take the addresses off their links first: nothing shields them afterwards.
-func (p *Forwarder) Remove(addresses []netip.Addr) map[netip.Addr]error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
+func (f *Forwarder) Remove(addresses []netip.Addr) map[netip.Addr]error {
 	failed := map[netip.Addr]error{}
 	empty := make([]model.VIP, len(addresses))
 	for i, addr := range addresses {
 		empty[i].Address = addr
 	}
-	proxied := p.applyProxy(empty)
+	f.applyProxy(empty, true) // It keeps trying by itself, and the ports close below.
 	for i, addr := range addresses {
-		a := application{Forwarder: p, outcome: &model.Outcome{}, prune: true}
+		delete(f.applied.vips, addr)
+		delete(f.uncleared, addr)
+		a := application{Forwarder: f, outcome: &model.Outcome{}, prune: true}
 		err := a.vip(empty[i])
-		if r := proxied[addr]; r != nil {
-			err = errors.Join(err, r.Err)
-		}
 		if err == nil {
 			err = a.set(firewall.AddressIn(firewall.VIPs, addr), false)
 		}
@@ -194,46 +187,40 @@ func (p *Forwarder) Remove(addresses []netip.Addr) map[netip.Addr]error {
 			failed[addr] = err
 			continue
 		}
-		p.ledger.removeAddress(addr)
-		delete(p.members, addr)
+		f.ledger.removeAddress(addr)
+		delete(f.members, addr)
 	}
-	p.near.sweep()
-	p.save()
+	f.near.sweep()
+	f.save()
 	return failed
 }
 
-func (p *Forwarder) save() {
-	if p.ledger.dirty {
-		err := p.Record.Save(p.ledger.record())
-		p.ledger.dirty = err != nil
-		p.OnRecord(err)
+func (f *Forwarder) save() {
+	if f.ledger.dirty {
+		err := f.Record.Save(f.ledger.record())
+		f.ledger.dirty = err != nil
+		f.OnRecord(err)
 	}
 }
 
-func (p *Forwarder) knows(m firewall.Member) bool {
-	return p.members[m.Addr()][m] || m.Set == firewall.Near && p.near.present[m.Addr()]
+func (f *Forwarder) knows(m firewall.Member) bool {
+	return f.members[m.Addr()][m] || m.Set == firewall.Near && f.near.present[m.Addr()]
 }
 
-func (p *Forwarder) count() int {
-	count := len(p.near.present)
-	for _, members := range p.members {
+func (f *Forwarder) count() int {
+	count := len(f.near.present)
+	for _, members := range f.members {
 		count += len(members)
 	}
 	return count
 }
 
 // NeedsResync reports whether applying a plan again could change anything, given that it was applied before the last Refresh.
-func (p *Forwarder) NeedsResync(vip model.VIP) bool {
-	known := func(port model.Port, mark uint32) bool { return p.memo.synced[marked(keyOf(port), mark)].settled }
-	return p.setsChanged || slices.ContainsFunc(vip.Ports, func(port model.Port) bool {
-		mark := p.ledger.marks[keyOf(port)]
-		return port.Proxy != nil || !known(port, 0) || mark != 0 && (!known(port, mark) || !known(port, mark+1))
-	})
-}
+func (f *Forwarder) NeedsResync(vip model.VIP) bool { return !f.applied.vips[vip.Address].whole }
 
-func (p *Forwarder) note(m firewall.Member) {
-	if p.members[m.Addr()] == nil {
-		p.members[m.Addr()] = map[firewall.Member]bool{}
+func (f *Forwarder) note(m firewall.Member) {
+	if f.members[m.Addr()] == nil {
+		f.members[m.Addr()] = map[firewall.Member]bool{}
 	}
-	p.members[m.Addr()][m] = true
+	f.members[m.Addr()][m] = true
 }

@@ -1,53 +1,69 @@
 package ipvs
 
 import (
-	"github.com/lbctl/lbctl/internal/forward/haproxy"
+	"cmp"
+	"net/netip"
+
 	"github.com/lbctl/lbctl/internal/linux/firewall"
 	"github.com/lbctl/lbctl/internal/model"
 	"github.com/lbctl/lbctl/internal/model/status"
 	"github.com/lbctl/lbctl/pkg/ipvs"
 )
 
-// Observe sets each port's plan beside what the drivers have of it.
-func (p *Forwarder) Observe(vips []model.VIP) [][]status.Port {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	ports, stats := make([][]status.Port, len(vips)), p.Proxy.Stats()
+// portState is what Apply tells Observe of a port.
+type portState struct{ owned, open bool }
+
+// publish shows Observe how a VIP's ports stand after an Apply.
+func (f *Forwarder) publish(vip model.VIP) {
+	for _, port := range vip.Ports {
+		key := keyOf(port)
+		now := portState{f.ledger.ownsPort(key), f.members[vip.Address][firewall.Member{Set: firewall.Open, Key: key}]}
+		if now == (portState{}) {
+			f.published.Delete(key)
+		} else {
+			f.published.Store(key, now)
+		}
+	}
+}
+
+// Observe sets each port's plan beside what the kernel and the Proxy have of it.
+// It may run beside the other methods, and takes no lock that they need.
+func (f *Forwarder) Observe(vips []model.VIP) [][]status.Port {
+	var proxied [][]status.Port
+	if f.Proxy != nil {
+		proxied = f.Proxy.Observe(vips)
+	}
+	ports := make([][]status.Port, len(vips))
 	for i, vip := range vips {
 		for _, port := range vip.Ports {
-			ports[i] = append(ports[i], p.observe(port, stats))
+			stored, _ := f.published.Load(keyOf(port))
+			state, _ := stored.(portState)
+			var out status.Port
+			if port.Proxy != nil {
+				out, proxied[i] = proxied[i][0], proxied[i][1:]
+			} else {
+				out = f.observe(port, state.owned)
+			}
+			out.Open = state.open
+			ports[i] = append(ports[i], out)
 		}
 	}
 	return ports
 }
 
-func (p *Forwarder) observe(port model.Port, proxy haproxy.Stats) status.Port {
-	out := status.Port{
-		Port: port.Key.Address.Port(), Protocol: string(port.Key.Protocol), Method: string(port.Method), Scheduler: port.Scheduler, Service: port.Owner.String(),
-		Proxied: port.Proxy != nil, Restricted: port.Restricted, SourceRanges: port.Sources,
-		Open: p.members[port.Key.Address.Addr()][firewall.Member{Set: firewall.Open, Key: keyOf(port)}],
-	}
-	var kernel ipvs.Reading
-	if port.Proxy != nil {
-		c, found := proxy.Listener(*port.Proxy)
-		out.Present, out.Traffic = found, status.Traffic{Active: c.Active, Connections: c.Connections, BytesIn: c.BytesIn, BytesOut: c.BytesOut}
-	} else if reading, err := p.Table.Read(keyOf(port)); reading != nil && err == nil && p.ledger.ownsPort(keyOf(port)) {
-		kernel = *reading
+func (f *Forwarder) observe(port model.Port, owned bool) status.Port {
+	out := status.Planned(port)
+	var destinations map[netip.AddrPort]ipvs.DestinationReading
+	if kernel, err := cmp.Or(f.Reader, f.Table).Read(keyOf(port)); kernel != nil && err == nil && owned {
+		destinations = kernel.Destinations
 		out.Present, out.Traffic = true, status.Traffic{Connections: uint64(kernel.Connections), BytesIn: kernel.BytesIn, BytesOut: kernel.BytesOut}
-		for _, d := range kernel.Destinations {
+		for _, d := range destinations {
 			out.Active += d.Active
 		}
 	}
 	for i, b := range port.Backends {
-		backend := status.Backend{Address: b.Address, Service: b.Service.String(), Node: b.Node, Route: b.Route, InUse: b.InUse, Reason: b.Reason, Foreign: b.Reason == model.Foreign}
-		if port.Proxy != nil {
-			c := proxy.Server(b.Pool, b.Address)
-			backend.Present, backend.Active = c.Enabled, c.Active
-		} else {
-			d := kernel.Destinations[b.Address]
-			backend.Present, backend.Active, backend.Direct = d.Weight > 0, d.Active, port.Destinations[i].Direct
-		}
-		out.Backends = append(out.Backends, backend)
+		d := destinations[b.Address]
+		out.Backends[i].Present, out.Backends[i].Active, out.Backends[i].Direct = d.Weight > 0, d.Active, port.Destinations[i].Direct
 	}
 	return out
 }

@@ -2,30 +2,36 @@ package ipvs
 
 import (
 	"errors"
-	"net/netip"
-	"slices"
 
 	"github.com/lbctl/lbctl/internal/linux/firewall"
 	"github.com/lbctl/lbctl/internal/model"
+	"github.com/lbctl/lbctl/internal/model/status"
 )
 
-func (p *Forwarder) applyProxy(vips []model.VIP) map[netip.Addr]*model.ProxyOutcome {
-	listeners := make(map[netip.Addr][]model.Listener, len(vips))
-	for _, vip := range vips {
-		listeners[vip.Address] = vip.Listeners()
-	}
-	return p.Proxy.Apply(listeners)
+// Proxy is a forwarder for the ports that have a model.Listener. It ignores the others.
+type Proxy interface {
+	// Apply must not wait for the proxy. Its Outcomes say which ports are Listening so far.
+	Apply(vips []model.VIP, prune bool) []model.Outcome
+	// Refresh has it repair itself, and does not wait either.
+	Refresh() error
+	Observe([]model.VIP) [][]status.Port
 }
 
-// proxied opens a port for as long as HAProxy listens on it. An IPVS service from
+func (f *Forwarder) applyProxy(vips []model.VIP, prune bool) []model.Outcome {
+	if f.Proxy == nil {
+		return make([]model.Outcome, len(vips))
+	}
+	return f.Proxy.Apply(vips, prune)
+}
+
+// proxied opens a port for as long as the proxy listens on it. An IPVS service from
 // the port's last method goes on serving until then.
 func (a application) proxied(port model.Port) error {
 	in := func(set firewall.Set) firewall.Member { return firewall.Member{Set: set, Key: keyOf(port)} }
 	if err := a.guard(port); err != nil {
 		return err
 	}
-	listening := slices.Contains(a.listening, port.Key.Address)
-	a.outcome.Impaired = a.outcome.Impaired || !listening
+	listening := a.outcome.Listening[port.Key.Address]
 	if a.ledger.ownsPort(keyOf(port)) {
 		if !listening {
 			return nil
@@ -35,4 +41,18 @@ func (a application) proxied(port model.Port) error {
 		}
 	}
 	return errors.Join(a.set(in(firewall.Refused), listening && !port.Usable()), a.set(in(firewall.Open), listening))
+}
+
+// ready reports whether some port is open, and none is still waiting for the proxy's first attempt.
+func (a application) ready(vip model.VIP) bool {
+	open := len(vip.Ports) == 0
+	for _, port := range vip.Ports {
+		if _, tried := a.outcome.Listening[port.Key.Address]; port.Proxy != nil && !tried {
+			return false
+		}
+		if port.Proxy != nil || a.ledger.ownsPort(keyOf(port)) {
+			open = open || a.has(firewall.Member{Set: firewall.Open, Key: keyOf(port)})
+		}
+	}
+	return open
 }

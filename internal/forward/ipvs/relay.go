@@ -33,15 +33,18 @@ func (a application) stopRelaying(addr netip.Addr) error {
 
 // forgetRelayed clears conntrack if a tiered port has changed and has a backend of weight 0.
 // The kernel walks its whole table for that, so it is done once for all the VIPs.
-func (p *Forwarder) forgetRelayed(vips []model.VIP, outcomes []model.Outcome) {
-	forget := sync.OnceValue(p.ForgetRelayed)
+// If it fails, so does each Apply of those VIPs, until it succeeds or is no longer needed.
+func (f *Forwarder) forgetRelayed(vips []model.VIP, outcomes []model.Outcome) {
+	forget := sync.OnceValue(f.ForgetRelayed)
 	idle := func(d model.Destination) bool { return d.Weight == 0 }
 	drains := func(port model.Port) bool {
-		return port.Tiers != nil && (slices.ContainsFunc(port.Destinations, idle) || p.Table.Draining(keyOf(port)))
+		return port.Tiers != nil && (slices.ContainsFunc(port.Destinations, idle) || f.Table.Draining(keyOf(port)))
 	}
 	for i, vip := range vips {
-		if outcomes[i].IPVSChanges > 0 && slices.ContainsFunc(vip.Ports, drains) {
-			outcomes[i].Err = errors.Join(outcomes[i].Err, forget())
+		due := outcomes[i].IPVSChanges > 0 || f.uncleared[vip.Address]
+		delete(f.uncleared, vip.Address)
+		if due && slices.ContainsFunc(vip.Ports, drains) && forget() != nil {
+			outcomes[i].Err, f.uncleared[vip.Address] = errors.Join(outcomes[i].Err, forget()), true
 		}
 	}
 }

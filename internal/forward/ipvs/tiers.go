@@ -20,16 +20,17 @@ func marked(key ipvs.Key, mark uint32) ipvs.Key {
 
 func portOf(key ipvs.Key) ipvs.Key { return marked(key, 0) }
 
-func (p *Forwarder) inRange(mark uint32) bool { return mark-p.FirstMark < firewall.TierMarks }
+func (f *Forwarder) inRange(mark uint32) bool { return mark-f.FirstMark < firewall.TierMarks }
 
 // leaveTiers removes the ports that are to stop routing directly, or to do so with
 // other marks. Their connections would go on being sent to nodes that no longer take them.
-func (p *Forwarder) leaveTiers(vips []model.VIP, outcomes []model.Outcome) {
+func (f *Forwarder) leaveTiers(vips []model.VIP, outcomes []model.Outcome) {
 	left := false
 	for i, vip := range vips {
 		for _, port := range vip.Ports {
-			if p.leavesTiers(port) {
-				outcomes[i].Err = errors.Join(outcomes[i].Err, application{Forwarder: p, outcome: &outcomes[i], prune: true}.removePort(keyOf(port), true))
+			if f.leavesTiers(port) {
+				outcomes[i].Err = errors.Join(outcomes[i].Err, application{Forwarder: f, outcome: &outcomes[i], prune: true}.removePort(keyOf(port), true))
+				delete(f.applied.vips, vip.Address)
 				left = true
 			}
 		}
@@ -39,9 +40,9 @@ func (p *Forwarder) leaveTiers(vips []model.VIP, outcomes []model.Outcome) {
 	}
 }
 
-func (p *Forwarder) leavesTiers(port model.Port) bool {
-	mark := p.ledger.marks[keyOf(port)]
-	return mark != 0 && (port.Tiers == nil || !p.inRange(mark))
+func (f *Forwarder) leavesTiers(port model.Port) bool {
+	mark := f.ledger.marks[keyOf(port)]
+	return mark != 0 && (port.Tiers == nil || !f.inRange(mark))
 }
 
 // tiers applies a port's services that are found by mark. The set Inside is the
@@ -78,7 +79,7 @@ func (a application) removeTiers(key ipvs.Key) error {
 		return err
 	}
 	if mark := a.ledger.marks[key]; mark != 0 {
-		if err := errors.Join(a.delete(marked(key, mark)), a.delete(marked(key, mark+1))); err != nil {
+		if err := errors.Join(a.Table.Delete(marked(key, mark)), a.Table.Delete(marked(key, mark+1))); err != nil {
 			return err
 		}
 	}

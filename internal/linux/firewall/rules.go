@@ -63,7 +63,7 @@ func (r *Rules) Install(layer Layer) error {
 		return err
 	}
 	in := &installed{Layer: layer, tool: tool, chains: layout(r.sets, layer, r.marks), printed: map[string][]string{}}
-	if r.restore(layer.Family, r.Describe(layer)) == nil {
+	if r.restore(layer.Family, Describe(r.sets, layer, r.marks)) == nil {
 		r.readBack(in, in.chains)
 	} else if _, err := r.write(in); err != nil { // Some are there, so it takes a look.
 		return err
@@ -73,8 +73,8 @@ func (r *Rules) Install(layer Layer) error {
 }
 
 // Describe returns a layer's chains as input to iptables-restore.
-func (r *Rules) Describe(layer Layer) (text string) {
-	for _, c := range layout(r.sets, layer, r.marks) {
+func Describe(sets Sets, layer Layer, marks Marks) (text string) {
+	for _, c := range layout(sets, layer, marks) {
 		text += c.createText()
 	}
 	return text

@@ -1,0 +1,95 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+
+	"github.com/lbctl/lbctl/internal/controller"
+	"github.com/lbctl/lbctl/internal/forward/haproxy"
+	forwardipvs "github.com/lbctl/lbctl/internal/forward/ipvs"
+	"github.com/lbctl/lbctl/internal/forward/none"
+	"github.com/lbctl/lbctl/internal/linux/firewall"
+	"github.com/lbctl/lbctl/internal/linux/host"
+	"github.com/lbctl/lbctl/internal/model/problem"
+	"github.com/lbctl/lbctl/internal/wake"
+	"github.com/lbctl/lbctl/pkg/ipvs"
+)
+
+// newForwarder returns the one that the flags name, and adds the loops that it needs to a.forwarding.
+func (a *agent) newForwarder() (controller.Forwarder, error) {
+	if a.Forwarder == ForwardNothing {
+		forwarder, err := none.New(a.held())
+		if err != nil {
+			a.logger.Warn("starting without the list of this node's VIPs", "error", err)
+		}
+		return forwarder, nil
+	}
+	writer, err := openIPVS()
+	if err != nil {
+		return nil, err
+	}
+	reader, err := openIPVS()
+	if err != nil {
+		return nil, err
+	}
+	proxy, err := a.newProxy(haproxy.Options{Confine: true})
+	if err != nil {
+		return nil, err
+	}
+	node, err := a.newNode()
+	if err != nil {
+		return nil, err
+	}
+	forwarder, err := forwardipvs.New(forwardipvs.Options{
+		Table: ipvs.NewTable(writer, a.DrainTimeout), Reader: ipvs.NewTable(reader, 0), Sets: a.sets(), Proxy: proxy, Adopts: a.inherited,
+		Prepare: node.Prepare, Relay: node.Relay, ForgetRelayed: a.Marks.ForgetRelayed, FirstMark: a.Marks.Tiers,
+		Record: a.record(), OnRecord: func(err error) { a.problems.Report("record", problem.StateUnusable, a.record(), err) },
+	})
+	if err != nil {
+		return nil, fmt.Errorf("%w: lbctl needs the modules ip_set, ip_set_hash_ip, ip_set_hash_ipport, ip_set_hash_ipportnet and ip_set_hash_netiface", err)
+	}
+	return forwarder, nil
+}
+
+func (a *agent) newProxy(o haproxy.Options) (*haproxy.Forwarder, error) {
+	o.Dir, o.DrainTimeout, o.Logger, o.Metrics = a.proxyDir(), a.DrainTimeout, a.logger, a.metrics
+	o.OnChange = func(vip netip.Addr) { a.controller.ForwarderChanged(vip) }
+	proxy, err := haproxy.New(o)
+	if err == nil {
+		a.forwarding = append(a.forwarding, proxy.Run)
+	}
+	return proxy, err
+}
+
+func (a *agent) newNode() (*forwardipvs.Node, error) {
+	if a.iptables = firewall.Backend(a.IPTablesBackend); a.iptables == "auto" {
+		a.iptables = firewall.Detect()
+	}
+	if err := a.iptables.Check(); err != nil {
+		return nil, err
+	}
+	if err := firewall.RemoveChains(a.sets(), a.iptables.Other()); err != nil {
+		a.logger.Warn("cannot look for old chains in the other iptables back end", "error", err)
+	}
+	own, relays := a.tables(a.Marks)
+	node, err := forwardipvs.NewNode(forwardipvs.NodeOptions{
+		Rules: firewall.NewRules(a.sets(), a.iptables, a.Marks), Own: own, Relays: relays, EnsureSysctls: host.EnsureSysctls,
+	})
+	if err != nil {
+		return nil, err
+	}
+
+	flushed := wake.New()
+	guard := forwardipvs.Guard{
+		Node: node, Flushed: flushed, StrictLink: func() string { return a.controller.Health().StrictLink() },
+		Logger: a.logger, Problems: a.problems, Metrics: a.metrics,
+	}
+	a.forwarding = append(a.forwarding, guard.Run, func(ctx context.Context) {
+		firewall.WatchFirewalld(ctx, a.logger, func() {
+			a.controller.CheckDrift() // It may have emptied the ipsets too.
+			flushed.Raise()
+		})
+	})
+	return node, nil
+}

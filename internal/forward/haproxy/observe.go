@@ -1,0 +1,60 @@
+package haproxy
+
+import (
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/lbctl/lbctl/internal/model"
+	"github.com/lbctl/lbctl/internal/model/status"
+)
+
+// Observe returns the ports of each VIP that have a Proxy, as HAProxy has them. It asks
+// on a connection of its own, so a HAProxy that hangs holds up only the caller.
+func (f *Forwarder) Observe(vips []model.VIP) [][]status.Port {
+	ports, stats := make([][]status.Port, len(vips)), sync.OnceValue(f.daemon.stats)
+	for i, vip := range vips {
+		for _, port := range vip.Ports {
+			if port.Proxy == nil {
+				continue
+			}
+			out := status.Planned(port)
+			listener, found := stats()[[2]string{listenerName(*port.Proxy), "FRONTEND"}]
+			out.Present, out.Open, out.Traffic = found, found, listener.Traffic
+			for j, b := range port.Backends {
+				server := stats()[[2]string{backendName(b.Pool), serverName(b.Address)}]
+				out.Backends[j].Present, out.Backends[j].Active = server.enabled, server.Active
+			}
+			ports[i] = append(ports[i], out)
+		}
+	}
+	return ports
+}
+
+// counters are those of a listener or a server, since the last reload.
+type counters struct {
+	status.Traffic
+	// enabled means that it takes new connections.
+	enabled bool
+}
+
+// stats returns all counters by proxy and server, or none if HAProxy does not run or answer.
+func (d *daemon) stats() map[[2]string]counters {
+	p := d.serving.Load()
+	if p == nil {
+		return nil
+	}
+	text, _ := ask(p.socket, "show stat", askTimeout)
+	stats := map[[2]string]counters{}
+	for line := range strings.Lines(text) {
+		if f := strings.Split(line, ","); len(f) > 17 { // The columns never move.
+			number := func(i int) uint64 {
+				n, _ := strconv.ParseUint(f[i], 10, 64) // some are empty
+				return n
+			}
+			traffic := status.Traffic{Active: int(number(4)), Connections: number(7), BytesIn: number(8), BytesOut: number(9)}
+			stats[[2]string{f[0], f[1]}] = counters{traffic, !strings.HasPrefix(f[17], "MAINT")}
+		}
+	}
+	return stats
+}

@@ -1,0 +1,59 @@
+package ipvs
+
+import (
+	"maps"
+	"net/netip"
+	"slices"
+
+	"github.com/lbctl/lbctl/pkg/ipvs"
+)
+
+// rechecks is about how many services a drift check reads from the kernel. Each takes
+// two netlink calls, so this bounds an idle agent's work however many there are.
+const rechecks = 100
+
+// appliedCache remembers what each VIP's last Apply left in IPVS. With it, a change to
+// one Service reads nothing, and makes no call for the VIP's other Services.
+type appliedCache struct {
+	vips map[netip.Addr]applied
+	// turns are the VIPs that have yet to expire in this round.
+	turns []netip.Addr
+}
+
+type applied struct {
+	// services are those that the kernel has exactly as they were wanted.
+	services []ipvs.Service
+	// whole means that the VIP has nothing else: no step failed, and no backend is draining.
+	whole bool
+}
+
+// expire forgets the next VIPs in turn, so that they are compared with the kernel again.
+func (c *appliedCache) expire() {
+	if len(c.turns) == 0 {
+		c.turns = slices.Collect(maps.Keys(c.vips))
+	}
+	for left := rechecks; left > 0 && len(c.turns) > 0; c.turns = c.turns[1:] {
+		left -= max(1, len(c.vips[c.turns[0]].services))
+		delete(c.vips, c.turns[0])
+	}
+}
+
+// sync brings one service up to date.
+func (a application) sync(service ipvs.Service) (err error) {
+	last := a.applied.vips[service.Key.Address.Addr()].services
+	changes := 0
+	switch i := slices.IndexFunc(last, func(s ipvs.Service) bool { return s.Key == service.Key }); {
+	case !a.prune:
+		changes, err = a.Table.Extend(service)
+	case i < 0:
+		changes, err = a.Table.Sync(service)
+	case !last[i].Equal(service):
+		changes, err = a.Table.Follow(last[i], service)
+	}
+	if a.outcome.IPVSChanges += changes; err == nil && a.prune && !a.Table.Draining(service.Key) {
+		a.next.services = append(a.next.services, service)
+	} else {
+		a.next.whole = false
+	}
+	return err
+}

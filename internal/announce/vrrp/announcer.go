@@ -13,6 +13,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/lbctl/lbctl/internal/announce/vrrp/policy"
 	"github.com/lbctl/lbctl/internal/metrics"
 	"github.com/lbctl/lbctl/internal/model"
@@ -91,20 +93,23 @@ func KeepalivedDir(runDir string) string { return filepath.Join(runDir, "keepali
 // Run takes part in the elections until ctx ends, then hands the VIPs over.
 func (a *Announcer) Run(ctx context.Context) error {
 	running, stop := context.WithCancel(context.WithoutCancel(ctx))
-	var loops sync.WaitGroup
-	loops.Go(func() { a.decide(running) })
-	loops.Go(func() { a.loader.Run(running, a.work) })
-	loops.Go(func() { a.leases.run(running) })
-	loops.Go(func() { a.Host.WatchLinks(running, func() { a.loader.Add(readLinks) }) })
+	loops, ctx := errgroup.WithContext(ctx)
+	for _, loop := range []func(context.Context){a.decide, a.leases.run, func(ctx context.Context) { a.loader.Run(ctx, a.work) }} {
+		loops.Go(func() error {
+			loop(running)
+			return nil
+		})
+	}
+	loops.Go(func() error { return a.Host.WatchLinks(running, func() { a.loader.Add(readLinks) }) })
 
 	<-ctx.Done()
 	a.handOver()
 	stop()
-	loops.Wait()
+	err := loops.Wait()
 	a.daemon.Stop()
 	// A last word, so that no one waits for our silence.
 	a.mesh.Send(model.Heartbeat{Node: a.Node, Demotion: model.Stopping}, nil)
-	return errors.Join(a.Heartbeats.Close(), a.Adverts.Close())
+	return errors.Join(err, a.Heartbeats.Close(), a.Adverts.Close())
 }
 
 // Set replaces the Announcement.

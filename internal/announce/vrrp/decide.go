@@ -32,11 +32,12 @@ func (a *Announcer) decide(ctx context.Context) {
 		case <-ticker.C:
 		case <-a.wake:
 		}
+		api := a.APIContact()
 		a.mu.Lock()
 		in := a.in
 		a.in.Probed = nil
 		a.mu.Unlock()
-		in.PeerStates, in.Speakers, in.API = a.mesh.Peers(), a.speakers(), a.APIContact()
+		in.PeerStates, in.Speakers, in.API = a.mesh.Peers(), a.speakers(), api
 
 		var actions policy.Actions
 		state, actions = policy.Step(state, in, time.Now())

@@ -5,8 +5,6 @@ import (
 	"net/netip"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/wait"
-
 	"github.com/lbctl/lbctl/internal/linux/host"
 	"github.com/lbctl/lbctl/internal/linux/lan"
 	"github.com/lbctl/lbctl/internal/model"
@@ -35,7 +33,7 @@ type Daemon interface {
 type Host interface {
 	Links() ([]model.Link, error)
 	// WatchLinks calls onChange whenever Links may have changed, until ctx ends.
-	WatchLinks(ctx context.Context, onChange func())
+	WatchLinks(ctx context.Context, onChange func()) error
 	Probe(link string, addresses []netip.Addr) lan.Answers
 
 	Addresses(match func(netip.Addr) bool) ([]host.Address, error)
@@ -76,8 +74,8 @@ func (Linux) Links() ([]model.Link, error) {
 }
 
 // WatchLinks implements Host.
-func (Linux) WatchLinks(ctx context.Context, onChange func()) {
-	wait.Until(onChange, time.Second, ctx.Done())
+func (Linux) WatchLinks(ctx context.Context, onChange func()) error {
+	return host.WatchLinks(ctx, onChange)
 }
 
 // Probe implements Host.

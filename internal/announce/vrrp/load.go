@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/lbctl/lbctl/internal/announce/vrrp/policy"
 	"github.com/lbctl/lbctl/internal/model"
@@ -45,6 +46,9 @@ func (a *Announcer) load(ctx context.Context) error {
 	a.mu.Unlock()
 	if config == nil {
 		return nil
+	}
+	if len(config.Problems) > 0 { // The cure may be a /32 address, which WatchLinks does not report.
+		a.loader.AddAfter(readLinks, time.Second)
 	}
 	for _, link := range config.Links() {
 		if err := a.Adverts.Join(link); err != nil {

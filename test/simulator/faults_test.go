@@ -1,0 +1,130 @@
+package simulator
+
+// fault is something that goes wrong for a while. set gets +1 at its start and -1 at its end.
+type fault struct {
+	name string
+	// splits means that it can leave a group with two masters.
+	splits bool
+	set    func(n, other *node, change int)
+}
+
+const isolation = "isolation"
+
+var faults = []fault{
+	{"the agent is killed", false, func(n, _ *node, change int) { n.keepDown(change) }},
+	{"all agents are killed", false, func(n, _ *node, change int) {
+		for _, each := range n.nodes {
+			each.keepDown(change)
+		}
+	}},
+	{"power loss", false, func(n, _ *node, change int) {
+		n.off += change
+		if n.keepDown(change); change > 0 {
+			clear(n.addresses)
+			clear(n.forwards)
+		}
+	}},
+	{"the disk is replaced", false, func(n, _ *node, change int) {
+		n.keepDown(change)
+		n.lastGood = nil
+	}},
+	{"SIGTERM", false, func(n, _ *node, change int) {
+		if n.down += change; change > 0 && n.agent != nil {
+			a := n.agent
+			a.terminating = true
+			a.deliver(a.terminate)
+		}
+		n.after(ms, n.boot)
+	}},
+	{"keepalived crashes", false, func(n, _ *node, change int) {
+		if change > 0 && n.agent != nil && n.frozen == 0 {
+			n.agent.daemon.kill()
+		}
+	}},
+	{"the agent is paused", false, func(n, _ *node, change int) {
+		n.paused += change
+		n.wakeUp()
+	}},
+	{"the machine is frozen", true, func(n, _ *node, change int) {
+		n.frozen += change
+		n.wakeUp()
+	}},
+	{"carrier loss", false, func(n, _ *node, change int) {
+		if n.linkDown += change; n.agent != nil {
+			n.agent.daemon.track()
+			if n.agent.onLinks != nil {
+				n.agent.deliver(n.agent.onLinks)
+			}
+		}
+	}},
+	{isolation, true, func(n, _ *node, change int) {
+		for _, each := range n.nodes {
+			block(n, each, change)
+			block(each, n, change)
+		}
+	}},
+	{"it cannot send", true, func(n, _ *node, change int) {
+		for _, each := range n.nodes {
+			block(n, each, change)
+		}
+	}},
+	{"it cannot hear", true, func(n, _ *node, change int) {
+		for _, each := range n.nodes {
+			block(each, n, change)
+		}
+	}},
+	{"one way of a pair is cut", true, block},
+	{"a pair is cut", true, func(n, other *node, change int) {
+		block(n, other, change)
+		block(other, n, change)
+	}},
+	{"it loses the API server", false, func(n, _ *node, change int) { n.apiLost += change }},
+	{"the API server is down", false, func(n, _ *node, change int) { n.apiDown += change }},
+	{"its cache is stale", false, func(n, _ *node, change int) { n.staleCache += change }},
+	{"its kernel refuses changes", false, func(n, _ *node, change int) { n.kernelFails += change }},
+	{"drain", false, func(n, _ *node, change int) {
+		if n.drained += change; n.agent != nil {
+			a, drained := n.agent, n.drained > 0
+			a.deliver(func() { a.announcer.SetDrained(drained) })
+		}
+	}},
+	{"cordon", false, func(n, _ *node, change int) {
+		n.edit(func(o *objects) { o.nodes[n.index].Cordoned = change > 0 })
+	}},
+}
+
+func block(from, to *node, change int) { from.blocked[from.index][to.index] += change }
+
+func (n *node) keepDown(change int) {
+	if n.down += change; change > 0 && n.agent != nil {
+		n.agent.kill()
+	}
+	n.after(n.delay(ms, 200*ms, n.index), n.boot)
+}
+
+func (n *node) wakeUp() {
+	if n.agent != nil {
+		n.agent.resume()
+	}
+}
+
+type edit struct {
+	name string
+	do   func(o *objects, vip string)
+}
+
+var edits = []edit{
+	{"list", func(o *objects, vip string) { o.config.Data[vip] = "a" }},
+	{"list with another Service", func(o *objects, vip string) { o.config.Data[vip] = "b" }},
+	{"delete", func(o *objects, vip string) { delete(o.config.Data, vip) }},
+	{"delete", func(o *objects, vip string) { delete(o.config.Data, vip) }},
+	{"make invalid", func(o *objects, vip string) { o.config.Data[vip] = invalid }},
+	{"mistype a key, or correct it; not", func(o *objects, _ string) {
+		if o.vague() {
+			delete(o.config.Data, vagueKey)
+		} else {
+			o.config.Data[vagueKey] = "a"
+		}
+	}},
+	{"replace the pod; not", func(o *objects, _ string) { o.pod = o.pod.Next() }},
+}

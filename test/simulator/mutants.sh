@@ -1,0 +1,32 @@
+#!/usr/bin/env bash
+# Shows that the simulator can fail:  mutants.sh [HISTORIES]
+# It breaks one rule at a time, in a copy of its file, and lists the seeds that catch it.
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+histories=${1:-1000}
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+survivors=0
+
+# mutant NAME FILE OLD NEW
+mutant() {
+	local file=$PWD/internal/$2 text seeds
+	text=$(<"$file")
+	[[ $text == *"$3"* ]] || { echo "$2 no longer has: $3" >&2; exit 1; }
+	printf '%s\n' "${text/"$3"/"$4"}" >"$work/mutant.go"
+	printf '{"Replace": {"%s": "%s"}}' "$file" "$work/mutant.go" >"$work/overlay.json"
+	go test -c -vet=off -overlay "$work/overlay.json" -o "$work/simulator" ./test/simulator
+	mapfile -t seeds < <("$work/simulator" -test.run TestHistories -histories "$histories" | sed -n 's/.*: seed \([0-9]*\):.*/\1/p')
+	echo "$1: caught by ${#seeds[@]} of $histories seeds: ${seeds[*]:0:5}"
+	[ ${#seeds[@]} -gt 0 ] || survivors=$((survivors + 1))
+}
+
+policy=announce/vrrp/policy
+mutant "no penalty on the small side of a partition" $policy/penalty.go 'return p, Penalty' 'return p, 0'
+mutant "no early penalty for a new master" $policy/penalty.go 'met, answered)' 'met, max(heard, answered))'
+mutant "yielding to a peer that is not in the election" $policy/eligibility.go ' && peer.StateOf(link, id.VRID).Running()' ''
+mutant "a stale node keeps a deleted group" $policy/eligibility.go '!v.deleted(g.ID.VRID)' 'true'
+mutant "VIPs are counted against a stale peer's" $policy/demotion.go 'same := peer.Revision == v.Self.Revision' 'same := true'
+mutant "a VIP is announced that cannot be forwarded" controller/announce.go 'if v.ready {' 'if v.tried {'
+mutant "a new address gets no lease" $policy/leases.go '(due || !h.Leased)' 'due && h.Leased'
+exit $survivors

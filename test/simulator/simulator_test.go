@@ -1,0 +1,36 @@
+package simulator
+
+import (
+	"flag"
+	"runtime"
+	"runtime/debug"
+	"strings"
+	"testing"
+	"testing/synctest"
+)
+
+var (
+	firstSeed = flag.Uint64("seed", 1, "the first history to play")
+	histories = flag.Uint64("histories", 100, "how many to play")
+	verbose   = flag.Bool("logs", false, "print the agents' logs")
+)
+
+func history(t *testing.T, seed uint64, tracing bool) (broken string, trace []string) {
+	t.Helper()
+	synctest.Test(t, func(*testing.T) { broken, trace = play(seed, tracing) })
+	return broken, trace
+}
+
+func TestHistories(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))    // Goroutines then take their turns in the same order each time.
+	defer debug.SetGCPercent(debug.SetGCPercent(1000)) // The heap is small, and all garbage.
+	for seed := *firstSeed; seed < *firstSeed+*histories; seed++ {
+		broken, trace := history(t, seed, *histories == 1)
+		if *histories == 1 {
+			t.Log("\n" + strings.Join(trace, "\n"))
+		}
+		if broken != "" {
+			t.Errorf("seed %d: %s (\"make simulate SEED=%[1]d HISTORIES=1\" replays it)", seed, broken)
+		}
+	}
+}

@@ -8,7 +8,7 @@ IMAGE   ?= lbctl:dev
 ARCH    ?= $(shell go env GOARCH)
 RELEASE := go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
 
-.PHONY: image dist test-deploy build unit lint test scenarios chaos bench fuzz demo demo-down lab clean
+.PHONY: simulate mutants image dist test-deploy build unit lint test scenarios chaos bench fuzz demo demo-down lab clean
 
 build: ## the static bin/lbctl
 	go build -ldflags '-X main.version=$(VERSION)' -o bin/lbctl ./cmd/lbctl
@@ -52,6 +52,13 @@ test-deploy: lab image ## the image under a real kubelet, and the binaries of an
 	$(MAKE) --no-print-directory dist ARCHS=$(ARCH)
 	test/deploy/prepare.sh
 	$(LAB) -timeout 30m ./test/deploy -run '$(RUN)'
+
+HISTORIES ?= 1000
+simulate: ## seeded fault histories of whole agents; SEED=n HISTORIES=1 replays one
+	go test -count=1 -v -timeout 0 ./test/simulator -run TestHistories -seed $(or $(SEED),1) -histories $(HISTORIES)
+
+mutants: ## breaks rules on purpose, and lists the histories that notice
+	test/simulator/mutants.sh $(HISTORIES)
 
 STEPS ?= 200
 chaos: lab ## random faults under traffic; SEED=n replays a run

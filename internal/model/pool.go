@@ -45,6 +45,7 @@ type Range struct {
 
 func (r Range) String() string { return r.First.String() + "-" + r.Last.String() }
 
+// Overlaps reports whether two ranges share an address.
 func (r Range) Overlaps(other Range) bool {
 	return r.First.Compare(other.Last) <= 0 && other.First.Compare(r.Last) <= 0
 }

@@ -119,7 +119,7 @@ func (a *agent) kill() {
 		return
 	}
 	a.log("%s ends", a.name)
-	a.dead, a.daemon.ended, a.node.agent, a.onAdvert, a.onPacket = true, true, nil, nil, nil
+	a.dead, a.daemon.ended, a.agent, a.onAdvert, a.onPacket = true, true, nil, nil, nil
 	a.daemon.kill()
 	a.terminate()
 	a.resume()

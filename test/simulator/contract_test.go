@@ -112,9 +112,10 @@ func (p pair) expect(want string) {
 	}
 }
 
-// stays checks that nothing changes for as long as a takeover would need.
-func (p pair) stays(want string) {
+// stays checks that low stays the master for as long as a takeover would need.
+func (p pair) stays() {
 	p.Helper()
+	const want = "MASTER+ BACKUP"
 	id := p.timer(high).ID
 	p.setEligible(high, id, false)
 	p.await(func() bool { return p.state(high, id) == keepalived.Fault })
@@ -130,15 +131,15 @@ func (p *pair) slowDown() {
 	p.interval = slowInterval
 	p.load(high, vip)
 	p.load(low, vip)
-	p.stays("MASTER+ BACKUP")
+	p.stays()
 }
 
 // contract is all that the simulator takes for granted. Each test starts with low as master, and high as backup.
 var contract = map[string]func(pair){
-	"a backup with a higher priority does not preempt": func(p pair) { p.stays("MASTER+ BACKUP") },
+	"a backup with a higher priority does not preempt": func(p pair) { p.stays() },
 	"a penalty moves nothing by itself": func(p pair) {
 		p.call(func() error { return p.daemon(low).SetPenalty(policy.Penalty) })
-		p.stays("MASTER+ BACKUP")
+		p.stays()
 	},
 	"a master that is not eligible hands over, and returns as backup": func(p pair) {
 		p.slowDown()
@@ -175,12 +176,12 @@ var contract = map[string]func(pair){
 	},
 	"a reload changes the VIPs and keeps the master, though the nodes differ": func(p pair) {
 		p.load(low, vip, otherVIP)
-		if p.stays("MASTER+ BACKUP"); !p.has(low, otherVIP) {
+		if p.stays(); !p.has(low, otherVIP) {
 			p.Error("the master lacks the new VIP")
 		}
 		p.load(low, vip)
 		p.load(high, vip, otherVIP)
-		if p.stays("MASTER+ BACKUP"); p.has(low, otherVIP) || p.has(high, otherVIP) {
+		if p.stays(); p.has(low, otherVIP) || p.has(high, otherVIP) {
 			p.Error("a node has a VIP that the master's config lacks")
 		}
 	},

@@ -39,6 +39,7 @@ type rig struct {
 	kernel    ipvstest.Kernel
 	members   map[firewall.Member]bool
 	relayed   map[string]bool
+	proxy     forwardipvs.Proxy
 	setWrites int
 	failing   func() bool
 	cluster   savedCluster
@@ -93,7 +94,7 @@ func (r *rig) start(path string) {
 	options := forwardipvs.Options{
 		Table: ipvs.NewTable(&r.kernel, time.Minute), Sets: r, Prepare: func(firewall.Family) error { return r.call() },
 		Record: state.File[forwardipvs.Record](filepath.Join(r.dir, "owned.json")), OnRecord: func(error) {},
-		Relay: r.relay, ForgetRelayed: r.call, FirstMark: firewall.TierMarks,
+		Proxy: r.proxy, Relay: r.relay, ForgetRelayed: r.call, FirstMark: firewall.TierMarks,
 	}
 	forwarder, err := forwardipvs.New(options)
 	for err != nil { // as the kubelet restarts a container

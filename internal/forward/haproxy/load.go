@@ -60,15 +60,14 @@ func (d *daemon) load(reshaped bool) error {
 func (d *daemon) retire(p *process) {
 	p.retired.Store(true)
 	_ = p.cmd.Process.Signal(syscall.SIGUSR1) // needed only if it has no successor
-	older := slices.DeleteFunc(d.retired, (*process).ended)
-	if len(older) >= maxRetired {
-		oldest := older[0]
+	d.retired = slices.DeleteFunc(d.retired, (*process).ended)
+	if d.retired = append(d.retired, p); len(d.retired) > maxRetired {
+		oldest := d.retired[0]
 		d.Logger.Warn("ending the oldest HAProxy and its connections, since too many from earlier reloads are still running",
 			"limit", maxRetired, "pid", oldest.cmd.Process.Pid, "age", time.Since(oldest.started).Round(time.Second))
 		oldest.kill()
-		older = older[1:]
+		d.retired = d.retired[1:]
 	}
-	d.retired = append(older, p)
 }
 
 func (d *daemon) start(listeners []model.Listener) (p *process, err error) {

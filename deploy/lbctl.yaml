@@ -27,7 +27,7 @@ rules:
     verbs: [patch]
   - apiGroups: [""]
     resources: [events]
-    verbs: [create]
+    verbs: [create, patch]
   # Its UID tells this cluster's elections from another's on the same LAN.
   - apiGroups: [""]
     resources: [namespaces]
@@ -71,11 +71,12 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get]
-  # An agent that stops and finds its DaemonSet gone cleans its node.
+  # An agent that stops and finds its DaemonSet gone cleans its node. The watch
+  # still tells it so when these rights have been deleted first.
   - apiGroups: [apps]
     resources: [daemonsets]
     resourceNames: [lbctl]
-    verbs: [get]
+    verbs: [get, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

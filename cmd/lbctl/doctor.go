@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lbctl/lbctl/internal/agent"
+	"github.com/lbctl/lbctl/internal/control"
 	"github.com/lbctl/lbctl/internal/doctor"
 	"github.com/lbctl/lbctl/internal/model"
 	"github.com/lbctl/lbctl/internal/model/problem"
@@ -21,10 +22,10 @@ func doctorCommand() *cobra.Command {
 		if err := o.Installation.Resolve(); err != nil {
 			return nil, err
 		}
-		if running := agent.Running(o.Installation); running && file != "" {
+		if running := control.Running(o.Socket()); running && file != "" {
 			return nil, errors.New("-f is for a node with no agent; here, use \"lbctl plan -f\"")
 		} else if running {
-			return ask[[]doctor.Check](cmd.Context(), o.Installation, agent.Checkup, nil)
+			return control.AskJSON[[]doctor.Check](cmd.Context(), o.Socket(), control.Checkup, nil)
 		}
 		var vips []model.Candidate
 		if file != "" {

@@ -4,9 +4,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lbctl/lbctl/internal/agent"
+	"github.com/lbctl/lbctl/internal/control"
+	"github.com/lbctl/lbctl/internal/installation"
 )
 
-func installationFlags(cmd *cobra.Command, in *agent.Installation, withState bool) {
+func installationFlags(cmd *cobra.Command, in *installation.Installation, withState bool) {
 	f := cmd.Flags()
 	f.StringVar(&in.Instance, "instance", "", "`NAME` of a second installation on this node")
 	f.StringVar(&in.RunDir, "run-dir", "", "`FOLDER` of the control socket and keepalived's files (default /run/lbctl, or /run/lbctl-NAME)")
@@ -16,7 +18,7 @@ func installationFlags(cmd *cobra.Command, in *agent.Installation, withState boo
 }
 
 func cleanupCommand() *cobra.Command {
-	var in agent.Installation
+	var in installation.Installation
 	cmd := &cobra.Command{
 		Use:     "cleanup",
 		Short:   "Remove all that lbctl made on this node; stop the agent first",
@@ -39,12 +41,12 @@ func cleanupCommand() *cobra.Command {
 
 // moveCommands are those that ask this node's agent to move VIPs.
 func moveCommands() (commands []*cobra.Command) {
-	for command, short := range map[agent.Command]string{
-		agent.Drain:     "Hand this node's VIPs to its neighbours, until undrain",
-		agent.Undrain:   "Let this node hold VIPs again",
-		agent.Rebalance: "Spread the VIP groups evenly over the nodes; moved VIPs lose their connections",
+	for command, short := range map[control.Command]string{
+		control.Drain:     "Hand this node's VIPs to its neighbours, until undrain",
+		control.Undrain:   "Let this node hold VIPs again",
+		control.Rebalance: "Spread the VIP groups evenly over the nodes; moved VIPs lose their connections",
 	} {
-		var in agent.Installation
+		var in installation.Installation
 		cmd := &cobra.Command{
 			Use:     string(command),
 			Short:   short,
@@ -54,7 +56,7 @@ func moveCommands() (commands []*cobra.Command) {
 				if err := in.Resolve(); err != nil {
 					return err
 				}
-				text, err := agent.Ask(cmd.Context(), in, command, nil)
+				text, err := control.Ask(cmd.Context(), in.Socket(), command, nil)
 				if err == nil {
 					cmd.Println(text)
 				}

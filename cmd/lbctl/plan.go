@@ -6,11 +6,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lbctl/lbctl/internal/agent"
+	"github.com/lbctl/lbctl/internal/control"
+	"github.com/lbctl/lbctl/internal/installation"
 )
 
 func planCommand() *cobra.Command {
 	var (
-		in     agent.Installation
+		in     installation.Installation
 		output format
 		file   string
 	)
@@ -28,7 +30,7 @@ func planCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			preview, err := ask[agent.Preview](cmd.Context(), in, agent.Plan, text)
+			preview, err := control.AskJSON[agent.Preview](cmd.Context(), in.Socket(), control.Plan, text)
 			if err != nil {
 				return err
 			}

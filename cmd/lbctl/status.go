@@ -143,10 +143,13 @@ func showStatus(p *printer, r status.Report, last *sample) {
 		}
 		rows = append(rows, row)
 	}
-	if len(r.VIPs) == 0 {
-		p.line("", "There are no VIPs.")
-	} else {
+	switch {
+	case len(r.VIPs) > 0:
 		p.table(rows)
+	case r.Complete():
+		p.line("", "There are no VIPs.")
+	default:
+		p.line("", "The VIPs are not known; see the problems above.")
 	}
 	if p.wide {
 		showNodesAndPools(p, r)

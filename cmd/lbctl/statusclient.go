@@ -1,32 +1,22 @@
 package main
 
 import (
-	"context"
-	"encoding/json"
 	"errors"
 	"slices"
 
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/lbctl/lbctl/internal/agent"
+	"github.com/lbctl/lbctl/internal/control"
+	"github.com/lbctl/lbctl/internal/installation"
 	"github.com/lbctl/lbctl/internal/model/status"
 	"github.com/lbctl/lbctl/internal/statusclient"
 	"github.com/lbctl/lbctl/pkg/informers"
 )
 
-// ask sends a command that is answered in JSON to this node's agent.
-func ask[T any](ctx context.Context, in agent.Installation, command agent.Command, input []byte) (value T, err error) {
-	text, err := agent.Ask(ctx, in, command, input)
-	if err == nil {
-		err = json.Unmarshal([]byte(text), &value)
-	}
-	return value, err
-}
-
 // statusClient is where reports come from: this node's agent, or all through the cluster.
 type statusClient struct {
-	agent.Installation
+	installation.Installation
 	kubeconfig, context, namespace, selector string
 }
 
@@ -45,9 +35,9 @@ func (v *statusClient) open(cmd *cobra.Command) (func() (status.Report, error), 
 	if err := v.Resolve(); err != nil {
 		return nil, err
 	}
-	if changed("run-dir", "instance") || !changed("kubeconfig", "context", "namespace", "selector") && cmd.Root().DisplayName() == "lbctl" && agent.Running(v.Installation) {
+	if changed("run-dir", "instance") || !changed("kubeconfig", "context", "namespace", "selector") && cmd.Root().DisplayName() == "lbctl" && control.Running(v.Socket()) {
 		return func() (status.Report, error) {
-			r, err := ask[status.Report](cmd.Context(), v.Installation, agent.Status, nil)
+			r, err := control.AskJSON[status.Report](cmd.Context(), v.Socket(), control.Status, nil)
 			return status.Merge([]status.Report{r}), err
 		}, nil
 	}

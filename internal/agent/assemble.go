@@ -31,10 +31,10 @@ func (a *agent) assemble() error {
 		Logger: a.logger, Problems: a.problems, Metrics: a.metrics,
 	}
 	if old := a.KeepalivedVIP; old != nil {
-		options.Adopt, a.notifier = a.inherit, old.NewNotifier(a.logger)
+		options.Adopt, a.notifier = a.adopter.Adopt, old.NewNotifier(a.logger)
 	}
 	if a.servesPools() {
-		a.allocator = ipam.NewAllocator(a.cluster.client, a.ledger(), a.NodeName, a.logger, a.problems)
+		a.allocator = ipam.NewAllocator(a.cluster.Client(), a.ledger(), a.NodeName, a.logger, a.problems)
 		options.Allocator, options.Allocation = a.allocator, a.Allocation
 		options.Probe = func(vips []model.Candidate, own []netip.Addr) map[netip.Addr]string {
 			return a.elector.Survey(vips, own)
@@ -78,7 +78,7 @@ func (a *agent) assembleElector(owned func(netip.Addr) bool) (err error) {
 	options := vrrp.Options{
 		Options: policy.Options{Node: a.NodeName, Settings: a.Election, Interface: a.Interface, HeartbeatPort: a.HeartbeatPort, Probe: a.ProbeAddresses},
 		RunDir:  a.RunDir, HeartbeatKey: key, Owned: owned,
-		APIContact: func() bool { return a.cluster != nil && a.cluster.inTouch() },
+		APIContact: func() bool { return a.cluster != nil && a.cluster.InTouch() },
 		OnChange:   a.controller.AnnouncerChanged,
 		Logger:     a.logger, Problems: a.problems, Metrics: a.metrics,
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/lbctl/lbctl/internal/announce/vrrp"
 	"github.com/lbctl/lbctl/internal/forward/haproxy"
 	forwardipvs "github.com/lbctl/lbctl/internal/forward/ipvs"
+	"github.com/lbctl/lbctl/internal/installation"
 	"github.com/lbctl/lbctl/internal/linux/firewall"
 	"github.com/lbctl/lbctl/internal/linux/host"
 	"github.com/lbctl/lbctl/pkg/ipvs"
@@ -17,11 +18,12 @@ import (
 // Cleanup removes all that an installation made on this node, and returns the
 // VIPs that it had. Modules and sysctls stay, since others may rely on them.
 // warn is told of a record that cannot be read.
-func Cleanup(in Installation, warn func(error)) ([]netip.Addr, error) {
+func Cleanup(of installation.Installation, warn func(error)) ([]netip.Addr, error) {
+	in := &Options{Installation: of}
 	if err := host.CheckPrivilege(); err != nil {
 		return nil, err
 	}
-	lock, err := in.lock()
+	lock, err := in.Lock()
 	if err != nil {
 		return nil, err
 	}
@@ -42,7 +44,7 @@ func Cleanup(in Installation, warn func(error)) ([]netip.Addr, error) {
 		vips = append(vips, forwarded...)
 	}
 	err = errors.Join(in.held().Remove(), in.lastGood().Remove(), in.drained().Remove(),
-		os.RemoveAll(vrrp.KeepalivedDir(in.RunDir)), os.RemoveAll(in.socket()), os.Remove(in.lockFile()))
+		os.RemoveAll(vrrp.KeepalivedDir(in.RunDir)), os.RemoveAll(in.Socket()), os.Remove(in.LockFile()))
 	// These fail, rightly, on a mount point or a folder with others' files.
 	_, _ = os.Remove(in.RunDir), os.Remove(in.StateDir)
 	return vips, err
@@ -53,12 +55,12 @@ func exists(path string) bool {
 	return err == nil
 }
 
-func cleanIPVS(in Installation, warn func(error)) ([]netip.Addr, error) {
+func cleanIPVS(in *Options, warn func(error)) ([]netip.Addr, error) {
 	kernel, err := openIPVS()
 	if err != nil {
 		return nil, err
 	}
-	if err := haproxy.Cleanup(in.proxyDir()); err != nil {
+	if err := haproxy.Cleanup(in.ProxyDir()); err != nil {
 		return nil, err
 	}
 	own, relay := in.tables(firewall.Marks{})

@@ -42,7 +42,7 @@ func (a *agent) newForwarder() (controller.Forwarder, error) {
 		return nil, err
 	}
 	forwarder, err := forwardipvs.New(forwardipvs.Options{
-		Table: ipvs.NewTable(writer, a.DrainTimeout), Reader: ipvs.NewTable(reader, 0), Sets: a.sets(), Proxy: proxy, Adopts: a.inherited,
+		Table: ipvs.NewTable(writer, a.DrainTimeout), Reader: ipvs.NewTable(reader, 0), Sets: a.sets(), Proxy: proxy, Adopts: a.adopter.Adopted,
 		Prepare: node.Prepare, Relay: node.Relay, ForgetRelayed: a.Marks.ForgetRelayed, FirstMark: a.Marks.Tiers,
 		Record: a.record(), OnRecord: func(err error) { a.problems.Report("record", problem.StateUnusable, a.record(), err) },
 	})
@@ -53,7 +53,7 @@ func (a *agent) newForwarder() (controller.Forwarder, error) {
 }
 
 func (a *agent) newProxy(o haproxy.Options) (*haproxy.Forwarder, error) {
-	o.Dir, o.DrainTimeout, o.Logger, o.Metrics = a.proxyDir(), a.DrainTimeout, a.logger, a.metrics
+	o.Dir, o.DrainTimeout, o.Logger, o.Metrics = a.ProxyDir(), a.DrainTimeout, a.logger, a.metrics
 	o.OnChange = func(vip netip.Addr) { a.controller.ForwarderChanged(vip) }
 	proxy, err := haproxy.New(o)
 	if err == nil {

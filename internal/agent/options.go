@@ -14,6 +14,7 @@ import (
 
 	"github.com/lbctl/lbctl/internal/announce/vrrp/policy"
 	"github.com/lbctl/lbctl/internal/config"
+	"github.com/lbctl/lbctl/internal/installation"
 	"github.com/lbctl/lbctl/internal/ipam"
 	"github.com/lbctl/lbctl/internal/linux/firewall"
 	"github.com/lbctl/lbctl/internal/model"
@@ -32,7 +33,7 @@ const (
 
 // Options are the flags of "lbctl run".
 type Options struct {
-	Installation
+	installation.Installation
 	ConfigMap, ConfigFile, Kubeconfig string
 	NodeName, NodeSelector, ClusterID string
 	Interface, Forwarder              string

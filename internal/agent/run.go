@@ -4,20 +4,23 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"net/netip"
-	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/lbctl/lbctl/internal/adopt"
 	"github.com/lbctl/lbctl/internal/announce/vrrp"
-	"github.com/lbctl/lbctl/internal/config"
+	"github.com/lbctl/lbctl/internal/control"
 	"github.com/lbctl/lbctl/internal/controller"
+	"github.com/lbctl/lbctl/internal/doctor"
+	"github.com/lbctl/lbctl/internal/httpapi"
 	"github.com/lbctl/lbctl/internal/ipam"
 	"github.com/lbctl/lbctl/internal/linux/firewall"
 	"github.com/lbctl/lbctl/internal/metrics"
 	"github.com/lbctl/lbctl/internal/model/problem"
 	"github.com/lbctl/lbctl/internal/source/file"
+	"github.com/lbctl/lbctl/internal/source/kube"
 	"github.com/lbctl/lbctl/internal/source/legacy"
+	"github.com/lbctl/lbctl/pkg/informers"
 )
 
 // agent is a running lbctl.
@@ -30,10 +33,10 @@ type agent struct {
 	forwarding []func(context.Context) // the forwarder's own loops
 	iptables   firewall.Backend        // empty if the agent writes no rules
 	file       *file.Source            // nil if there is none
-	firewalld  atomic.Bool             // it ran at the last checkup
-	inherited  map[netip.Addr]bool     // the reconcile loop's own
-	notifier   *legacy.Notifier        // nil unless it stands in for kube-keepalived-vip
-	cluster    *cluster                // nil with no API server
+	doctor     *doctor.Monitor
+	adopter    *adopt.Adopter
+	notifier   *legacy.Notifier // nil unless it stands in for kube-keepalived-vip
+	cluster    *kube.Cluster    // nil with no API server
 	controller *controller.Controller
 	elector    *vrrp.Announcer
 	allocator  *ipam.Allocator // nil where pools are not served
@@ -42,14 +45,14 @@ type agent struct {
 // Run runs the agent until ctx ends, then hands its VIPs over. Unless its DaemonSet has
 // gone, it leaves IPVS and the firewall in place for the next one. o must be resolved.
 func Run(ctx context.Context, o Options, version string, logger *slog.Logger) error {
-	a := &agent{Options: o, version: version, inherited: map[netip.Addr]bool{}, logger: logger, problems: problem.NewBoard(logger)}
+	a := &agent{Options: o, version: version, adopter: adopt.New(logger), logger: logger, problems: problem.NewBoard(logger)}
 	if err := a.run(ctx); err != nil {
 		return err
 	}
-	if daemonSet, err := config.ParseName(o.DaemonSet); err == nil && a.cluster != nil && a.cluster.uninstalled(daemonSet) {
+	if a.cluster != nil && a.cluster.Uninstalled(context.WithoutCancel(ctx)) {
 		drained, _ := o.drained().Load()
 		vips, err := Cleanup(o.Installation, func(err error) { logger.Warn("cleaning up without a record", "error", err) })
-		if drained { // A Pod that is deleted by force loses its rights too, and then a next one comes.
+		if drained { // The DaemonSet may be made anew.
 			err = errors.Join(err, o.drained().Save(true))
 		}
 		logger.Info("the DaemonSet has gone, so lbctl has left this node", "vips", len(vips))
@@ -60,10 +63,10 @@ func Run(ctx context.Context, o Options, version string, logger *slog.Logger) er
 
 func (a *agent) run(ctx context.Context) error {
 	o := a.Options
-	if err := preflight(o); err != nil {
+	if err := doctor.Preflight(o.Interface); err != nil {
 		return err
 	}
-	lock, err := o.lock()
+	lock, err := o.Lock()
 	if err != nil {
 		return err
 	}
@@ -71,19 +74,34 @@ func (a *agent) run(ctx context.Context) error {
 
 	a.metrics = metrics.New(a.problems)
 	if a.clustered() {
-		if a.cluster, err = newCluster(a); err != nil {
+		if err := a.connect(informers.Options{}, a.KeepalivedVIP != nil); err != nil {
 			return err
 		}
 	}
-	if a.NodeName == "" && !a.findNode(ctx) {
-		return nil
+	if a.NodeName == "" { // The old manifests pass none.
+		if a.NodeName, _ = a.cluster.FindNode(ctx); ctx.Err() != nil {
+			return nil
+		}
 	}
 	if err := a.assemble(); err != nil {
 		return err
 	}
-	public, control, err := a.listen()
+	a.doctor = &doctor.Monitor{
+		Setup:    doctor.Setup{HeartbeatPort: a.HeartbeatPort, Backend: a.iptables},
+		VIPLinks: a.elector.Links, Links: listLinks, HearsPeers: a.elector.InTouch, Examine: doctor.Node, Problems: a.problems,
+	}
+	port, err := httpapi.Listen(a.HTTPAddress, a.elector.Carries)
 	if err != nil {
 		return err
+	}
+	socket, err := control.Listen(a.Socket())
+	if err != nil {
+		return err
+	}
+	routes := httpapi.Routes{Alive: a.controller.Alive, Ready: a.ready, Metrics: a.metrics.Handler(), Report: a.report, OldHealth: a.KeepalivedVIP != nil}
+	commands := control.Server{
+		Node: a.NodeName, Announcer: a.elector, Drained: a.drained(), Report: a.report, Checkup: a.checkup,
+		Plan: func(text []byte) (any, error) { return a.preview(text) }, Logger: a.logger, Problems: a.problems,
 	}
 
 	a.metrics.Follow(a.report)
@@ -102,18 +120,12 @@ func (a *agent) run(ctx context.Context) error {
 		start(func(ctx context.Context) { a.file.Follow(ctx, a.controller.SourceChanged) })
 	}
 	if a.cluster != nil {
-		if a.ConfigMap != "" {
-			a.cluster.watch.ConfigMaps = append(a.cluster.watch.ConfigMaps, a.configMap())
-		}
-		if a.servesPools() {
-			a.cluster.watch.ConfigMaps = append(a.cluster.watch.ConfigMaps, a.ledger())
-		}
-		start(func(ctx context.Context) { a.cluster.follow(ctx, a.controller) })
+		start(a.followCluster)
 	}
 	if a.cluster != nil && a.KeepalivedVIP == nil {
-		start(a.announceProblems)
+		start(a.writeEvents)
 	}
-	start(a.checkups)
+	start(a.doctor.Run)
 	if a.notifier != nil {
 		start(a.notifier.Run)
 	}
@@ -126,8 +138,8 @@ func (a *agent) run(ctx context.Context) error {
 	}
 	group.Go(func() error { return a.controller.Health().ProbeNodes(working) })
 	group.Go(func() error { return a.controller.Health().ProbePaths(working) })
-	group.Go(func() error { return serve(working, public, a.publicRoutes()) })
-	group.Go(func() error { return serve(working, control, a.controlRoutes()) })
+	group.Go(func() error { return httpapi.Serve(working, port, routes.Handler()) })
+	group.Go(func() error { return httpapi.Serve(working, socket, commands.Handler()) })
 	group.Go(func() error {
 		defer stopWork()
 		return a.elector.Run(ctx)

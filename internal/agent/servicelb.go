@@ -14,12 +14,14 @@ import (
 	"github.com/lbctl/lbctl/internal/controller"
 	"github.com/lbctl/lbctl/internal/forward/haproxy"
 	"github.com/lbctl/lbctl/internal/forward/none"
+	"github.com/lbctl/lbctl/internal/httpapi"
 	"github.com/lbctl/lbctl/internal/metrics"
 	"github.com/lbctl/lbctl/internal/model"
 	"github.com/lbctl/lbctl/internal/model/problem"
 	"github.com/lbctl/lbctl/internal/source"
 	"github.com/lbctl/lbctl/internal/source/legacy"
 	"github.com/lbctl/lbctl/internal/state"
+	"github.com/lbctl/lbctl/pkg/informers"
 )
 
 // ServiceLBOptions are the flags of "lbctl service-loadbalancer".
@@ -45,18 +47,17 @@ func RunServiceLB(ctx context.Context, o ServiceLBOptions, logger *slog.Logger) 
 	o.StateDir, o.ClusterID, o.NodeSelector = o.RunDir, "none", "kubernetes.io/os" // neither is used, but without them they would be looked up
 	a := &agent{Options: o.Options, logger: logger, problems: problem.NewBoard(logger)}
 	a.metrics = metrics.New(a.problems)
-	if a.cluster, err = newCluster(a); err != nil {
+	if err := a.connect(informers.Options{AnnotationPrefix: legacy.AnnotationPrefix, NodesOptional: true}, true); err != nil {
 		return err
 	}
-	a.cluster.watch.AnnotationPrefix, a.cluster.watch.NodesOptional = legacy.AnnotationPrefix, true
 	var (
 		forwarder controller.Forwarder
 		public    net.Listener
 	)
 	if o.Dry != nil {
 		forwarder, err = none.New(&state.Memory[[]netip.Addr]{})
-	} else if public, err = net.Listen("tcp", o.HTTPAddress); err != nil {
-		return fmt.Errorf("%w: free the port or set --http-address", err)
+	} else if public, err = httpapi.Listen(o.HTTPAddress, nil); err != nil {
+		return err
 	} else {
 		forwarder, err = a.newProxy(haproxy.Options{AccessLog: o.AccessLog})
 	}
@@ -72,7 +73,7 @@ func RunServiceLB(ctx context.Context, o ServiceLBOptions, logger *slog.Logger) 
 	var loops sync.WaitGroup
 	defer loops.Wait()
 	defer stop()
-	loops.Go(func() { a.cluster.follow(ctx, a.controller) })
+	loops.Go(func() { a.followCluster(ctx) })
 	loops.Go(func() { a.controller.Run(ctx, noElection{}) })
 	if o.Dry != nil {
 		return a.printProxyConfig(ctx, o.Dry)
@@ -80,7 +81,8 @@ func RunServiceLB(ctx context.Context, o ServiceLBOptions, logger *slog.Logger) 
 	for _, loop := range a.forwarding {
 		loops.Go(func() { loop(ctx) })
 	}
-	for _, loop := range []func() error{func() error { return serve(ctx, public, a.publicRoutes()) }, func() error { return a.controller.Health().ProbeNodes(ctx) }} {
+	routes := httpapi.Routes{Alive: a.controller.Alive, Ready: a.ready, Metrics: a.metrics.Handler()}
+	for _, loop := range []func() error{func() error { return httpapi.Serve(ctx, public, routes.Handler()) }, func() error { return a.controller.Health().ProbeNodes(ctx) }} {
 		loops.Go(func() {
 			if err := loop(); err != nil {
 				logger.Warn("going on without a part of lbctl", "error", err)
@@ -94,8 +96,10 @@ func RunServiceLB(ctx context.Context, o ServiceLBOptions, logger *slog.Logger) 
 // printProxyConfig waits for the first plans, and writes HAProxy's config for them.
 func (a *agent) printProxyConfig(ctx context.Context, out io.Writer) error {
 	for a.controller.Ready() != nil {
-		if !sleep(ctx, 20*time.Millisecond) {
+		select {
+		case <-ctx.Done():
 			return nil
+		case <-time.After(20 * time.Millisecond):
 		}
 	}
 	text, err := haproxy.Describe(a.controller.Plans(), "/run/haproxy.sock")

@@ -91,9 +91,13 @@ func Chains(r status.Report, t Target) (chains []Chain) {
 	})}
 	if len(w.problems) == 0 { // It may be listed in what lbctl cannot read.
 		w.problems = slices.DeleteFunc(slices.Clone(r.Problems), func(p problem.Problem) bool {
-			unread := p.Code == problem.SourceUnreadable || p.Code == problem.APIUnreachable || p.Code == problem.BadConfig && !strings.Contains(p.Message, "last good value")
+			unread := p.Code == problem.SourceUnreadable || p.Code == problem.APIUnreachable || p.Code == problem.AccessDenied || p.Code == problem.BadConfig && !strings.Contains(p.Message, "last good value")
 			return !unread && (p.Code != problem.AgentUnreachable || len(r.Nodes) > 0)
 		})
+	}
+	if !slices.ContainsFunc(r.Nodes, func(n status.Node) bool { return n.Ready }) && len(r.Nodes) > 0 {
+		w.problems = append(w.problems, r.Nodes[0].Problems()...)
+		return []Chain{w.fail("source", "unknown, since no agent is ready", "")}
 	}
 	w.fail("source", "no VIP has it or leads to it", "list it in the config, or give its Service the type LoadBalancer and lbctl a pool")
 	return []Chain{w.Chain}
@@ -135,7 +139,19 @@ func (w *walk) fail(name, detail, cure string, codes ...problem.Code) Chain {
 // ofNodes are the problems that keep a node from all its VIPs.
 var ofNodes = []problem.Code{problem.NotSelected, problem.SettingsDiffer, problem.PredecessorActive, problem.AdvertsMissing, problem.KubeProxyConflict, problem.SysctlWrong, problem.ConntrackFull}
 
+// follow does not call a chain whole on the word of an agent that is not ready.
 func follow(r status.Report, v status.VIP, p status.Port, t Target) Chain {
+	w := walk{Chain: trace(r, v, p, t)}
+	for _, n := range r.Nodes {
+		if w.Broken == nil && n.Name == v.SeenFrom && !n.Ready {
+			w.problems = n.Problems()
+			w.fail("agent", "not ready on "+n.Name, "")
+		}
+	}
+	return w.Chain
+}
+
+func trace(r status.Report, v status.VIP, p status.Port, t Target) Chain {
 	w := walk{Chain: Chain{Subject: v.Address.String()}}
 	if p.Port != 0 {
 		w.Subject = fmt.Sprintf("%s/%s", netip.AddrPortFrom(v.Address, p.Port), p.Protocol)

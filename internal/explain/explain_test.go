@@ -15,7 +15,7 @@ func served() status.Report {
 		{Address: netip.MustParseAddrPort("10.0.0.2:8080"), Reason: "it is not ready"},
 	}
 	return status.Report{
-		Nodes:    []status.Node{{Name: "a"}},
+		Nodes:    []status.Node{{Name: "a", Ready: true}},
 		Problems: []problem.Problem{{Code: problem.NodeDead, Subject: "c", Node: "a"}},
 		VIPs: []status.VIP{{
 			Address: netip.MustParseAddr("192.0.2.1"), SeenFrom: "a", Holders: []string{"a"},
@@ -69,5 +69,22 @@ func TestExplainBlamesNoBystanderAndNamesAnUnreadSource(t *testing.T) {
 		if got := Chains(status.Report{Problems: []problem.Problem{{Code: code}}}, target)[0].Broken.Code; got != code {
 			t.Errorf("got %s, want %s", got, code)
 		}
+	}
+}
+
+func TestExplainTrustsNoAgentThatIsNotReady(t *testing.T) {
+	target, _ := ParseTarget("192.0.2.1")
+	r := served()
+	r.Nodes[0].Ready = false
+	if c := Chains(r, target)[0]; c.Broken == nil || c.Broken.Code != problem.NotReady {
+		t.Errorf("with the VIP: %+v", c)
+	}
+	r.VIPs = nil
+	if c := Chains(r, target)[0]; c.Broken.Code != problem.NotReady || strings.Contains(c.Links[0].Detail, "no VIP") {
+		t.Errorf("with no VIPs: %+v", c)
+	}
+	r.Problems = []problem.Problem{{Code: problem.AccessDenied, Subject: "services"}}
+	if c := Chains(r, target)[0]; c.Broken.Code != problem.AccessDenied {
+		t.Errorf("with a cause: %+v", c)
 	}
 }

@@ -13,6 +13,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"github.com/lbctl/lbctl/internal/model"
 	"github.com/lbctl/lbctl/internal/model/problem"
 	"github.com/lbctl/lbctl/pkg/informers"
@@ -146,6 +148,8 @@ func (a *Allocator) handle(ctx context.Context, keys []struct{}) (failed []struc
 func (a *Allocator) report(topic string, err error) {
 	if transport := new(url.Error); outdated(err) || errors.As(err, &transport) {
 		err = nil
+	} else if apierrors.IsForbidden(err) {
+		err = fmt.Errorf("%w; apply the RBAC in deploy/lbctl.yaml", err)
 	}
 	a.problems.Report(topic, problem.AllocationFailed, topic, err)
 }

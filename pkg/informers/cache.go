@@ -7,12 +7,13 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"sync"
+	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/client-go/tools/cache"
 )
 
 // Kind is the kind of object that a Key names.
@@ -41,61 +42,94 @@ type Options struct {
 	Namespace string
 	// AnnotationPrefix picks the Service.Annotations. With none, there are none.
 	AnnotationPrefix string
-	// NodesOptional makes a Cache that may not list Nodes have none.
+	// NodesOptional makes a Cache that may not list Nodes have none, until it may.
 	NodesOptional bool
 	// Notify runs after each change has reached the Cache. It must not block.
 	Notify func(Key)
+	// OnDenied, if set, gets all that the server refuses, whenever that may have changed.
+	// It must not block. The Cache goes on asking for each.
+	OnDenied func([]Denial)
 }
 
 // Cache is a live view of the cluster, safe for concurrent use. What its
 // methods return is shared, and must not be changed.
 type Cache struct {
-	services      *store[Record]
-	slices        *store[[]Slice]
-	fromEndpoints bool
-	nodes         *store[Node]
-	configMaps    map[Name]*store[ConfigMap]
+	options  Options
+	services *store[Record]
+	slices   *store[[]Slice]
+	// endpoints stands in for slices while the account may not list those. It is nil otherwise.
+	endpoints  atomic.Pointer[store[[]Slice]]
+	nodes      *store[Node]
+	configMaps map[Name]*store[ConfigMap]
+	reporting  sync.Mutex
 }
 
 // Watch starts the informers, which run until ctx ends. It returns once every
 // one has read its objects, so that no caller ever sees a partial view.
 func Watch(ctx context.Context, client *Client, o Options) (*Cache, error) {
-	notify := func(kind Kind) func(Name) {
-		return func(name Name) { o.Notify(Key{kind, name}) }
-	}
-	c := &Cache{configMaps: map[Name]*store[ConfigMap]{}}
-	c.services = newStore(client.source(client.core, "services", o.Namespace, metav1.ListOptions{}), &corev1.Service{},
+	c := &Cache{options: o, configMaps: map[Name]*store[ConfigMap]{}}
+	access := c.newAccess(corev1.Resource("services"), o.Namespace, "")
+	c.services = newStore(client.source(client.core, access, metav1.ListOptions{}), access, &corev1.Service{},
 		func(s *corev1.Service) (Record, string) {
 			record := recordOf(s)
 			record.Service.Annotations = withPrefix(s.Annotations, o.AnnotationPrefix)
 			return record, s.Name
-		}, notify(KindService))
-	if c.fromEndpoints = client.forbids(ctx, client.discovery, "endpointslices", o.Namespace); c.fromEndpoints {
-		c.slices = newStore(client.source(client.core, "endpoints", o.Namespace, metav1.ListOptions{}), &oldEndpoints{}, trimEndpoints, notify(KindEndpoints))
-	} else {
-		c.slices = newStore(client.source(client.discovery, "endpointslices", o.Namespace, metav1.ListOptions{LabelSelector: discoveryv1.LabelServiceName}),
-			&discoveryv1.EndpointSlice{}, func(s *discoveryv1.EndpointSlice) ([]Slice, string) {
-				slice, service := trimSlice(s)
-				return []Slice{slice}, service
-			}, notify(KindEndpoints))
-	}
-	c.nodes = newStore(client.source(client.core, "nodes", "", metav1.ListOptions{}),
-		&corev1.Node{}, func(n *corev1.Node) (Node, string) { return trimNode(n, o.NodeSelector) }, notify(KindNode))
-	synced := []cache.InformerSynced{c.services.start(ctx), c.slices.start(ctx)}
-	if !o.NodesOptional || !client.forbids(ctx, client.core, "nodes", "") {
-		synced = append(synced, c.nodes.start(ctx))
-	}
+		}, c.notify(KindService))
+	access = c.newAccess(discoveryv1.Resource("endpointslices"), o.Namespace, "")
+	c.slices = newStore(client.source(client.discovery, access, metav1.ListOptions{LabelSelector: discoveryv1.LabelServiceName}), access,
+		&discoveryv1.EndpointSlice{}, func(s *discoveryv1.EndpointSlice) ([]Slice, string) {
+			slice, service := trimSlice(s)
+			return []Slice{slice}, service
+		}, c.notify(KindEndpoints))
+	access = c.newAccess(corev1.Resource("nodes"), "", "")
+	c.nodes = newStore(client.source(client.core, access, metav1.ListOptions{}), access,
+		&corev1.Node{}, func(n *corev1.Node) (Node, string) { return trimNode(n, o.NodeSelector) }, c.notify(KindNode))
 	for _, name := range o.ConfigMaps {
 		// Selecting by name lets RBAC grant this one ConfigMap alone.
-		only := metav1.ListOptions{FieldSelector: "metadata.name=" + name.Name}
-		c.configMaps[name] = newStore(client.source(client.core, "configmaps", name.Namespace, only),
-			&corev1.ConfigMap{}, trimConfigMap, notify(KindConfigMap))
-		synced = append(synced, c.configMaps[name].start(ctx))
+		access = c.newAccess(corev1.Resource("configmaps"), name.Namespace, name.Name)
+		c.configMaps[name] = newStore(client.source(client.core, access, metav1.ListOptions{FieldSelector: "metadata.name=" + name.Name}), access,
+			&corev1.ConfigMap{}, trimConfigMap, c.notify(KindConfigMap))
 	}
-	if !cache.WaitForCacheSync(ctx.Done(), synced...) {
+
+	c.services.start(ctx)
+	c.slices.start(ctx)
+	c.nodes.start(ctx)
+	for _, s := range c.configMaps {
+		s.start(ctx)
+	}
+	c.awaitSlices(ctx, client)
+	await(ctx, c.services.synced(), nil)
+	for _, s := range c.configMaps {
+		await(ctx, s.synced(), nil)
+	}
+	if o.NodesOptional {
+		await(ctx, c.nodes.synced(), c.nodes.refused)
+	} else {
+		await(ctx, c.nodes.synced(), nil)
+	}
+	if ctx.Err() != nil {
 		return nil, ctx.Err()
 	}
 	return c, nil
+}
+
+// await returns when ctx ends or either channel is closed, and reports whether done is.
+func await(ctx context.Context, done, other <-chan struct{}) bool {
+	select {
+	case <-ctx.Done():
+	case <-done:
+	case <-other:
+	}
+	select {
+	case <-done:
+		return true
+	default:
+		return false
+	}
+}
+
+func (c *Cache) notify(kind Kind) func(Name) {
+	return func(name Name) { c.options.Notify(Key{kind, name}) }
 }
 
 // Service returns the named Service.
@@ -105,11 +139,14 @@ func (c *Cache) Service(name Name) (service Service, found bool) {
 }
 
 // Slices returns the named Service's EndpointSlices, in no particular order.
-func (c *Cache) Slices(service Name) []Slice { return slices.Concat(c.slices.about(service)...) }
+func (c *Cache) Slices(service Name) []Slice {
+	return slices.Concat(cmp.Or(c.endpoints.Load(), c.slices).about(service)...)
+}
 
 // FromEndpoints reports whether the Slices come from Endpoints objects, since the
-// account may not list EndpointSlices. Those leave out terminating pods.
-func (c *Cache) FromEndpoints() bool { return c.fromEndpoints }
+// account may not list EndpointSlices. Those leave out terminating pods. It turns false
+// once the account may.
+func (c *Cache) FromEndpoints() bool { return c.endpoints.Load() != nil }
 
 // ServiceNames returns the names of all Services, in order.
 func (c *Cache) ServiceNames() (names []Name) {

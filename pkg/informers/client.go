@@ -101,22 +101,9 @@ func (c *Client) PlacementOf(ctx context.Context, name Name) (node string, selec
 	return pod.Spec.NodeName, pod.Spec.NodeSelector, nil
 }
 
-// forbids reports whether the server refuses to list a resource. It asks until it knows.
-func (c *Client) forbids(ctx context.Context, group *rest.RESTClient, resource, namespace string) bool {
-	for ctx.Err() == nil {
-		_, err := whenUp(ctx, c, func() (runtime.Object, error) {
-			return group.Get().NamespaceIfScoped(namespace, namespace != "").Resource(resource).Param("limit", "1").Timeout(10 * time.Second).Do(ctx).Get()
-		})
-		if err == nil || apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) {
-			return apierrors.IsForbidden(err)
-		}
-		time.Sleep(time.Second)
-	}
-	return false
-}
-
-// source lists and watches the objects that match the selectors in only.
-func (c *Client) source(group *rest.RESTClient, resource, namespace string, only metav1.ListOptions) cache.ListerWatcher {
+// source lists and watches the objects that match the selectors in only. It notes in access what the server refuses.
+func (c *Client) source(group *rest.RESTClient, access *access, only metav1.ListOptions) cache.ListerWatcher {
+	resource, namespace := access.Resource.Resource, access.Namespace
 	request := func(o metav1.ListOptions) *rest.Request {
 		o.LabelSelector, o.FieldSelector = only.LabelSelector, only.FieldSelector
 		return group.Get().NamespaceIfScoped(namespace, namespace != "").Resource(resource).
@@ -124,11 +111,24 @@ func (c *Client) source(group *rest.RESTClient, resource, namespace string, only
 	}
 	return &cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, o metav1.ListOptions) (runtime.Object, error) {
-			return whenUp(ctx, c, func() (runtime.Object, error) { return request(o).Do(ctx).Get() })
+			// Asking again here finds a new right sooner than client-go's back-off would, and logs nothing.
+			for pause := time.Second; ; pause = min(2*pause, 10*time.Second) {
+				list, err := whenUp(ctx, c, func() (runtime.Object, error) { return request(o).Do(ctx).Get() })
+				if access.note(&access.noList, err); !apierrors.IsForbidden(err) {
+					return list, err
+				}
+				select {
+				case <-ctx.Done():
+					return nil, ctx.Err()
+				case <-time.After(pause):
+				}
+			}
 		},
 		WatchFuncWithContext: func(ctx context.Context, o metav1.ListOptions) (watch.Interface, error) {
 			o.Watch = true
-			return whenUp(ctx, c, func() (watch.Interface, error) { return request(o).Watch(ctx) })
+			stream, err := whenUp(ctx, c, func() (watch.Interface, error) { return request(o).Watch(ctx) })
+			access.note(&access.noWatch, err)
+			return stream, err
 		},
 	}
 }

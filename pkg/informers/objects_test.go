@@ -38,7 +38,7 @@ func TestOnlyChangesThatWeReadAreReported(t *testing.T) {
 		ListFunc:  func(metav1.ListOptions) (runtime.Object, error) { return &corev1.NodeList{}, nil },
 		WatchFunc: func(metav1.ListOptions) (watch.Interface, error) { return events, nil },
 	}}
-	nodes := newStore(source, &corev1.Node{}, func(n *corev1.Node) (Node, string) { return trimNode(n, labels.Everything()) }, func(n Name) { notified <- n })
+	nodes := newStore(source, nil, &corev1.Node{}, func(n *corev1.Node) (Node, string) { return trimNode(n, labels.Everything()) }, func(n Name) { notified <- n })
 	nodes.start(t.Context())
 	node := func(name, version string) *corev1.Node {
 		return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, ResourceVersion: version, Annotations: map[string]string{"churn": version}}}

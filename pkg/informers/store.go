@@ -24,6 +24,7 @@ type entry[T any] struct {
 type store[T any] struct {
 	indexer    cache.Indexer
 	controller cache.Controller
+	*access
 }
 
 type apiObject interface {
@@ -33,7 +34,7 @@ type apiObject interface {
 
 // newStore calls notify for every change that alters a trimmed value. trim
 // returns that value and the name of the subject.
-func newStore[O apiObject, T any](source cache.ListerWatcher, example O, trim func(O) (T, string), notify func(Name)) *store[T] {
+func newStore[O apiObject, T any](source cache.ListerWatcher, access *access, example O, trim func(O) (T, string), notify func(Name)) *store[T] {
 	touched := func(obj any) {
 		if gone, ok := obj.(cache.DeletedFinalStateUnknown); ok {
 			obj = gone.Obj
@@ -69,12 +70,19 @@ func newStore[O apiObject, T any](source cache.ListerWatcher, example O, trim fu
 			},
 		},
 	})
-	return &store[T]{indexer.(cache.Indexer), controller}
+	return &store[T]{indexer.(cache.Indexer), controller, access}
 }
 
-func (s *store[T]) start(ctx context.Context) cache.InformerSynced {
-	go s.controller.RunWithContext(ctx)
-	return s.controller.HasSynced
+func (s *store[T]) start(ctx context.Context) { go s.controller.RunWithContext(ctx) }
+
+// synced is closed once the store has read all its objects.
+func (s *store[T]) synced() <-chan struct{} { return s.controller.HasSyncedChecker().Done() }
+
+func (s *store[T]) subjects() (names []Name) {
+	for _, obj := range s.indexer.List() {
+		names = append(names, obj.(*entry[T]).subject)
+	}
+	return names
 }
 
 func (s *store[T]) about(subject Name) []T {

@@ -9,11 +9,11 @@ import (
 // predecessorChain is where kube-keepalived-vip's keepalived dropped packets to its VIPs.
 const predecessorChain = "KUBE-KEEPALIVED-VIP"
 
-// Inherit removes a VIP's rules from that chain, in either back end, and the chain once it is empty.
-func Inherit(vip netip.Addr) error {
+// Adopt removes a VIP's rules from that chain, in either back end, and the chain once it is empty.
+func Adopt(vip netip.Addr) error {
 	for _, backend := range []Backend{NFT, Legacy} {
 		if backend.inUse(FamilyOf(vip)) {
-			if err := inheritIn(backend, vip); err != nil {
+			if err := adoptIn(backend, vip); err != nil {
 				return oneLine(err)
 			}
 		}
@@ -21,7 +21,7 @@ func Inherit(vip netip.Addr) error {
 	return nil
 }
 
-func inheritIn(backend Backend, vip netip.Addr) error {
+func adoptIn(backend Backend, vip netip.Addr) error {
 	tool, err := backend.open(FamilyOf(vip))
 	if err != nil {
 		return err

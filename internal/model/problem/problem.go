@@ -36,6 +36,8 @@ const (
 	SettingsDiffer    Code = "SettingsDiffer"
 	BadHeartbeat      Code = "BadHeartbeat"
 	APIUnreachable    Code = "APIUnreachable"
+	AccessDenied      Code = "AccessDenied"
+	NotReady          Code = "NotReady"
 	AllocationFailed  Code = "AllocationFailed"
 	KubeProxyConflict Code = "KubeProxyConflict"
 	StateUnusable     Code = "StateUnusable"
@@ -59,7 +61,7 @@ const (
 func (c Code) Shared() bool {
 	return slices.Contains([]Code{
 		BadConfig, SourceUnreadable, ConfigClash, AddressRefused, ServiceMissing, PortClash, NoBackends, NodeDead, CheckFailing,
-		ReachedByNAT, AddressInUse, VRIDClash, PredecessorActive, VIPIsNodeAddress, NoHolder, TwoHolders,
+		ReachedByNAT, AddressInUse, VRIDClash, PredecessorActive, VIPIsNodeAddress, NoHolder, TwoHolders, AccessDenied,
 	}, c)
 }
 

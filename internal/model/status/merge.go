@@ -17,6 +17,9 @@ func Merge(reports []Report) Report {
 	for _, r := range reports {
 		all.Nodes = append(all.Nodes, r.Nodes...)
 	}
+	for _, n := range all.Nodes {
+		all.Problems = append(all.Problems, n.Problems()...)
+	}
 	vips, holders := map[netip.Addr]VIP{}, map[netip.Addr][]string{}
 	seenOn := map[problem.Problem][]string{}
 	for _, r := range reports {

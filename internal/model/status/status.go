@@ -3,6 +3,7 @@
 package status
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"strings"
@@ -18,14 +19,31 @@ type Report struct {
 	Pools    []Pool            `json:"pools,omitempty"`
 }
 
+// Complete reports whether a VIP that the report lacks can be taken not to exist.
+func (r Report) Complete() bool {
+	return !slices.ContainsFunc(r.Problems, func(p problem.Problem) bool {
+		return p.Code == problem.NotReady || p.Code == problem.AgentUnreachable || p.Code == problem.AccessDenied || p.Code == problem.APIUnreachable
+	})
+}
+
 // Node is an agent.
 type Node struct {
 	Name    string `json:"name"`
 	Version string `json:"version"`
 	Ready   bool   `json:"ready"`
 	Drained bool   `json:"drained"`
+	// Reason says why it is not Ready.
+	Reason string `json:"reason,omitempty"`
 	// Firewalld means that it ran there at the last checkup.
 	Firewalld bool `json:"firewalld,omitempty"`
+}
+
+// Problems reports an agent that is not ready, whose report may lack VIPs.
+func (n Node) Problems() []problem.Problem {
+	if n.Ready {
+		return nil
+	}
+	return []problem.Problem{problem.New(problem.NotReady, n.Name, "%s; if that lasts, see the agent's other problems and its log", cmp.Or(n.Reason, "its agent is not ready"))}
 }
 
 // Pool is a stock of addresses.

@@ -12,7 +12,7 @@ import (
 // report is in the JSON of the first release. Every later one must read it.
 func report(t *testing.T, node, holders string) (r Report) {
 	t.Helper()
-	text := fmt.Sprintf(`{"nodes": [{"name": %q}], "problems": [{"code": "NodeDead", "subject": "c", "node": %[1]q}], "vips": [{"address": "192.0.2.1", "seenFrom": %[1]q, "holders": [%s],
+	text := fmt.Sprintf(`{"nodes": [{"name": %q, "ready": true}], "problems": [{"code": "NodeDead", "subject": "c", "node": %[1]q}], "vips": [{"address": "192.0.2.1", "seenFrom": %[1]q, "holders": [%s],
 "services": [{"name": "default/web", "clusterIP": "10.96.0.5"}], "ports": [{"port": 80, "protocol": "TCP", "service": "default/web", "present": true, "open": true,
 "backends": [{"address": "10.0.0.1:8080", "inUse": true, "present": true, "reason": "ready"}, {"address": "10.0.0.2:8080", "reason": "it is not ready"}]}]}]}`, node, holders)
 	if err := json.Unmarshal([]byte(text), &r); err != nil {

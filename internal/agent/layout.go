@@ -1,0 +1,45 @@
+package agent
+
+import (
+	"hash/crc32"
+	"net/netip"
+
+	"github.com/lbctl/lbctl/internal/controller"
+	forwardipvs "github.com/lbctl/lbctl/internal/forward/ipvs"
+	"github.com/lbctl/lbctl/internal/linux/firewall"
+	"github.com/lbctl/lbctl/internal/linux/host"
+	"github.com/lbctl/lbctl/internal/state"
+)
+
+// This file names what an installation keeps on a node. The names are a stored format.
+
+func (o *Options) sets() firewall.Sets { return firewall.Sets{Prefix: o.Name()} }
+
+// tables returns the routing tables, whose numbers come from the instance's name.
+//
+// IPVS balances a node's own connections even where the VIP is elsewhere. If it picks
+// a backend on that very node, it keeps the packet's route, which leads out to the
+// LAN. So own routes those packets locally beforehand. relay takes in the packets of
+// direct routing; it lists each VIP, since the hop to the pod bears the mark too.
+func (o *Options) tables(marks firewall.Marks) (own, relay host.LocalTable) {
+	number := int(crc32.ChecksumIEEE([]byte(o.Instance)) % 1_000_000)
+	return host.LocalTable{Table: 108_000_000 + number, Mark: marks.Route, Mask: ^uint32(0), OwnOnly: true},
+		host.LocalTable{Table: 109_000_000 + number, Mark: marks.Tiers, Mask: firewall.TierMask}
+}
+
+func (o *Options) record() state.File[forwardipvs.Record] {
+	return state.File[forwardipvs.Record](o.StateFile("owned.json"))
+}
+
+func (o *Options) lastGood() state.File[controller.LastGood] {
+	return state.File[controller.LastGood](o.StateFile("last-good.json"))
+}
+
+// held is the record of the forwarder none.
+func (o *Options) held() state.File[[]netip.Addr] {
+	return state.File[[]netip.Addr](o.StateFile("held.json"))
+}
+
+func (o *Options) drained() state.File[bool] {
+	return state.File[bool](o.StateFile("drained.json"))
+}

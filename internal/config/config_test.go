@@ -256,3 +256,15 @@ func FuzzParse(f *testing.F) {
 		}
 	})
 }
+
+func TestSourceRangesTimesPortsAreBounded(t *testing.T) {
+	var ranges, ports []string
+	for i := range 400 {
+		ranges, ports = append(ranges, fmt.Sprintf("10.%d.%d.0/24", i/256, i%256)), append(ports, fmt.Sprintf("{port: %d}", i+1))
+	}
+	r := ParseFile(fmt.Appendf(nil, "vips:\n- {address: 192.0.2.1, sourceRanges: [%s], ports: [%s]}\n- {address: 192.0.2.2, sourceRanges: [%[1]s], services: web}",
+		strings.Join(ranges, ","), strings.Join(ports, ",")))
+	if len(r.VIPs) != 1 || len(r.Errors) != 1 || !strings.Contains(r.Errors[0].Error(), "line 2, VIP 192.0.2.1: each port needs its own copy") {
+		t.Errorf("got %d VIPs, and %v", len(r.VIPs), r.Errors)
+	}
+}

@@ -18,7 +18,7 @@ type VIP struct {
 	Ports  []Port
 	// Link is the one that it sits on, if it has a port with Tiers and that is known.
 	Link string
-	// LocalEndpoints is how well placed this node is to hold the VIP.
+	// LocalEndpoints is the best that any of its ports has on this node.
 	LocalEndpoints LocalEndpoints
 	// Probes, Checks and Paths are what Health must watch for this VIP.
 	Probes   []netip.Addr
@@ -54,7 +54,7 @@ func (v VIP) Relays() bool {
 // LocalEndpoints matters for a VIP that must be held where its pods are.
 type LocalEndpoints int
 
-// The standings, best first.
+// The values, best first.
 const (
 	LocalReady       LocalEndpoints = iota
 	LocalTerminating                // its pods here are terminating

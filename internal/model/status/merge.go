@@ -11,7 +11,7 @@ import (
 )
 
 // Merge joins agents' reports. It shows each VIP as its holder has it, and takes each agent's
-// word on whether it holds one. Only of nodes with no report does it take the neighbours'.
+// word on whether it holds one. Only of nodes with no report does it take the peers'.
 func Merge(reports []Report) Report {
 	all := Report{Nodes: []Node{}, Problems: []problem.Problem{}, VIPs: []VIP{}}
 	for _, r := range reports {

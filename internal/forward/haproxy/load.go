@@ -20,6 +20,9 @@ import (
 // connections. Each keeps its memory, and one long connection keeps it for a day.
 const maxRetired = 16
 
+// checkTimeout only frees the loop from a check that hangs. One with many certificates is slow on a busy node.
+const checkTimeout = 2 * time.Minute
+
 // load starts, reloads or stops HAProxy, if need be.
 func (d *daemon) load(reshaped bool) error {
 	d.retired = slices.DeleteFunc(d.retired, (*process).ended)
@@ -104,10 +107,10 @@ func (d *daemon) validate(global Global, listeners []model.Listener) (string, er
 	if err != nil {
 		return "", err
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), startTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), checkTimeout)
 	defer cancel()
 	if out, err := d.command(ctx, "-c", "-f", path).CombinedOutput(); err != nil && ctx.Err() != nil {
-		return "", fmt.Errorf("HAProxy did not check its config within %s: %w", startTimeout, ctx.Err())
+		return "", fmt.Errorf("HAProxy did not check its config within %s: %w", checkTimeout, ctx.Err())
 	} else if err != nil {
 		alerts := slices.DeleteFunc(strings.Split(string(out), "\n"), func(line string) bool { return strings.HasPrefix(line, "[NOTICE]") })
 		return "", fmt.Errorf("%w (%w): %.400s", errRefused, err, strings.Join(strings.Fields(strings.Join(alerts, " ")), " "))

@@ -26,6 +26,13 @@ func (f *Forwarder) publish(vip model.VIP) {
 	}
 }
 
+// state returns what was last published of a port.
+func (f *Forwarder) state(key ipvs.Key) portState {
+	stored, _ := f.published.Load(key)
+	state, _ := stored.(portState)
+	return state
+}
+
 // Observe sets each port's plan beside what the kernel and the Proxy have of it.
 // It may run beside the other methods, and takes no lock that they need.
 func (f *Forwarder) Observe(vips []model.VIP) [][]status.Port {
@@ -36,8 +43,7 @@ func (f *Forwarder) Observe(vips []model.VIP) [][]status.Port {
 	ports := make([][]status.Port, len(vips))
 	for i, vip := range vips {
 		for _, port := range vip.Ports {
-			stored, _ := f.published.Load(keyOf(port))
-			state, _ := stored.(portState)
+			state := f.state(keyOf(port))
 			var out status.Port
 			if port.Proxy != nil {
 				out, proxied[i] = proxied[i][0], proxied[i][1:]

@@ -40,6 +40,9 @@ func (a application) proxied(port model.Port) error {
 			return err
 		}
 	}
+	if listening != a.state(keyOf(port)).open {
+		a.outcome = &model.Outcome{} // Uncounted, or a drift check would take following the proxy for a repair.
+	}
 	return errors.Join(a.set(in(firewall.Refused), listening && !port.Usable()), a.set(in(firewall.Open), listening))
 }
 

@@ -47,6 +47,23 @@ func TestAVIPWaitsForTheProxyAndAPortIsOpenOnlyWhileItListens(t *testing.T) {
 	}
 }
 
+func TestOnlyAnOutsideChangeToAProxiedPortCountsAsOne(t *testing.T) {
+	proxy, vip := &fakeProxy{}, natVIP(10)
+	r, addr := newRig(t, Options{Proxy: proxy}), vip.Ports[0].Key.Address
+	vip.Ports[0] = proxiedPort(addr)
+	r.apply(vip)
+	for _, listens := range []bool{true, false, true} {
+		proxy.outcome.Listening = map[netip.AddrPort]bool{addr: listens}
+		if changes := r.apply(vip).SetChanges; changes != 0 {
+			t.Errorf("following the proxy counted as %d changes", changes)
+		}
+	}
+	delete(r.sets, firewall.Member{Set: firewall.Open, Key: keyOf(vip.Ports[0])})
+	if err := r.Refresh(); err != nil || r.apply(vip).SetChanges != 1 {
+		t.Errorf("a repair was not counted (%v)", err)
+	}
+}
+
 func TestIPVSServesAPortUntilTheProxyListens(t *testing.T) {
 	proxy, vip := &fakeProxy{}, natVIP(10, 1)
 	r, addr := newRig(t, Options{Proxy: proxy}), vip.Ports[0].Key.Address

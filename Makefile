@@ -2,13 +2,16 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 SUDO    := $(if $(filter 0,$(shell id -u)),,sudo)
 # The lab's test binaries run as root, and keep it all in namespaces of their own.
 LAB     := go test -tags lab -count=1 -v $(if $(SUDO),-exec $(SUDO))
+# The lab itself decides how many scenarios the machine has room for.
+SCENARIOS := $(LAB) -timeout 60m -parallel 1000 ./test/scenarios
+UNITS   := -tags lab ./cmd/... ./internal/... ./pkg/...
 export CGO_ENABLED ?= 0
 
 IMAGE   ?= lbctl:dev
 ARCH    ?= $(shell go env GOARCH)
 RELEASE := go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
 
-.PHONY: simulate mutants image dist test-deploy build unit lint test scenarios chaos bench fuzz demo demo-down lab clean
+.PHONY: simulate mutants image dist test-deploy build unit lint test test-native scenarios chaos bench fuzz demo demo-down lab native-lab clean
 
 build: ## the static bin/lbctl
 	go build -ldflags '-X main.version=$(VERSION)' -o bin/lbctl ./cmd/lbctl
@@ -40,12 +43,18 @@ lint:
 	cd test/etcd && go vet ./... && ../../bin/tools/bin/golangci-lint run --config ../../.golangci.yml ./...
 
 test: lint lab ## every check
-	CGO_ENABLED=1 go test -race -tags lab ./cmd/... ./internal/... ./pkg/...
+	CGO_ENABLED=1 go test -race $(UNITS)
 	$(MAKE) --no-print-directory scenarios
+
+test-native: native-lab ## the tests without QEMU: unit tests, and the scenarios that need no IPVS
+	test/setup.sh manifests
+	$(if $(RUN),,go test $(UNITS))
+	$(SCENARIOS) -short -run '$(RUN)'
 
 scenarios: lab ## the lab's scenarios; RUN=Pattern picks some
 	test/setup.sh manifests
-	$(LAB) -timeout 80m -parallel 100 ./test/scenarios -run '$(RUN)'
+	test/setup.sh released
+	$(SCENARIOS) -run '$(RUN)'
 
 test-deploy: lab image ## the image under a real kubelet, and the binaries of an archive and of a clone
 	test/setup.sh kubelet
@@ -83,9 +92,12 @@ demo: lab ## three nodes, one VIP, one failure; KEEP=1 leaves the lab up
 demo-down:
 	@$(SUDO) bin/lab down
 
-lab: build
-	test/setup.sh lab
+native-lab: build
+	test/setup.sh native
 	go build -o bin/labd ./test/lab/labd
+
+lab: native-lab
+	test/setup.sh lab
 	go build -o bin/lab ./test/demo
 
 clean:

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what the checks need, unless it is there:  setup.sh lint|lab|manifests|image|kubelet
+# Installs what the checks need, unless it is there:  setup.sh lint|native|lab|manifests|released|image|kubelet
 # Downloads go to a cache folder, which bin/tools links to.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -87,6 +87,14 @@ etcd() {
 	go -C test/etcd build -o "$cache/bin/etcd" .
 }
 
+# native installs what the scenarios without IPVS need.
+native() {
+	need nftables:nft keepalived:keepalived ipvsadm:ipvsadm iptables:iptables-nft ipset:ipset iproute2:ip kmod:modprobe \
+		curl:curl iputils-ping:ping util-linux:nsenter procps:ps gcc:gcc haproxy:haproxy
+	kubernetes
+	etcd
+}
+
 firewalld() {
 	need dbus-daemon:dbus-daemon dbus-bin:dbus-send python3-firewall:/usr/lib/python3/dist-packages/firewall \
 		python3-dbus:/usr/lib/python3/dist-packages/dbus python3-gi:/usr/lib/python3/dist-packages/gi \
@@ -110,6 +118,22 @@ manifest_tools() {
 		unpack prometheus "$cache/prometheus"
 		ln -sf "$cache/prometheus/usr/bin/promtool" "$cache/bin/"
 	fi
+}
+
+# released builds the version that users upgrade from. Without it, only the upgrade's scenario fails.
+released() {
+	local commit=454aaa5
+	local dir=$cache/released/$commit
+	[ ! -x "$dir/lbctl" ] || return 0
+	if ! git cat-file -e "$commit^{commit}" 2>/dev/null; then
+		say "this clone lacks the released commit $commit; run \"git fetch --unshallow\", or use a full clone"
+		return 0
+	fi
+	say "building the released lbctl, $commit"
+	rm -rf "$dir" && mkdir -p "$dir/source"
+	git archive $commit | tar -x -C "$dir/source"
+	CGO_ENABLED=0 go -C "$dir/source" build -buildvcs=false -ldflags "-X main.version=$commit" -o ../lbctl ./cmd/lbctl
+	rm -r "$dir/source"
 }
 
 node_programs() {
@@ -160,16 +184,16 @@ guest() {
 case ${1:-} in
 lint) linter ;;
 manifests) manifest_tools ;;
+released) released ;;
 image)
 	need buildah:buildah mmdebstrap:mmdebstrap
 	[ "$2" = "$(dpkg --print-architecture)" ] || need qemu-user-static:qemu-aarch64-static binfmt-support:update-binfmts arch-test:arch-test
 	;;
 kubelet) node_programs ;;
+native) native ;;
 lab)
-	need nftables:nft keepalived:keepalived ipvsadm:ipvsadm iptables:iptables-nft ipset:ipset iproute2:ip kmod:modprobe \
-		curl:curl iputils-ping:ping util-linux:nsenter procps:ps gcc:gcc haproxy:haproxy wrk:wrk
-	kubernetes
-	etcd
+	native
+	need wrk:wrk
 	firewalld
 	if [ -z "${LBCTL_LAB_GUEST:-}" ] && { [ -e /proc/net/ip_vs ] || $sudo modprobe -q ip_vs; }; then
 		rm -f bin/use-guest
@@ -178,5 +202,5 @@ lab)
 		touch bin/use-guest
 	fi
 	;;
-*) die "usage: $0 lint|lab|manifests|image|kubelet" ;;
+*) die "usage: $0 lint|native|lab|manifests|released|image|kubelet" ;;
 esac

@@ -19,7 +19,7 @@ import (
 const last = "198.18.255.1"
 
 // scale is two nodes and a Fleet. The first node is measured; the second is its
-// neighbour, or runs a baseline.
+// peer, or runs a baseline.
 type scale struct {
 	*lab.Lab
 	t           *testing.T

@@ -2,9 +2,12 @@ package lab
 
 import (
 	"fmt"
+	"net"
 	"net/netip"
 	"slices"
 	"time"
+
+	"github.com/lbctl/lbctl/test/lab/wire"
 )
 
 // holders returns the plugged-in nodes that have each VIP.
@@ -53,6 +56,26 @@ func (l *Lab) Holder(vip string, except ...*Node) (holder *Node) {
 	return holder
 }
 
+// Served waits until the client is served at port 80 of a VIP with one holder, and returns
+// that node. With IPVS the answers come from the Pods of the plugged-in nodes, and else from the holder.
+func (l *Lab) Served(vip string) (holder *Node) {
+	l.T.Helper()
+	target := net.JoinHostPort(vip, "80")
+	if l.ipvs {
+		l.Client.Reaches(target, slices.DeleteFunc(slices.Clone(l.Pods), func(p *Pod) bool { return p.Node.unplugged.Load() })...)
+		return l.Holder(vip)
+	}
+	l.Eventually("the holder answers at "+target, func() error {
+		holder = l.Holder(vip)
+		answer, err := l.Client.Fetch(target, time.Second)
+		if err == nil && answer != wire.Greeting(holder.Name, 80) {
+			err = fmt.Errorf("%s holds it, and %s answers", holder, answer)
+		}
+		return err
+	})
+	return holder
+}
+
 // Unheld waits until no node has the VIP.
 func (l *Lab) Unheld(vip string) {
 	l.T.Helper()
@@ -72,7 +95,7 @@ func (l *Lab) WatchHolders(vips ...string) (stop func() map[string][]*Node) {
 	var fault error
 	var previous map[string][]*Node
 	end := l.repeat(50*time.Millisecond, func() {
-		found, err := l.holders(nodes, vips)
+		found, err := l.holders(slices.DeleteFunc(slices.Clone(nodes), (*Node).excused), vips)
 		if err != nil {
 			fault = err
 		}
@@ -93,6 +116,25 @@ func (l *Lab) WatchHolders(vips ...string) (stop func() map[string][]*Node) {
 		l.must(fault)
 		return history
 	}
+}
+
+// Excuse keeps the node out of WatchHolders until end is called. It is for the moments in which
+// a second holder cannot be helped: until a killed agent's addresses expire, or two masters meet.
+func (n *Node) Excuse() (end func()) {
+	n.excuses.Add(1)
+	return func() { n.excuses.Add(-1) }
+}
+
+func (n *Node) excused() bool { return n.excuses.Load() > 0 }
+
+// AwaitAdverts waits until more adverts have come to the node than a backup may
+// miss. One that did not accept them has made itself a master by then.
+func (n *Node) AwaitAdverts() {
+	n.lab.T.Helper()
+	n.Sh("nft 'add table inet lab { chain adverts { type filter hook prerouting priority -500; meta l4proto 112 counter; }; }'")
+	n.Await(`test $(nft list table inet lab | sed -n 's/.* packets \([0-9]*\) .*/\1/p') -gt \
+		$((5 * $(grep -c ^vrrp_instance /run/lbctl/keepalived/keepalived.conf)))`)
+	n.Sh("nft delete table inet lab")
 }
 
 // AwaitStanding waits until the nodes, or with none given all of them, have the

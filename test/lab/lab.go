@@ -13,6 +13,9 @@ import (
 // patience bounds every wait. It is generous: scenarios assert no speed.
 const patience = 60 * time.Second
 
+// longWait is one that is logged, to show where a scenario's time goes.
+const longWait = 8 * time.Second
+
 // T is the part of testing.T that the lab uses.
 type T interface {
 	Helper()
@@ -74,6 +77,9 @@ func New(t T, o Options) *Lab {
 	return l
 }
 
+// Forwards reports whether the nodes forward to pods, by IPVS.
+func (l *Lab) Forwards() bool { return l.ipvs }
+
 func (l *Lab) must(err error) {
 	l.T.Helper()
 	if err != nil {
@@ -96,8 +102,12 @@ func (l *Lab) Eventually(what string, condition func() error) {
 
 func (l *Lab) within(limit time.Duration, what string, condition func() error) {
 	l.T.Helper()
+	began := time.Now()
 	if err := poll(limit, condition); err != nil {
 		l.T.Fatalf("waited %s until %s: %v", limit, what, err)
+	}
+	if waited := time.Since(began); waited > longWait {
+		l.T.Logf("it took %s until %s", waited.Round(time.Second), what)
 	}
 }
 

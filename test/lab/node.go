@@ -26,8 +26,11 @@ type Node struct {
 	IPv4, IPv6 string
 	// Env is put before the agent's command, as in "A=1 B=2".
 	Env string
+	// Program is the lbctl that the next agent runs.
+	Program string
 
 	unplugged atomic.Bool
+	excuses   atomic.Int32
 	flags     []string
 	agents    []*Process // every run, the latest last
 }
@@ -47,7 +50,7 @@ END
 func (l *Lab) AddNode() *Node {
 	l.T.Helper()
 	number := len(l.Nodes) + 1
-	n := &Node{Number: number, IPv4: fmt.Sprint("192.0.2.", number), IPv6: fmt.Sprint("2001:db8::", number)}
+	n := &Node{Number: number, Program: "lbctl", IPv4: fmt.Sprint("192.0.2.", number), IPv6: fmt.Sprint("2001:db8::", number)}
 	server := api4
 	if l.ipv6Only {
 		n.IPv4, server = "", "["+api6+"]"
@@ -111,10 +114,18 @@ func (n *Node) AwaitPenalty(lowered bool) {
 	n.Await("grep -qx %s /run/lbctl/keepalived/penalty", map[bool]string{true: "'.*127'", false: "0"}[lowered])
 }
 
-// CutFromAPI silently drops the node's traffic to the API server, or stops doing so.
+// CutFromAPI silently drops the node's traffic with the API server, or stops doing so.
 func (n *Node) CutFromAPI(cut bool) {
 	n.lab.T.Helper()
-	n.Sh("ip neighbour %s %s lladdr 02:00:00:00:00:01 dev eth0", map[bool]string{true: "replace", false: "delete"}[cut], api4)
+	if !cut {
+		n.Sh("nft delete table ip cut")
+		return
+	}
+	// Both ways, or the next events of an open watch would still arrive.
+	n.Sh(`nft 'table ip cut {
+		chain in { type filter hook prerouting priority -500; ip saddr %s drop; }
+		chain out { type filter hook postrouting priority 500; ip daddr %[1]s drop; }
+	}'`, api4)
 }
 
 // WriteConfig writes the node's ConfigFile.
@@ -127,14 +138,22 @@ func (n *Node) WriteConfig(text string) {
 func (n *Node) StartAgent(flags ...string) {
 	n.lab.T.Helper()
 	n.flags = flags
-	n.agents = append(n.agents, n.Start("%s exec lbctl %s --kubeconfig /run/kubeconfig --state-dir %s %s %s",
-		n.Env, strings.Join(n.lab.agentArgs, " "), StateDir, n.lab.agentFlags(), strings.Join(flags, " ")))
+	n.startAgent(strings.Join(n.lab.agentArgs, " ")+" --kubeconfig /run/kubeconfig", flags)
 }
 
 // StartStandalone starts lbctl with ConfigFile and no cluster. It does not wait.
 func (n *Node) StartStandalone(flags ...string) {
 	n.lab.T.Helper()
-	n.agents = append(n.agents, n.Start("exec lbctl run --config %s --state-dir %s %s %s", ConfigFile, StateDir, n.lab.agentFlags(), strings.Join(flags, " ")))
+	n.startAgent("run --config "+ConfigFile, flags)
+}
+
+func (n *Node) startAgent(command string, flags []string) {
+	n.lab.T.Helper()
+	if !n.lab.ipvs {
+		n.Listen(80)
+	}
+	n.agents = append(n.agents, n.Start("%s exec '%s' %s --state-dir %s %s %s",
+		n.Env, n.Program, command, StateDir, n.lab.agentFlags(), strings.Join(flags, " ")))
 }
 
 // StartAgents starts an agent on every node, and waits until all are ready.
@@ -167,10 +186,16 @@ func (n *Node) KillAgent() {
 	n.Agent().Stop(syscall.SIGKILL)
 }
 
-// ResumeAgent starts a stopped agent with the same flags, and waits until it is ready.
-func (n *Node) ResumeAgent() {
+// RestartAgent starts a stopped agent with the same flags. It does not wait.
+func (n *Node) RestartAgent() {
 	n.lab.T.Helper()
 	n.StartAgent(n.flags...)
+}
+
+// ResumeAgent is RestartAgent, and waits until the agent is ready.
+func (n *Node) ResumeAgent() {
+	n.lab.T.Helper()
+	n.RestartAgent()
 	n.AwaitReady()
 }
 

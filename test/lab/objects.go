@@ -3,8 +3,8 @@ package lab
 import (
 	"context"
 	"fmt"
-	"net"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -87,6 +87,22 @@ func (l *Lab) Configure(data Data) {
 	upsert(l, l.api.CoreV1().ConfigMaps(namespace), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "lbctl"}, Data: data})
 }
 
+// KeepConfiguring replaces the data of lbctl's ConfigMap at each interval, until stop is called.
+func (l *Lab) KeepConfiguring(interval time.Duration, next func() Data) (stop func()) {
+	var failure error
+	end := l.repeat(interval, func() {
+		object := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "lbctl"}, Data: next()}
+		if _, err := l.api.CoreV1().ConfigMaps(namespace).Update(background, object, metav1.UpdateOptions{}); err != nil {
+			failure = err
+		}
+	})
+	return func() {
+		l.T.Helper()
+		end()
+		l.must(failure)
+	}
+}
+
 // Port is a Service's port, and the pods' port behind it.
 type Port struct {
 	Protocol       corev1.Protocol
@@ -162,7 +178,6 @@ func (l *Lab) Serve(vip string, flags ...string) *Service {
 	service := l.Service("web", l.Pods, HTTP)
 	l.Configure(Data{"lbctl.yaml": fmt.Sprintf("vips: [{address: %q, services: [web]}]", vip)})
 	l.StartAgents(flags...)
-	l.Holder(vip)
-	l.Client.Reaches(net.JoinHostPort(vip, "80"), l.Pods...)
+	l.Served(vip)
 	return service
 }

@@ -61,7 +61,7 @@ func (p *Pod) Kill() {
 }
 
 // RollPods replaces each of the lab's Pods in turn, as a Deployment does. An
-// old pod serves on for a while, as with a preStop pause: until the holder has
+// old pod serves on, as with a preStop pause: until the holder has
 // seen it terminate and the traffic has moved on.
 func (l *Lab) RollPods(service *Service, traffic *Traffic) {
 	l.T.Helper()
@@ -70,9 +70,9 @@ func (l *Lab) RollPods(service *Service, traffic *Traffic) {
 		old.Terminating = true
 		service.SetEndpoints(append([]*Pod{old}, l.Pods...)...)
 		l.Client.Reaches(traffic.target, l.Pods...)
-		traffic.Await(10)
+		traffic.Settle()
 		old.Kill()
 		service.SetEndpoints(l.Pods...)
-		traffic.Await(10)
+		traffic.Settle()
 	}
 }

@@ -142,7 +142,7 @@ func (l *Lab) SwitchFromKeepalivedVIP(vip string, unicast bool) Report {
 	}
 	first := l.Holder(vip)
 	traffic, watch := l.Client.Traffic(vip+":80", 50*time.Millisecond, 900*time.Millisecond), l.WatchHolders(vip)
-	traffic.Await(10)
+	traffic.Settle()
 	for i := range l.Nodes {
 		n := first
 		if i > 0 { // then the silent backups, and last the new holder
@@ -159,7 +159,8 @@ func (l *Lab) SwitchFromKeepalivedVIP(vip string, unicast bool) Report {
 		if len(old) > 0 {
 			n.AwaitLog("PredecessorActive")
 		}
-		traffic.Await(20)
+		l.Holder(vip)
+		traffic.Settle()
 	}
 	watch()
 	return traffic.Stop()

@@ -12,13 +12,9 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
-	"slices"
 	"strings"
-	"sync"
-	"time"
 
 	"github.com/vishvananda/netns"
-	"golang.org/x/sync/semaphore"
 )
 
 // WorkDir has a folder for each testbed. It exists only inside the lab.
@@ -32,57 +28,7 @@ type testbed struct {
 	network netns.NsHandle
 	machine *rpc.Client // labd
 	controlPlane
-}
-
-// A guest keeps a core busy. Nodes on this machine's kernel mostly wait.
-const nativePerCore = 4
-
-var testbeds = struct {
-	cores *semaphore.Weighted
-
-	mu    sync.Mutex
-	count int
-	idle  []*testbed
-}{cores: semaphore.NewWeighted(int64(nativePerCore * runtime.NumCPU()))}
-
-// reserve waits until the machine has room, and returns a testbed that is t's alone until t ends.
-func reserve(t T, ipvs bool) (*testbed, error) {
-	weight := int64(1)
-	if ipvs && useGuest() {
-		weight = nativePerCore
-	}
-	if err := testbeds.cores.Acquire(background, weight); err != nil {
-		return nil, err
-	}
-	t.Cleanup(func() { testbeds.cores.Release(weight) })
-
-	b := takeTestbed(ipvs)
-	if b.machine == nil {
-		if err := b.boot(); err != nil {
-			return nil, fmt.Errorf("the lab did not start: %w", err)
-		}
-	}
-	began := time.Now()
-	t.Cleanup(func() {
-		t.Logf("ran for %s on %s", time.Since(began).Round(time.Second), b.name) // go test counts the wait too
-		testbeds.mu.Lock()
-		defer testbeds.mu.Unlock()
-		testbeds.idle = append(testbeds.idle, b)
-	})
-	return b, nil
-}
-
-// takeTestbed returns an idle one, or else one that has yet to boot.
-func takeTestbed(ipvs bool) *testbed {
-	testbeds.mu.Lock()
-	defer testbeds.mu.Unlock()
-	if i := slices.IndexFunc(testbeds.idle, func(b *testbed) bool { return b.ipvs == ipvs }); i >= 0 {
-		b := testbeds.idle[i]
-		testbeds.idle = slices.Delete(testbeds.idle, i, i+1)
-		return b
-	}
-	testbeds.count++
-	return &testbed{name: fmt.Sprint("testbed", testbeds.count), ipvs: ipvs}
+	processes []*os.Process
 }
 
 // path returns that of one of the testbed's files.
@@ -136,7 +82,17 @@ func (b *testbed) spawn(name string, cmd *exec.Cmd) error {
 		return err
 	}
 	cmd.Stdout, cmd.Stderr = log, log
-	return errors.Join(cmd.Start(), log.Close())
+	if err = cmd.Start(); err == nil {
+		b.processes = append(b.processes, cmd.Process)
+	}
+	return errors.Join(err, log.Close())
+}
+
+// stop ends the testbed's programs for good.
+func (b *testbed) stop() {
+	for _, p := range b.processes {
+		_ = p.Kill() // fails if it has ended
+	}
 }
 
 // withLog adds the end of the named log to err, unless err is nil.

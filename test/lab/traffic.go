@@ -2,6 +2,7 @@ package lab
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -114,21 +115,26 @@ type Traffic struct {
 	pending sync.WaitGroup
 
 	mu       sync.Mutex
+	open     map[*Attempt]bool
 	attempts []Attempt // in the order that they ended
 }
 
 // Traffic opens a connection at each interval, and gives each until timeout.
 func (h *Host) Traffic(target string, interval, timeout time.Duration) *Traffic {
 	l := h.lab
-	t := &Traffic{lab: l, target: target}
+	t := &Traffic{lab: l, target: target, open: map[*Attempt]bool{}}
 	t.end = l.repeat(interval, func() {
+		a := &Attempt{Start: time.Now()}
+		t.mu.Lock()
+		t.open[a] = true
+		t.mu.Unlock()
 		t.pending.Go(func() {
-			a := Attempt{Start: time.Now()}
 			a.Answer, a.Err = h.Fetch(target, timeout)
 			t.mu.Lock()
 			defer t.mu.Unlock()
 			a.End = time.Now()
-			t.attempts = append(t.attempts, a)
+			delete(t.open, a)
+			t.attempts = append(t.attempts, *a)
 		})
 	})
 	return t
@@ -139,7 +145,27 @@ func (l *Lab) Steady(target string) *Traffic {
 	return l.Client.Traffic(target, 50*time.Millisecond, 10*time.Second)
 }
 
-// Await waits until n connections opened from now on have succeeded in a row.
+// Settle waits until every connection opened so far has ended, and a later one has succeeded.
+func (t *Traffic) Settle() {
+	t.lab.T.Helper()
+	from := time.Now()
+	t.lab.Eventually("the traffic has moved on", func() error {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		for a := range t.open {
+			if a.Start.Before(from) {
+				return errors.New("an earlier connection is still open")
+			}
+		}
+		if !slices.ContainsFunc(t.attempts, func(a Attempt) bool { return a.Err == nil && a.Start.After(from) }) {
+			return errors.New("no new connection has succeeded")
+		}
+		return nil
+	})
+}
+
+// Await waits until n connections opened from now on have succeeded in a row. It
+// sets the length of a measurement; a scenario waits for a condition instead.
 func (t *Traffic) Await(n int) {
 	t.lab.T.Helper()
 	from := time.Now()

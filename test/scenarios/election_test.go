@@ -3,9 +3,11 @@
 package scenarios
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/lbctl/lbctl/test/lab"
@@ -13,20 +15,24 @@ import (
 
 func entry(addr string) string { return fmt.Sprintf("address: %q, services: [web]", addr) }
 
-// TestElection walks one cluster through each mode's life, to share its start-up.
 func TestElection(t *testing.T) {
-	inModes(t, []mode{multicast, unicast, ipv6, ipv6Unicast}, 3, func(t lab.T, l *lab.Lab, m mode) {
-		for _, n := range l.Nodes {
-			n.WriteConfig("")
-		}
-		l.Serve(m.vip, append(m.flags, "--config", lab.ConfigFile)...)
-		address := func(n int) string { return fmt.Sprintf(m.other, n) }
+	inModes(t, native, []mode{multicast, unicast, ipv6, ipv6Unicast}, 3, election)
+}
 
-		otherVIPsComeAndGo(t, l, m.vip, address)
-		newVIPReachesOneNodeFirst(l, m.vip, address)
-		holderVanishesAndReturns(t, l, m.vip)
-		holderStopsAndReturns(t, l, m.vip)
-	})
+func TestElectionWithForwarding(t *testing.T) { inModes(t, forwarding, opposites, 3, election) }
+
+// election walks one cluster through a mode's life, to share its start-up.
+func election(t lab.T, l *lab.Lab, m mode) {
+	for _, n := range l.Nodes {
+		n.WriteConfig("")
+	}
+	l.Serve(m.vip, append(m.flags, "--config", lab.ConfigFile)...)
+	address := func(n int) string { return fmt.Sprintf(m.other, n) }
+
+	otherVIPsComeAndGo(t, l, m.vip, address)
+	newVIPReachesOneNodeFirst(l, m.vip, address)
+	holderVanishesAndReturns(t, l, m.vip)
+	holderStopsAndReturns(t, l, m.vip)
 }
 
 func otherVIPsComeAndGo(t lab.T, l *lab.Lab, vip string, address func(int) string) {
@@ -49,7 +55,7 @@ func otherVIPsComeAndGo(t lab.T, l *lab.Lab, vip string, address func(int) strin
 
 	for n := 30; n < 36; n += 2 {
 		l.Configure(full(append(lasting, entry(address(n)), entry(address(n+1)))...))
-		l.Client.Reaches(net.JoinHostPort(address(n), "80"), l.Pods...)
+		l.Served(address(n))
 		open.Use()
 		l.Configure(full(lasting...))
 		l.Unheld(address(n))
@@ -74,13 +80,19 @@ func newVIPReachesOneNodeFirst(l *lab.Lab, vip string, address func(int) string)
 	early := l.Others(l.Holder(vip))[0]
 	early.WriteConfig(vips(entries...))
 	l.AwaitStanding(added[0], early)
-	traffic.Await(200) // 10 s
+	l.Eventually(early.Name+" holds a new group", func() error {
+		if !slices.ContainsFunc(added, func(addr string) bool { return slices.Contains(l.Holders(addr), early) }) {
+			return errors.New("it holds none")
+		}
+		return nil
+	})
+	early.AwaitAdverts()
 	for _, n := range l.Others(early) {
 		n.WriteConfig(vips(entries...))
 	}
 	l.AwaitStanding(added[0])
 	for _, addr := range added {
-		l.Client.Reaches(net.JoinHostPort(addr, "80"), l.Pods...)
+		l.Served(addr)
 	}
 	watch()
 	traffic.StopClean()
@@ -88,16 +100,15 @@ func newVIPReachesOneNodeFirst(l *lab.Lab, vip string, address func(int) string)
 
 func holderVanishesAndReturns(t lab.T, l *lab.Lab, vip string) {
 	t.Helper()
-	target, first := net.JoinHostPort(vip, "80"), l.Holder(vip)
+	first := l.Holder(vip)
 	first.Unplug()
-	second := l.Holder(vip)
-	l.Client.Reaches(target, podsOff(l, first)...)
+	second := l.Served(vip)
 	first.AwaitPenalty(true)
 	second.AwaitPenalty(false)
 
 	first.Plug() // still a master, and the one that won before
 	equal(t, "holder after the return", l.Holder(vip), second)
-	l.Client.Reaches(target, l.Pods...)
+	l.Served(vip)
 	first.AwaitPenalty(false)
 	equal(t, "holder once the priority is back", l.Holder(vip), second)
 }
@@ -111,13 +122,15 @@ func holderStopsAndReturns(t lab.T, l *lab.Lab, vip string) {
 
 	watch, traffic := l.WatchHolders(vip), l.Steady(target)
 	first.ResumeAgent()
-	traffic.Await(30)
+	first.AwaitLog("VRRP state", "BACKUP")
+	first.AwaitAdverts()
+	traffic.Settle()
 	traffic.StopClean()
 	equal(t, "holders since", fmt.Sprint(watch()[vip]), fmt.Sprint([]*lab.Node{second}))
 }
 
-func TestNeighboursFollowTheNodeSelector(t *testing.T) {
-	l := forwarding(t, lab.Options{})
+func TestPeersFollowTheNodeSelector(t *testing.T) {
+	l := native(t, lab.Options{})
 	first, second, third := l.Nodes[0], l.Nodes[1], l.Nodes[2]
 	for _, n := range l.Nodes {
 		n.RunAsPod("lb", "yes")
@@ -138,7 +151,9 @@ func TestNeighboursFollowTheNodeSelector(t *testing.T) {
 	l.Kubectl("label", "node", fourth.Name, "lb=yes")
 	fourth.StartAgent("--unicast")
 	fourth.AwaitLog("VRRP state", "BACKUP")
-	l.Steady(web).Await(20)
+	for _, n := range l.Others(first) {
+		n.AwaitAdverts()
+	}
 	open.Use()
 	stayed(t, watch())
 	for _, n := range l.Others(first) {
@@ -149,18 +164,18 @@ func TestNeighboursFollowTheNodeSelector(t *testing.T) {
 	l.Kubectl("label", "node", first.Name, "lb-")
 	holder := l.Holder(vip, first)
 	holder.Await("! grep -x ' *%s' /run/lbctl/keepalived/keepalived.conf", first.IPv4)
-	l.Client.Reaches(web, l.Pods...)
+	l.Served(vip)
 	watch()
 }
 
 func TestSeveralLinks(t *testing.T) {
-	inModes(t, []mode{multicast, unicast}, 2, func(t lab.T, l *lab.Lab, m mode) {
+	inModes(t, native, []mode{multicast, unicast}, 2, func(t lab.T, l *lab.Lab, m mode) {
 		const onB, nowhere = "198.51.100.10", "192.0.2.11"
 		l.Service("web", l.Pods, lab.HTTP)
 		l.Configure(full(entry(vip), entry(onB), entry(nowhere)+", interface: eth7"))
 		l.StartAgents(m.flags...)
-		l.Client.Reaches(web, l.Pods...)
-		l.Client.Reaches(onB+":80", l.Pods...)
+		l.Served(vip)
+		l.Served(onB)
 		l.Holder(vip).Sh("ip address show dev eth0 | grep -w %s", vip)
 		first := l.Holder(onB)
 		first.Sh("ip address show dev eth1 | grep -w %s", onB)
@@ -169,13 +184,13 @@ func TestSeveralLinks(t *testing.T) {
 
 		l.Switch("ip link set %s-b down", first.Name) // no carrier
 		second := l.Holder(onB, first)
-		l.Client.Reaches(onB+":80", l.Pods...)
+		l.Served(onB)
 
 		l.Switch("ip link set %s-b up", first.Name)
 		second.Sh("ip link delete eth1")
 		l.Holder(onB, second)
 		second.AwaitLog("LinkMissing", onB, "no interface eth1")
-		l.Client.Reaches(onB+":80", l.Pods...)
+		l.Served(onB)
 		equal(t, "holder on LAN B", l.Holder(onB), first)
 
 		open.Use()
@@ -184,7 +199,7 @@ func TestSeveralLinks(t *testing.T) {
 }
 
 func TestRealKeepalivedAcceptsTheGoldenFiles(t *testing.T) {
-	l := forwarding(t, lab.Options{Nodes: 1})
+	l := native(t, lab.Options{Nodes: 1})
 	files, _ := filepath.Glob(filepath.Join(lab.Root(), "pkg/keepalived/testdata/*.conf"))
 	if len(files) == 0 {
 		t.Fatal("found no golden file")

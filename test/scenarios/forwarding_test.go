@@ -14,7 +14,7 @@ import (
 )
 
 func TestPodsAndServiceComeAndGo(t *testing.T) {
-	inModes(t, opposites, 3, func(t lab.T, l *lab.Lab, m mode) {
+	inModes(t, forwarding, opposites, 3, func(t lab.T, l *lab.Lab, m mode) {
 		vip, web := m.vip, m.port("80")
 		service := l.Serve(vip, m.flags...)
 		loads, watch := l.Metric("lbctl_keepalived_loads_total"), l.WatchHolders(vip)
@@ -38,31 +38,27 @@ func TestPodsAndServiceComeAndGo(t *testing.T) {
 }
 
 func TestDownloadOutlivesItsPod(t *testing.T) {
-	inModes(t, opposites, 3, func(t lab.T, l *lab.Lab, m mode) {
+	inModes(t, forwarding, opposites, 3, func(_ lab.T, l *lab.Lab, m mode) {
 		web, service := m.port("80"), l.Serve(m.vip, m.flags...)
-		old, holder := l.Pods[0], l.Holder(m.vip)
-		entry := fmt.Sprintf("ipvsadm -Ln | grep -F '%s:8080'", m.of(old.IPv4, old.IPv6))
+		old, idle, holder := l.Pods[0], l.Pods[1], l.Holder(m.vip)
+		entry := func(p *lab.Pod) string { return fmt.Sprintf("ipvsadm -Ln | grep -F '%s:8080'", m.of(p.IPv4, p.IPv6)) }
 		service.SetEndpoints(old)
 		l.Client.Reaches(web, old)
-
-		var body string
-		done := make(chan error, 1)
-		go func() {
-			var err error
-			body, err = l.Client.Fetch(web+"/drip/300", 2*time.Minute) // 30 s
-			done <- err
-		}()
-		holder.Await("%s | grep -E 'Masq +1 +1 '", entry)
+		download := l.Connect(web, 1).Listening(1)
+		holder.Await("%s | grep -E 'Masq +1 +1 '", entry(old))
 
 		old.Terminating = true
 		service.SetEndpoints(l.Pods...)
-		holder.Await("%s | grep -E 'Masq +0 +1 '", entry)
+		holder.Await("%s | grep -E 'Masq +0 +1 '", entry(old))
 		l.Client.Reaches(web, l.Pods[1:]...)
-		service.SetEndpoints(l.Pods[1:]...)
 
-		equal(t, "the download's error", <-done, nil)
-		equal(t, "its length", len(body), len(old.Name)+1+300)
-		holder.Await("! %s", entry)
+		// Two pods go at once. When the one with no connection has left the table, the other is still in it.
+		service.SetEndpoints(l.Pods[2])
+		holder.Await("! %s", entry(idle))
+		download.Use()
+		holder.Sh("%s | grep -E 'Masq +0 +1 '", entry(old))
+		download.Close()
+		holder.Await("! %s", entry(old))
 	})
 }
 
@@ -132,7 +128,7 @@ func TestAffinityAndSchedulers(t *testing.T) {
 }
 
 func TestVIPAnswersFromInsideTheCluster(t *testing.T) {
-	inModes(t, opposites, 3, func(_ lab.T, l *lab.Lab, m mode) {
+	inModes(t, forwarding, opposites, 3, func(_ lab.T, l *lab.Lab, m mode) {
 		l.Service("web", l.Pods, lab.HTTP)
 		var onNodes []string // backends on the nodes themselves, as host-network pods are
 		for _, n := range l.Nodes {
@@ -154,11 +150,9 @@ func TestVIPAnswersFromInsideTheCluster(t *testing.T) {
 }
 
 func TestOtherPortsAreClosed(t *testing.T) {
-	for _, backend := range []string{"nft", "legacy"} {
-		t.Run(backend, func(t *testing.T) {
-			inModes(t, opposites, 1, func(_ lab.T, l *lab.Lab, m mode) { otherPortsAreClosed(l, m, backend) })
-		})
-	}
+	each(t, []string{"nft", "legacy"}, func(t *testing.T, backend string) {
+		inModes(t, forwarding, opposites, 1, func(_ lab.T, l *lab.Lab, m mode) { otherPortsAreClosed(l, m, backend) })
+	})
 }
 
 func otherPortsAreClosed(l *lab.Lab, m mode, backend string) {

@@ -111,31 +111,31 @@ func TestStatusExplainAndPlan(t *testing.T) {
 
 func TestDoctor(t *testing.T) {
 	l := forwarding(t, lab.Options{Nodes: 2})
-	node, neighbour := l.Nodes[0], l.Nodes[1]
+	node, peer := l.Nodes[0], l.Nodes[1]
 	t.Log("\n" + says(l, onNode(node, "lbctl doctor"), 0, `^modules +ok`, `^neighbours +skipped`))
 	says(l, onNode(node, "setpriv --bounding-set -net_admin lbctl doctor"), 2, `^NoPrivilege`)
 
 	// Before it is installed here, with all the faults at once.
 	l.Service("web", l.Pods, lab.HTTP)
 	l.Configure(allToWeb(vip))
-	neighbour.StartAgent()
+	peer.StartAgent()
 	l.Holder(vip)
 	node.WriteConfig(vips(entry(vip), entry(node.IPv4)))
 	node.Sh("ip link add kube-ipvs0 type dummy; iptables-legacy -A INPUT -p sctp -j DROP; echo 2 >/proc/sys/net/ipv4/conf/eth0/arp_ignore")
 	const bare = "mount -t tmpfs none /sys/module; mount -t tmpfs none /lib/modules; mount --bind /dev/null /usr/sbin/keepalived"
 	says(l, onNode(node, "unshare -m sh -c '"+bare+"; lbctl doctor -f "+lab.ConfigFile+"'"), 2,
 		`^ProgramMissing keepalived`, `^ModuleMissing .*ip_vs`, `^SysctlWrong net.ipv4.conf.eth0.arp_ignore`, `^IPTablesMismatch`, `^KubeProxyConflict`,
-		`^VRIDClash VRID 53 on eth0: `+neighbour.IPv4, `^AddressInUse 192.0.2.10: `+lab.MAC(2), `^AddressRefused `+node.IPv4)
+		`^VRIDClash VRID 53 on eth0: `+peer.IPv4, `^AddressInUse 192.0.2.10: `+lab.MAC(2), `^AddressRefused `+node.IPv4)
 
 	node.Sh("iptables-legacy -F; iptables -I INPUT -p udp --dport 9412 -j DROP")
 	node.StartAgent()
 	l.AwaitStanding(vip)
-	l.Kubectl("annotate", "node", neighbour.Name, "projectcalico.org/IPv4Address="+vip+"/32")
-	l.Kubectl("patch", "node", neighbour.Name, "--subresource", "status", "--type", "json", "-p", `[{"op": "add", "path": "/status/addresses/-", "value": {"type": "InternalIP", "address": "`+vip+`"}}]`)
+	l.Kubectl("annotate", "node", peer.Name, "projectcalico.org/IPv4Address="+vip+"/32")
+	l.Kubectl("patch", "node", peer.Name, "--subresource", "status", "--type", "json", "-p", `[{"op": "add", "path": "/status/addresses/-", "value": {"type": "InternalIP", "address": "`+vip+`"}}]`)
 	says(l, onNode(node, "lbctl doctor"), 2, `^SysctlWrong`, `^HeartbeatsMissing node2`, `^VIPIsNodeAddress node2.*kubelet`, `^VIPIsNodeAddress node2.*CNI`, `^iptables +ok +back end nft`)
 	equal(t, "the metric", node.Metric(`lbctl_problems{code="SysctlWrong"}`), 1)
 	says(l, func() (string, int) { return l.Kubectl("-n", "lbctl-system", "events"), 0 }, 0, `SysctlWrong.*on node1`)
 
 	// The limit is the machine's, so a stand-in for the file says that it is near.
-	says(l, onNode(neighbour, "echo 1 >/run/max; unshare -m sh -c 'mount --bind /run/max /proc/sys/net/netfilter/nf_conntrack_max; lbctl doctor --instance none'"), 2, `^ConntrackFull`)
+	says(l, onNode(peer, "echo 1 >/run/max; unshare -m sh -c 'mount --bind /run/max /proc/sys/net/netfilter/nf_conntrack_max; lbctl doctor --instance none'"), 2, `^ConntrackFull`)
 }

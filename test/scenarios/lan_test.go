@@ -9,7 +9,11 @@ import (
 )
 
 func TestAddressInUse(t *testing.T) {
-	l := forwarding(t, lab.Options{Nodes: 2})
+	inBothKinds(t, lab.Options{Nodes: 2}, addressInUse)
+}
+
+func addressInUse(l *lab.Lab) {
+	t := l.T
 	squatter := l.AddHost("squatter", 50)
 	squat := "ip address %[1]s 192.0.2.10/32 dev eth0; ip address %[1]s 2001:db8::10/128 dev eth0"
 	squatter.Sh(squat, "add")
@@ -17,7 +21,7 @@ func TestAddressInUse(t *testing.T) {
 	l.Service("web", l.Pods, lab.HTTP)
 	l.Configure(full(entry(vip), entry(vip6), entry("192.0.2.11")))
 	l.StartAgents()
-	l.Client.Reaches("192.0.2.11:80", l.Pods...)
+	l.Served("192.0.2.11")
 	for _, addr := range []string{vip, vip6} {
 		l.Nodes[0].AwaitLog("AddressInUse", addr, lab.MAC(50))
 		equal(t, "holders of a used address", len(l.Holders(addr)), 0)
@@ -28,8 +32,8 @@ func TestAddressInUse(t *testing.T) {
 	}
 
 	squatter.Sh(squat, "delete")
-	l.Client.Reaches(web, l.Pods...)
-	l.Client.Reaches(web6, l.Pods...)
+	l.Served(vip)
+	l.Served(vip6)
 
 	// A VIP in service is not withdrawn, and fails over even to a node that started since.
 	holder := l.Holder(vip)
@@ -51,7 +55,7 @@ func TestAddressInUse(t *testing.T) {
 // tells them apart is that only the first has a cluster, and its identity.
 func TestTwoInstallationsOnOneLAN(t *testing.T) {
 	const theirs = sameGroup
-	l := forwarding(t, lab.Options{Nodes: 2})
+	l := native(t, lab.Options{Nodes: 2})
 	l.Serve(vip)
 	ours := l.Nodes
 	open, watch := l.Connect(web, 5), l.WatchHolders(vip)
@@ -60,7 +64,6 @@ func TestTwoInstallationsOnOneLAN(t *testing.T) {
 	strangers := []*lab.Node{l.AddNode(), l.AddNode()}
 	for _, n := range strangers {
 		l.Kubectl("delete", "node", n.Name)
-		n.Listen(2222)
 		n.WriteConfig(vips("address: " + theirs))
 		n.StartStandalone()
 	}
@@ -70,18 +73,18 @@ func TestTwoInstallationsOnOneLAN(t *testing.T) {
 	stranger.AwaitLog("VRIDClash", l.Holder(vip).IPv4)
 
 	stranger.Unplug()
-	l.Client.Answers(theirs+":2222", l.Holder(theirs).Name+":2222")
+	l.Served(theirs)
 	open.Use()
 	stayed(t, watch())
 	equal(t, "VRRP transitions", ours[0].Metric("lbctl_vrrp_transitions_total")+ours[1].Metric("lbctl_vrrp_transitions_total"), transitions)
 
 	first := l.Holder(vip)
 	first.Unplug()
-	l.Client.Reaches(web, podsOff(l, first)...)
+	l.Served(vip)
 }
 
 func TestVRRPAloneElectsWhenHeartbeatsAreBlocked(t *testing.T) {
-	l := forwarding(t, lab.Options{Nodes: 2})
+	l := native(t, lab.Options{Nodes: 2})
 	for _, n := range l.Nodes {
 		n.Sh("iptables -A INPUT -p udp --dport 9412 -j DROP")
 	}
@@ -93,5 +96,5 @@ func TestVRRPAloneElectsWhenHeartbeatsAreBlocked(t *testing.T) {
 	equal(t, "holder", l.Holder(vip), first)
 
 	first.Unplug()
-	l.Client.Reaches(web, podsOff(l, first)...)
+	l.Served(vip)
 }

@@ -101,7 +101,10 @@ func TestConfigSources(t *testing.T) {
 }
 
 func TestWithoutACluster(t *testing.T) {
-	l := forwarding(t, lab.Options{Nodes: 2})
+	inBothKinds(t, lab.Options{Nodes: 2}, withoutACluster)
+}
+
+func withoutACluster(l *lab.Lab) {
 	for _, n := range l.Nodes {
 		n.WriteFile("/run/key", "0123456789abcdef\n")
 		n.WriteConfig("neighbours: [192.0.2.1, 192.0.2.2]\n" +
@@ -109,12 +112,12 @@ func TestWithoutACluster(t *testing.T) {
 		n.StartStandalone("--unicast", "--heartbeat-key-file", "/run/key")
 	}
 	l.AwaitStanding(vip)
-	l.Client.Reaches(web, l.Pods...)
+	l.Served(vip)
 
 	first := l.Holder(vip)
 	first.Sh("lbctl drain")
 	second := l.Holder(vip, first)
-	l.Client.Reaches(web, l.Pods...)
+	l.Served(vip)
 
 	// With the wrong key no heartbeat counts, and VRRP alone elects.
 	first.StopAgent()
@@ -124,7 +127,7 @@ func TestWithoutACluster(t *testing.T) {
 	first.AwaitLog("VRRP state", "BACKUP")
 	second.KillAgent()
 	l.Holder(vip, second)
-	l.Client.Reaches(web, l.Pods...)
+	l.Served(vip)
 }
 
 func TestStartFailuresNameCauseAndCure(t *testing.T) {
@@ -145,7 +148,7 @@ func TestStartFailuresNameCauseAndCure(t *testing.T) {
 }
 
 func TestAgentsHaveOnlyTheirServiceAccountsRights(t *testing.T) {
-	node := forwarding(t, lab.Options{Nodes: 1}).Nodes[0]
+	node := native(t, lab.Options{Nodes: 1}).Nodes[0]
 	for path, want := range map[string]string{
 		"services": "200", "secrets": "403", "pods": "403", "namespaces/lbctl-system/configmaps": "403", "namespaces/default": "403",
 	} {

@@ -5,6 +5,7 @@
 package scenarios
 
 import (
+	"fmt"
 	"net"
 	"slices"
 	"strings"
@@ -46,6 +47,26 @@ func native(t *testing.T, o lab.Options) *lab.Lab {
 	return lab.New(t, o)
 }
 
+// A kind is native or forwarding.
+type kind func(*testing.T, lab.Options) *lab.Lab
+
+// each runs a subtest for each case, beside all other scenarios.
+func each[C any](t *testing.T, cases []C, subtest func(*testing.T, C)) {
+	t.Helper()
+	t.Parallel()
+	for _, c := range cases {
+		t.Run(fmt.Sprint(c), func(t *testing.T) { subtest(t, c) })
+	}
+}
+
+// inBothKinds is for a scenario about elections in which forwarding has a part too.
+func inBothKinds(t *testing.T, o lab.Options, scenario func(*lab.Lab)) {
+	t.Helper()
+	t.Parallel()
+	t.Run("native", func(t *testing.T) { scenario(native(t, o)) })
+	t.Run("forwarding", func(t *testing.T) { scenario(forwarding(t, o)) })
+}
+
 // serving returns three nodes that serve default/web on vip.
 func serving(t *testing.T) (*lab.Lab, *lab.Service) {
 	t.Helper()
@@ -71,6 +92,8 @@ var (
 	opposites = []mode{multicast, ipv6Unicast}
 )
 
+func (m mode) String() string { return m.name }
+
 func (m mode) port(number string) string { return net.JoinHostPort(m.vip, number) }
 
 // of returns the one of two addresses that is of the mode's family.
@@ -82,11 +105,12 @@ func (m mode) of(ipv4, ipv6 string) string {
 }
 
 // inModes runs a scenario in each mode, on that many nodes with no agents yet.
-func inModes(t *testing.T, modes []mode, nodes int, scenario func(lab.T, *lab.Lab, mode)) {
+func inModes(t *testing.T, newLab kind, modes []mode, nodes int, scenario func(lab.T, *lab.Lab, mode)) {
 	t.Helper()
-	for _, m := range modes {
-		t.Run(m.name, func(t *testing.T) { scenario(t, forwarding(t, lab.Options{Nodes: nodes, IPv6Only: m.ipv6Only}), m) })
-	}
+	each(t, modes, func(t *testing.T, m mode) {
+		t.Helper()
+		scenario(t, newLab(t, lab.Options{Nodes: nodes, IPv6Only: m.ipv6Only}), m)
+	})
 }
 
 // alone is serving with one node.

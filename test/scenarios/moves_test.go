@@ -10,24 +10,25 @@ import (
 )
 
 func TestDrainAndCordon(t *testing.T) {
-	l, _ := serving(t)
+	l := native(t, lab.Options{})
+	l.Serve(vip)
 	first, watch := l.Holder(vip), l.WatchHolders(vip)
 	contains(t, first.Sh("lbctl drain"), "holds no VIP")
 	second := l.Holder(vip, first)
-	l.Client.Reaches(web, l.Pods...)
+	l.Served(vip)
 
 	// A drain outlasts a restart.
 	first.StopAgent()
 	first.ResumeAgent()
 	l.Kubectl("cordon", second.Name)
 	third := l.Holder(vip, first, second)
-	l.Client.Reaches(web, l.Pods...)
+	l.Served(vip)
 
 	// With two nodes cordoned and the third dead, the VIP is still held.
 	l.Kubectl("cordon", first.Name)
 	first.Sh("lbctl undrain")
 	third.Unplug()
-	l.Client.Reaches(web, podsOff(l, third)...)
+	l.Served(vip)
 	watch()
 	third.Plug()
 	l.Holder(vip, first, second)
@@ -37,7 +38,7 @@ func TestDrainAndCordon(t *testing.T) {
 	l.Holder(vip, third)
 	l.Kubectl("uncordon", first.Name)
 	l.Holder(vip, second, third)
-	l.Client.Reaches(web, l.Pods...)
+	l.Served(vip)
 }
 
 func groupsHeld(l *lab.Lab) (most int) {
@@ -51,7 +52,7 @@ func groupsHeld(l *lab.Lab) (most int) {
 }
 
 func TestRebalance(t *testing.T) {
-	l := forwarding(t, lab.Options{})
+	l := native(t, lab.Options{})
 	l.Service("web", l.Pods, lab.HTTP)
 	l.Configure(allToWeb(oneInEachGroup...))
 	l.StartAgents()
@@ -71,34 +72,32 @@ func TestRebalance(t *testing.T) {
 		return nil
 	})
 	for _, addr := range oneInEachGroup {
-		l.Client.Reaches(addr+":80", l.Pods...)
+		l.Served(addr)
 	}
 	contains(t, l.Nodes[2].Sh("lbctl rebalance"), "already spread")
 }
 
 func TestRolloutOfOtherGroups(t *testing.T) {
 	// Without the probe, the heartbeat must manage alone.
-	for _, probe := range []string{"--probe-addresses=true", "--probe-addresses=false"} {
-		t.Run(probe, func(t *testing.T) {
-			l := forwarding(t, lab.Options{})
-			l.Service("web", l.Pods, lab.HTTP)
-			l.Configure(allToWeb(oneInEachGroup...))
-			l.StartAgents(probe)
-			groupsHeld(l)
-			watch := l.WatchHolders(oneInEachGroup...)
+	each(t, []string{"--probe-addresses=true", "--probe-addresses=false"}, func(t *testing.T, probe string) {
+		l := native(t, lab.Options{})
+		l.Service("web", l.Pods, lab.HTTP)
+		l.Configure(allToWeb(oneInEachGroup...))
+		l.StartAgents(probe)
+		groupsHeld(l)
+		watch := l.WatchHolders(oneInEachGroup...)
 
-			for _, n := range l.Nodes {
-				n.StopAgent()
-				n.StartAgent(probe, "--vrrp-groups", "3")
-				n.AwaitReady()
-				for _, addr := range oneInEachGroup {
-					l.Client.Reaches(addr+":80", l.Pods...)
-				}
+		for _, n := range l.Nodes {
+			n.StopAgent()
+			n.StartAgent(probe, "--vrrp-groups", "3")
+			n.AwaitReady()
+			for _, addr := range oneInEachGroup {
+				l.Served(addr)
 			}
-			watch()
-			l.Nodes[0].AwaitLog("SettingsDiffer")
-		})
-	}
+		}
+		watch()
+		l.Nodes[0].AwaitLog("SettingsDiffer")
+	})
 }
 
 func TestNodeThatLacksAVIPYieldsItsGroup(t *testing.T) {

@@ -19,9 +19,9 @@ const (
 
 var otherPort = lab.Port{Protocol: "TCP", Number: 81, Target: wire.OtherPort}
 
-func withPools(t *testing.T, nodes int, config string, flags ...string) *lab.Lab {
+func withPools(t *testing.T, newLab kind, nodes int, config string, flags ...string) *lab.Lab {
 	t.Helper()
-	l := forwarding(t, lab.Options{Nodes: nodes})
+	l := newLab(t, lab.Options{Nodes: nodes})
 	l.Configure(lab.Data{"lbctl.yaml": config})
 	l.StartAgents(flags...)
 	return l
@@ -54,7 +54,7 @@ pools:
   - {name: b, addresses: 198.51.100.96/28, onRequest: true, interface: eth1}
   - {name: typo, addresses: 203.0.113.1, onRequest: true, interface: eth7}
 vips: [address: 192.0.2.3]`
-	l := withPools(t, 2, pools)
+	l := withPools(t, forwarding, 2, pools)
 	l.AddHost("squatter", 4)
 
 	first := l.LoadBalancer("first", "", l.Pods, lab.HTTP)
@@ -94,13 +94,13 @@ vips: [address: 192.0.2.3]`
 }
 
 func TestAllocationsSurviveLossAndChange(t *testing.T) {
-	l := withPools(t, 2, lanPool)
+	l := withPools(t, native, 2, lanPool)
 	l.LoadBalancer("early", singleOnly, nil, lab.HTTP).Await("Allocated")
 	service := l.LoadBalancer("web", "spec: {externalTrafficPolicy: Local, ipFamilyPolicy: SingleStack}", l.Pods, lab.HTTP)
 	given(t, service, "192.0.2.101")
 	l.Kubectl("delete", "service", "early")
 	l.AwaitStanding("192.0.2.101")
-	l.Client.Answers("192.0.2.101:80/client", "192.0.2.200")
+	l.Served("192.0.2.101")
 	ledger := func() string {
 		return l.Kubectl("-n", "lbctl-system", "get", "configmap", "lbctl-allocations", "--ignore-not-found", "-o", "jsonpath={.data}")
 	}
@@ -119,28 +119,28 @@ func TestAllocationsSurviveLossAndChange(t *testing.T) {
 	}
 	open.Use()
 
-	// The allocator dies. Forwarding does not wait for its Lease.
+	// The allocator dies. The VIP does not wait for its Lease.
 	leader := l.Nodes[0]
 	if !leader.Logged("allocating=true") {
 		leader = l.Nodes[1]
 	}
 	leader.Unplug()
-	l.Client.Reaches("192.0.2.101:80", podsOff(l, leader)...)
+	l.Served("192.0.2.101")
 	given(t, l.LoadBalancer("late", singleOnly, nil, lab.HTTP), "192.0.2.121")
 	given(t, service, "192.0.2.101")
 }
 
 func TestOwnClassOnly(t *testing.T) {
-	l := withPools(t, 1, lanPool, "--own-class-only")
+	l := withPools(t, native, 1, lanPool, "--own-class-only")
 	plain := l.LoadBalancer("plain", "", nil, lab.HTTP)
 	given(t, l.LoadBalancer("ours", "spec: {loadBalancerClass: lbctl.io/lbctl, ipFamilyPolicy: SingleStack}", l.Pods, lab.HTTP), "192.0.2.100")
-	l.Client.Reaches("192.0.2.100:80", l.Pods...)
+	l.Served("192.0.2.100")
 	equal(t, "addresses of a Service with no class", len(plain.Await("")), 0)
 }
 
 func TestManyServicesAtOnceGetDistinctAddresses(t *testing.T) {
 	const count = 200
-	l := withPools(t, 2, "pools: [{name: six, addresses: '2001:db8::1:0/112'}]")
+	l := withPools(t, native, 2, "pools: [{name: six, addresses: '2001:db8::1:0/112'}]")
 	var services []*lab.Service
 	for i := range count {
 		services = append(services, l.LoadBalancer(fmt.Sprint("s", i), "", nil, lab.HTTP))
@@ -153,11 +153,11 @@ func TestManyServicesAtOnceGetDistinctAddresses(t *testing.T) {
 
 	last := services[count-1]
 	last.SetEndpoints(l.Pods...)
-	l.Client.Reaches("["+last.Await("Allocated")[0]+"]:80", l.Pods...)
+	l.Served(last.Await("Allocated")[0])
 }
 
 func TestSourceRanges(t *testing.T) {
-	l := withPools(t, 1, lanPool+vips(entry(vip)+", sourceRanges: 192.0.2.201", entry(vip6)+", sourceRanges: '2001:db8::200/120'"))
+	l := withPools(t, forwarding, 1, lanPool+vips(entry(vip)+", sourceRanges: 192.0.2.201", entry(vip6)+", sourceRanges: '2001:db8::200/120'"))
 	friend := l.AddHost("friend", 201)
 	l.Service("web", l.Pods, lab.HTTP)
 	for _, target := range []string{web, web6} {
@@ -184,7 +184,7 @@ func TestSourceRanges(t *testing.T) {
 
 func TestLocalTrafficPolicy(t *testing.T) {
 	const addr, target = "192.0.2.100", "192.0.2.100:80"
-	l := withPools(t, 3, lanPool)
+	l := withPools(t, forwarding, 3, lanPool)
 	pod := l.Pods[0]
 	service := l.LoadBalancer("web", "spec: {externalTrafficPolicy: Local}", []*lab.Pod{pod}, lab.HTTP)
 	l.AwaitStanding(addr)
@@ -204,10 +204,10 @@ func TestLocalTrafficPolicy(t *testing.T) {
 		pod.Terminating = true
 		service.SetEndpoints(pod, next)
 		equal(t, "holder", l.Holder(addr, pod.Node), next.Node)
-		traffic.Await(10)
+		traffic.Settle()
 		pod.Kill()
 		service.SetEndpoints(next)
-		traffic.Await(10)
+		traffic.Settle()
 		pod = next
 	}
 	for _, failed := range traffic.Stop().Failed { // A move resets what is open at that moment.

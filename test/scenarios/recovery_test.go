@@ -14,15 +14,21 @@ import (
 const (
 	parentPID = "$(cat /run/lbctl/keepalived/keepalived.pid)"
 	childPID  = "$(cat /run/lbctl/keepalived/vrrp.pid)"
+	// cutOff is logged by a node that yields because it alone misses the API server.
+	cutOff = "cut off from the API server"
 )
 
 func TestAddressIsDeletedOrLinkFlaps(t *testing.T) {
-	l := forwarding(t, lab.Options{Nodes: 2})
+	inBothKinds(t, lab.Options{Nodes: 2}, addressIsDeletedOrLinkFlaps)
+}
+
+func addressIsDeletedOrLinkFlaps(l *lab.Lab) {
+	t := l.T
 	l.Service("web", l.Pods, lab.HTTP)
 	l.Configure(full(entry(vip), entry(vip6)))
 	l.StartAgents()
 
-	for addr, target := range map[string]string{vip: web, vip6: web6} {
+	for _, addr := range []string{vip, vip6} {
 		for _, fault := range []string{
 			"ip address delete $address dev eth0",
 			"ip route delete table local local $address",
@@ -32,8 +38,7 @@ func TestAddressIsDeletedOrLinkFlaps(t *testing.T) {
 			holder.Await("ip -o address show to %s | grep dynamic", addr) // the agent has seen it
 			holder.Sh("address=$(ip -o address show to %s | awk '{ print $4 }'); %s", addr, fault)
 			holder.RestoreRoutes()
-			l.Client.Reaches(target, l.Pods...)
-			l.Holder(addr)
+			l.Served(addr)
 			for _, n := range l.Nodes {
 				contains(t, n.Sh("ip route get 192.0.2.200"), "src "+n.IPv4+" ")
 				contains(t, n.Sh("ip route get 2001:db8::11"), "src "+n.IPv6+" ")
@@ -49,7 +54,7 @@ func TestRouteIsDeletedBeforeTheAgentSeesIt(t *testing.T) {
 	for i := range count {
 		ipv4 = append(ipv4, fmt.Sprint("address: 192.0.2.", 100+i))
 	}
-	l := forwarding(t, lab.Options{Nodes: 1})
+	l := native(t, lab.Options{Nodes: 1})
 	l.Configure(full(append(ipv4, fmt.Sprintf("address: %q", vip6))...))
 	l.StartAgents("--vrrp-groups", "1")
 	n := l.Nodes[0]
@@ -72,7 +77,7 @@ func TestRouteIsDeletedBeforeTheAgentSeesIt(t *testing.T) {
 }
 
 func TestKeepalivedFaults(t *testing.T) {
-	l := forwarding(t, lab.Options{Nodes: 2})
+	l := native(t, lab.Options{Nodes: 2})
 	l.Serve(vip)
 	for _, fault := range []string{
 		"kill -KILL " + childPID,
@@ -87,8 +92,7 @@ func TestKeepalivedFaults(t *testing.T) {
 		holder.Agent().Sh(fault)
 		holder.AwaitMetric("lbctl_keepalived_crashes_total", crashes+1)
 		l.AwaitStanding(vip)
-		l.Holder(vip)
-		l.Client.Reaches(web, l.Pods...)
+		l.Served(vip)
 		holder.Await("nsenter --target %d --pid --mount ps -e -o comm= | grep -c keepalived | grep -x 2", holder.Agent().PID)
 	}
 
@@ -96,7 +100,7 @@ func TestKeepalivedFaults(t *testing.T) {
 	first := l.Holder(vip)
 	first.Await("ss --packet --memory --processes --oneline | grep keepalived | grep tb16777216") // room to announce many VIPs
 	first.Unplug()
-	l.Client.Reaches(web, podsOff(l, first)...)
+	l.Served(vip)
 }
 
 func TestAgentIsKilled(t *testing.T) {
@@ -140,8 +144,14 @@ func TestAPIServerOutage(t *testing.T) {
 	open, traffic, watch := l.Connect(web, 10), l.Steady(web), l.WatchHolders(vip)
 
 	l.StopAPIServer()
+	// A node that alone misses the server yields before its twelfth failed ping. None may here.
+	const pings = `lbctl_api_requests_total{kind="ping"}`
+	before := holder.Metric(pings)
 	holder.AwaitLog("APIUnreachable")
-	traffic.Await(300) // well past the time after which a cut-off node yields
+	holder.AwaitMetric(pings, before+14)
+	for _, n := range l.Nodes {
+		equal(t, n.Name+" thought itself cut off", n.Logged(cutOff), false)
+	}
 	open.Use()
 
 	// One node reboots, losing its kernel's state; another's saved state is damaged.
@@ -179,6 +189,7 @@ func TestHolderAloneIsCutOffFromTheAPI(t *testing.T) {
 	first.CutFromAPI(true)
 	service.SetEndpoints(l.Pods[0])
 	l.Holder(vip, first)
+	first.AwaitLog(cutOff)
 	l.Client.Reaches(web, l.Pods[0])
 
 	first.CutFromAPI(false)
@@ -188,43 +199,41 @@ func TestHolderAloneIsCutOffFromTheAPI(t *testing.T) {
 }
 
 func TestDriftIsRepaired(t *testing.T) {
-	for _, backend := range []string{"nft", "legacy"} {
-		t.Run(backend, func(t *testing.T) {
-			l := forwarding(t, lab.Options{Nodes: 1})
-			node := l.Nodes[0]
-			if backend == "legacy" {
-				node.UseLegacyIPTables()
-			}
-			l.Serve(vip)
-			state := fmt.Sprintf("ipvsadm -Sn; iptables-%s-save | grep '^-A.*LBCTL' | sort; ipset save | grep ^add | sort; ip rule; ip route show table 108000000; sysctl net.ipv4.ip_forward net.ipv4.vs.conntrack", backend)
-			whole := node.Sh("%s", state)
+	each(t, []string{"nft", "legacy"}, func(t *testing.T, backend string) {
+		l := forwarding(t, lab.Options{Nodes: 1})
+		node := l.Nodes[0]
+		if backend == "legacy" {
+			node.UseLegacyIPTables()
+		}
+		l.Serve(vip)
+		state := fmt.Sprintf("ipvsadm -Sn; iptables-%s-save | grep '^-A.*LBCTL' | sort; ipset save | grep ^add | sort; ip rule; ip route show table 108000000; sysctl net.ipv4.ip_forward net.ipv4.vs.conntrack", backend)
+		whole := node.Sh("%s", state)
 
-			for _, drift := range []struct{ kind, script string }{
-				{"iptables", "iptables -F; iptables -A FORWARD -d 10.244.0.0/16 -j ACCEPT"},
-				{"iptables", "iptables -t nat -F; iptables -t nat -X"},
-				{"iptables", "iptables -t mangle -D LBCTL-GATE 4"},
-				{"ipvs", "ipvsadm -C"},
-				{"ipvs", fmt.Sprintf("ipvsadm -e -t %s -r %s:8080 -m -w 9", web, l.Pods[0].IPv4)},
-				{"ipvs", fmt.Sprintf("ipvsadm -a -t %s -r 10.9.9.9:80 -m", web)},
-				{"route", "ip route flush table 108000000"},
-				{"route", "ip rule delete priority 108"},
-				{"ipset", "ipset flush"},
-				{"sysctl", "sysctl -w net.ipv4.vs.conntrack=0"},
-				{"sysctl", "sysctl -w net.ipv4.ip_forward=0"},
-			} {
-				if backend == "legacy" && drift.kind != "iptables" {
-					continue // the same on both
-				}
-				metric := fmt.Sprintf("lbctl_drift_repairs_total{kind=%q}", drift.kind)
-				before := node.Metric(metric)
-				node.Sh("%s", strings.ReplaceAll(drift.script, "iptables ", "iptables-"+backend+" "))
-				node.AwaitMetric(metric, before+1)
-				node.AwaitLog("repaired drift", "kind="+drift.kind)
-				node.Prints(state, whole)
-				l.Client.Reaches(web, l.Pods...)
+		for _, drift := range []struct{ kind, script string }{
+			{"iptables", "iptables -F; iptables -A FORWARD -d 10.244.0.0/16 -j ACCEPT"},
+			{"iptables", "iptables -t nat -F; iptables -t nat -X"},
+			{"iptables", "iptables -t mangle -D LBCTL-GATE 4"},
+			{"ipvs", "ipvsadm -C"},
+			{"ipvs", fmt.Sprintf("ipvsadm -e -t %s -r %s:8080 -m -w 9", web, l.Pods[0].IPv4)},
+			{"ipvs", fmt.Sprintf("ipvsadm -a -t %s -r 10.9.9.9:80 -m", web)},
+			{"route", "ip route flush table 108000000"},
+			{"route", "ip rule delete priority 108"},
+			{"ipset", "ipset flush"},
+			{"sysctl", "sysctl -w net.ipv4.vs.conntrack=0"},
+			{"sysctl", "sysctl -w net.ipv4.ip_forward=0"},
+		} {
+			if backend == "legacy" && drift.kind != "iptables" {
+				continue // the same on both
 			}
-		})
-	}
+			metric := fmt.Sprintf("lbctl_drift_repairs_total{kind=%q}", drift.kind)
+			before := node.Metric(metric)
+			node.Sh("%s", strings.ReplaceAll(drift.script, "iptables ", "iptables-"+backend+" "))
+			node.AwaitMetric(metric, before+1)
+			node.AwaitLog("repaired drift", "kind="+drift.kind)
+			node.Prints(state, whole)
+			l.Client.Reaches(web, l.Pods...)
+		}
+	})
 }
 
 func TestFirewalld(t *testing.T) {
@@ -258,14 +267,17 @@ func TestFirewalld(t *testing.T) {
 	node.StartFirewalld()
 	whole("NameOwnerChanged", 3)
 
-	// The same settings let a neighbour in: it is heard, and stays a backup.
-	neighbour := l.AddNode()
-	neighbour.StartAgent()
+	// The same settings let a peer in: it is heard, and stays a backup.
+	peer := l.AddNode()
+	peer.StartAgent()
 	l.AwaitStanding(vip)
-	l.Service("web", append(l.Pods, neighbour.AddPod()), lab.HTTP)
+	pod := peer.AddPod()
+	l.Service("web", []*lab.Pod{pod}, lab.HTTP)
+	l.Client.Reaches(web, pod)
 	node.Sh("lbctl drain; lbctl undrain")
 	l.Holder(vip, node)
 	watch := l.WatchHolders(vip)
-	l.Steady(web).Await(30)
+	node.AwaitAdverts()
+	l.Client.Reaches(web, pod)
 	stayed(t, watch())
 }

@@ -1,0 +1,139 @@
+//go:build lab
+
+package scenarios
+
+import (
+	"fmt"
+	"maps"
+	"net"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/lbctl/lbctl/test/lab"
+)
+
+// rollout is a cluster with a VIP of each sort, whose agents are replaced one by one.
+type rollout struct {
+	*lab.Lab
+	t *testing.T
+	// allocated has the address that a pool gave each Service.
+	allocated map[*lab.Service]string
+}
+
+func TestUpgradeFromTheReleaseAndBack(t *testing.T) {
+	l := forwarding(t, lab.Options{})
+	r := rollout{l, t, map[*lab.Service]string{}}
+	current, released := l.Nodes[0].Program, l.Released()
+	for _, n := range l.Nodes {
+		n.Program = released
+	}
+	l.Service("web", l.Pods, lab.HTTP)
+	l.Configure(lab.Data{vip: "web", "192.0.2.11": "web:HTTP", "lbctl.yaml": lanPool + vips(dsr(vip6))})
+	l.StartAgents()
+
+	// The first address is free again, so allocating anew would give others.
+	given(t, l.LoadBalancer("early", singleOnly, nil, lab.HTTP), "192.0.2.100")
+	r.allocate("plain", singleOnly)
+	r.allocate("local", "spec: {externalTrafficPolicy: Local, ipFamilyPolicy: SingleStack}")
+	l.Kubectl("delete", "service", "early")
+	l.Unheld("192.0.2.100")
+
+	r.roll(current)
+	r.allocate("late", annotated("lbctl.io/addresses: 192.0.2.105")) // for the release to read
+	r.roll(released)
+}
+
+func (r rollout) allocate(name, extra string) {
+	service := r.LoadBalancer(name, extra, r.Pods, lab.HTTP)
+	r.allocated[service] = service.Await("Allocated")[0]
+}
+
+func (r rollout) addresses() []string {
+	return append([]string{vip, vip6, "192.0.2.11"}, slices.Collect(maps.Values(r.allocated))...)
+}
+
+// roll puts a program on all nodes under load. Each depends on another of the files that its last agent stored.
+func (r rollout) roll(program string) {
+	r.check()
+	watch := r.WatchHolders(r.addresses()...)
+	traffic := []*lab.Traffic{r.Steady(web), r.Steady("192.0.2.101:80")}
+
+	// owned.json: without the copy in the ipsets, the IPVS services are still its own.
+	n := r.Nodes[0]
+	r.replace(n, program, "ipset flush")
+	equal(r.t, "IPVS writes to adopt the table", n.Metric("lbctl_ipvs_writes_total"), 0)
+	r.check()
+
+	// last-good.json: after a reboot with no API server, it serves all that it did.
+	n = r.Nodes[1]
+	const state = "ipvsadm -Sn | sort; ipset save | grep ^add | sort; grep -E 'router_id|/(32|128)' /run/lbctl/keepalived/keepalived.conf | sort"
+	before := n.Sh(state)
+	n.CutFromAPI(true)
+	r.replace(n, program, "ipvsadm -C; ipset flush")
+	n.Prints(state, before)
+	n.Reaches(web, r.Pods...)
+	n.CutFromAPI(false)
+	r.check()
+
+	// drained.json, and a drain towards peers of the other version.
+	n = r.Nodes[2]
+	contains(r.t, n.Sh("'%s' drain", n.Program), "holds no VIP")
+	r.replace(n, program, "")
+	n.AwaitLog("drained or cordoned")
+	n.Sh("'%s' undrain", n.Program)
+	r.check()
+
+	watch()
+	for _, load := range traffic {
+		for _, failed := range load.Stop().Failed { // A move resets what is open at that moment.
+			contains(r.t, failed.Err.Error(), "connection reset")
+		}
+	}
+}
+
+// replace restarts a node's agent as another program, and runs a script in between.
+// The VIPs of other nodes stay where they are, and keep their connections.
+func (r rollout) replace(n *lab.Node, program, between string) {
+	elsewhere := slices.DeleteFunc(r.addresses(), func(addr string) bool { return r.Holder(addr) == n })
+	var open []lab.Connections
+	for _, addr := range elsewhere {
+		if addr != vip6 { // DSR needs the kernel state that the script takes from the pod's node.
+			open = append(open, r.Connect(net.JoinHostPort(addr, "80"), 3))
+		}
+	}
+	watch := r.WatchHolders(elsewhere...)
+
+	n.StopAgent()
+	n.Sh("%s", between)
+	n.Program = program
+	n.ResumeAgent()
+	n.AwaitLog("lbctl started", "version="+strings.Fields(n.Sh("'%s' version", program))[1])
+
+	stayed(r.t, watch())
+	for _, connections := range open {
+		connections.Use()
+		connections.Close()
+	}
+}
+
+// check waits until every VIP is served at its address, and fails if an agent could not read another's data.
+func (r rollout) check() {
+	for service, addr := range r.allocated {
+		given(r.t, service, addr)
+	}
+	for _, addr := range r.addresses() {
+		r.AwaitStanding(addr)
+		if addr == "192.0.2.102" { // the local one
+			r.Client.Reaches(addr+":80", r.Pods[r.Holder(addr).Number-1])
+		} else {
+			r.Served(addr)
+		}
+	}
+	r.Client.Answers(web6+"/who", lab.Sees(client6, r.Pods...)...)
+	for _, n := range r.Nodes {
+		for _, code := range []string{"StateUnusable", "BadHeartbeat", "SettingsDiffer", "VRIDClash", "ApplyFailed"} {
+			equal(r.t, fmt.Sprint(n, " reported ", code), n.Logged(code), false)
+		}
+	}
+}

@@ -6,7 +6,6 @@ import (
 	"net/netip"
 	"os"
 	"sync"
-	"time"
 
 	"github.com/lbctl/lbctl/internal/announce/vrrp"
 	"github.com/lbctl/lbctl/internal/announce/vrrp/policy"
@@ -47,7 +46,6 @@ type agent struct {
 	daemon     *daemon
 	terminate  func()
 
-	started           time.Duration
 	dead, terminating bool
 	// queued are the calls that wait for the end of a pause.
 	queued []func()
@@ -74,7 +72,7 @@ func (n *node) boot() {
 	}
 	n.log("%s starts", n.name)
 	ctx, terminate := context.WithCancel(context.Background())
-	a := &agent{node: n, started: n.now(), terminate: terminate, sawDeleted: map[netip.Addr]bool{}}
+	a := &agent{node: n, terminate: terminate, sawDeleted: map[netip.Addr]bool{}}
 	logger := slog.New(slog.DiscardHandler)
 	if n.tracing && *verbose {
 		logger = slog.New(slog.NewTextHandler(os.Stdout, nil)).With("node", n.name)

@@ -1,6 +1,7 @@
 package simulator
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -24,7 +25,8 @@ type daemon struct {
 	eligible  map[keepalived.ID]bool
 	penalty   uint8
 	// reported are the states that the agent has been told of.
-	reported map[keepalived.ID]keepalived.State
+	reported  map[keepalived.ID]keepalived.State
+	firstLoad time.Duration
 	// ended means that its agent has died, and taken the process with it.
 	ended bool
 	// crashed means that the process was killed, and has not been started again.
@@ -100,7 +102,7 @@ func (d *daemon) load(wanted []keepalived.Instance) {
 	for _, in := range old {
 		d.enter(in, "")
 	}
-	d.crashed = false
+	d.crashed, d.firstLoad = false, cmp.Or(d.firstLoad, d.now())
 	d.track()
 	d.report()
 }

@@ -22,8 +22,8 @@ const (
 	leaseTime = 100 * ms
 	// No holder, while a node is ready to be one.
 	takeoverTime = time.Second
-	// From a node's start until it must be ready to hold: two pings, a probe, and the wait for silent peers.
-	startTime = 9 * time.Second
+	// From a node's first config until it must be ready to hold: the wait for silent peers.
+	startTime = 5500 * ms
 	// A deleted VIP on a stale node, alone in its group or not.
 	staleAloneTime, staleTime = time.Second, 10 * time.Second
 )
@@ -120,7 +120,7 @@ func (c *cluster) checkHolders(vip netip.Addr) {
 	for i, n := range c.nodes {
 		group := n.group(vip)
 		held, allHaveIt = held || n.has(vip) && n.online(), allHaveIt && (group != nil || n.agent == nil || n.agent.daemon.instances == nil)
-		ready = ready || group != nil && n.runs() && n.online() && c.checkedAt-n.agent.started > startTime
+		ready = ready || group != nil && n.runs() && n.online() && c.checkedAt-n.agent.daemon.firstLoad > startTime
 		if !n.has(vip) {
 			continue
 		}

@@ -84,10 +84,16 @@ func (a *Announcer) act(next policy.Actions) {
 }
 
 func (a *Announcer) probe(p policy.Probe) {
-	p.Answers = map[netip.Addr]policy.Answer{}
+	// The links in the policy's inputs can be late, and a grant is never taken back.
+	down := func() bool {
+		links, _ := a.Host.Links() // With none, the probe is made again.
+		return !slices.ContainsFunc(links, func(l model.Link) bool { return l.Name == p.Link && l.Up })
+	}
+	p.Answers, p.LinkDown = map[netip.Addr]policy.Answer{}, down()
 	for addr, answer := range a.Host.Probe(p.Link, p.Addresses) {
 		p.Answers[addr] = policy.Answer(answer)
 	}
+	p.LinkDown = p.LinkDown || down()
 	a.update(func(in *policy.Inputs) { in.Probed = append(in.Probed, p) })
 }
 

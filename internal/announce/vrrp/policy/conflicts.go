@@ -23,8 +23,9 @@ const (
 type Probe struct {
 	Link      string
 	Addresses []netip.Addr
-	// Answers is for the caller to fill in.
-	Answers map[netip.Addr]Answer
+	// The caller fills these in. LinkDown means that the link was down at the start or the end.
+	Answers  map[netip.Addr]Answer
+	LinkDown bool
 
 	claims   []claim
 	speakers []Speaker
@@ -136,7 +137,7 @@ func (c conflicts) judge(in *Inputs, now time.Time) conflicts {
 		old := slices.DeleteFunc(slices.Clone(p.speakers), func(s Speaker) bool { return !in.isPredecessor(s) })
 		var rest probing
 		for _, key := range p.claims {
-			if v, wanted := c.verdicts[key]; wanted {
+			if v, wanted := c.verdicts[key]; wanted && !p.LinkDown {
 				if c.verdicts[key] = v.after(p, key, old, in.Succeeds); c.verdicts[key].probes >= probesBeforeReport {
 					rest.notBefore = now.Add(probePause)
 				}

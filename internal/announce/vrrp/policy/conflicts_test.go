@@ -64,3 +64,13 @@ func TestAVIPIsProbedOnceAndOnlyOnALiveLink(t *testing.T) {
 		}
 	}
 }
+
+func TestSilenceOnALinkThatWentDownGrantsNothing(t *testing.T) {
+	n := newNode(vip)
+	n.in.Probe, n.in.Links = true, []model.Link{{Name: "eth0", Up: true, Addresses: eth0.Addresses}}
+	n.step()
+	n.in.Probed[0].LinkDown = true
+	if act := n.step(); len(act.Config.Cleared) > 0 || len(act.Probes) != 1 {
+		t.Errorf("cleared %v, and started %d probes", act.Config.Cleared, len(act.Probes))
+	}
+}

@@ -27,7 +27,7 @@ rules:
     verbs: [patch]
   - apiGroups: [""]
     resources: [events]
-    verbs: [create, patch]
+    verbs: [create]
   # Its UID tells this cluster's elections from another's on the same LAN.
   - apiGroups: [""]
     resources: [namespaces]

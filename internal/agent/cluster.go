@@ -43,7 +43,7 @@ func (a *agent) followCluster(ctx context.Context) {
 
 func (a *agent) writeEvents(ctx context.Context) {
 	writer := events.Writer{
-		Node: a.NodeName, ConfigMap: a.configMap(), Client: a.cluster.Client().Core(), UID: a.cluster.UID,
+		Node: a.NodeName, ConfigMap: a.configMap(), Write: a.cluster.Client().Announce, UID: a.cluster.UID,
 		Speaks: a.elector.Speaks, Problems: a.problems, Logger: a.logger,
 	}
 	writer.Run(ctx)

@@ -70,16 +70,16 @@ func (a *agent) describe(o *controller.Outlook) (map[string]string, error) {
 		proxy, err = haproxy.Describe(o.VIPs, "admin.sock")
 	}
 	lines := func(list []string) string { return strings.Join(append(list, ""), "\n") }
-	// What follows from these two is decided later: by the allocator, and by the neighbours' heartbeats.
-	var pools, neighbours []string
+	// What follows from these two is decided later: by the allocator, and by the peers' heartbeats.
+	var pools, peers []string
 	for _, p := range o.Config.Pools {
 		pools = append(pools, fmt.Sprintf("%+v", p))
 	}
 	for _, addr := range o.Config.Neighbours {
-		neighbours = append(neighbours, addr.String())
+		peers = append(peers, addr.String())
 	}
 	return map[string]string{
 		"keepalived": keepalived, "IPVS": table, "iptables": iptables, "HAProxy": string(proxy),
-		"pools": lines(pools), "neighbours": lines(neighbours),
+		"pools": lines(pools), "neighbours": lines(peers),
 	}, err
 }

@@ -1,12 +1,10 @@
 package events
 
 import (
-	"bytes"
-	"encoding/json"
+	"context"
+	"errors"
 	"fmt"
-	"io"
 	"log/slog"
-	"net/http"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -15,9 +13,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/serializer"
-	"k8s.io/client-go/rest/fake"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/lbctl/lbctl/internal/model"
 	"github.com/lbctl/lbctl/internal/model/problem"
@@ -27,50 +23,34 @@ import (
 // rig is a Writer and its API server, on synctest's clock.
 type rig struct {
 	*Writer
-	t      *testing.T
-	speaks atomic.Bool
+	t              *testing.T
+	speaks, denied atomic.Bool
 
-	mu      sync.Mutex
-	allowed []string // methods
-	writes  []string
+	mu     sync.Mutex
+	writes []string
 }
 
-func start(t *testing.T, speaks bool, allowed ...string) *rig {
+func start(t *testing.T, speaks bool) *rig {
 	t.Helper()
-	r, scheme, logger := &rig{t: t, allowed: allowed}, runtime.NewScheme(), slog.New(slog.DiscardHandler)
-	if err := corev1.AddToScheme(scheme); err != nil {
-		t.Fatal(err)
-	}
+	r, logger := &rig{t: t}, slog.New(slog.DiscardHandler)
 	r.speaks.Store(speaks)
 	r.Writer = &Writer{
 		Node: "a", ConfigMap: model.Name{Namespace: "system", Name: "lbctl"}, Speaks: r.speaks.Load, Problems: problem.NewBoard(logger), Logger: logger,
-		UID: func(key informers.Key) string { return map[string]string{"web": "1", "lbctl": "2"}[key.Name.Name] },
-		Client: &fake.RESTClient{
-			GroupVersion: corev1.SchemeGroupVersion, NegotiatedSerializer: serializer.NewCodecFactory(scheme).WithoutConversion(), Client: fake.CreateHTTPClient(r.serve),
-		},
+		UID:   func(key informers.Key) string { return map[string]string{"web": "1", "lbctl": "2"}[key.Name.Name] },
+		Write: r.write,
 	}
 	go r.Run(t.Context())
 	return r
 }
 
-func (r *rig) serve(request *http.Request) (*http.Response, error) {
+func (r *rig) write(_ context.Context, e informers.Event) error {
+	if r.denied.Load() {
+		return apierrors.NewForbidden(corev1.Resource("events"), "", errors.New("no rule allows it"))
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if !slices.Contains(r.allowed, request.Method) {
-		return &http.Response{StatusCode: http.StatusForbidden, Body: http.NoBody}, nil
-	}
-	var e corev1.Event
-	if err := json.NewDecoder(request.Body).Decode(&e); err != nil {
-		return nil, err
-	}
-	if request.Method == http.MethodPatch {
-		r.writes = append(r.writes, fmt.Sprint("count ", e.Count))
-	} else {
-		r.writes = append(r.writes, fmt.Sprint(e.InvolvedObject.Kind, " ", e.Reason, " ", e.Message))
-	}
-	e.APIVersion, e.Kind = "v1", "Event"
-	body, err := json.Marshal(e)
-	return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(bytes.NewReader(body))}, err
+	r.writes = append(r.writes, fmt.Sprint(e.About.Kind, " ", e.Reason, " ", e.Message))
+	return nil
 }
 
 // after returns what is written in that time.
@@ -99,7 +79,7 @@ const sharedEvent, localEvent = "Service NoBackends 192.0.2.1: none", "ConfigMap
 
 func TestOnlyTheSpeakerWritesWhatAllSee(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := start(t, false, http.MethodPost)
+		r := start(t, false)
 		r.Problems.Set("", shared, local, problem.Problem{Code: problem.APIUnreachable})
 		r.expect(time.Minute, localEvent)
 		r.speaks.Store(true)
@@ -109,7 +89,7 @@ func TestOnlyTheSpeakerWritesWhatAllSee(t *testing.T) {
 
 func TestAPassingProblemIsNotWritten(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := start(t, true, http.MethodPost)
+		r := start(t, true)
 		r.expect(pace / 2)
 		r.Problems.Set("", shared)
 		r.expect(pace)
@@ -118,22 +98,18 @@ func TestAPassingProblemIsNotWritten(t *testing.T) {
 	})
 }
 
-func TestALastingProblemIsRepeatedWithOrWithoutTheRightToPatch(t *testing.T) {
-	for want, allowed := range map[string][]string{"count 2": {http.MethodPost, http.MethodPatch}, sharedEvent: {http.MethodPost}} {
-		synctest.Test(t, func(t *testing.T) {
-			r := start(t, true, allowed...)
-			r.Problems.Set("", shared)
-			r.expect(repeatAfter, sharedEvent)
-			if r.expect(time.Minute, want); len(r.Problems.List()) != 1 {
-				t.Errorf("the problems are %v", r.Problems.List())
-			}
-		})
-	}
+func TestALastingProblemIsRepeatedBeforeItsEventExpires(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := start(t, true)
+		r.Problems.Set("", shared)
+		r.expect(repeatAfter, sharedEvent)
+		r.expect(time.Minute, sharedEvent)
+	})
 }
 
 func TestManyProblemsOfOneObjectAreAllWrittenAtAPace(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := start(t, true, http.MethodPost)
+		r := start(t, true)
 		for i := range 300 {
 			r.Problems.Set(fmt.Sprint(i), problem.New(problem.BadConfig, i, "bad"))
 		}
@@ -147,13 +123,12 @@ func TestManyProblemsOfOneObjectAreAllWrittenAtAPace(t *testing.T) {
 func TestAMissingRightIsAProblemUntilItIsGranted(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := start(t, true)
+		r.denied.Store(true)
 		r.Problems.Set("", shared)
 		if r.expect(10 * time.Minute); !slices.Contains(r.Problems.List(), eventsDenied) {
 			t.Errorf("the problems are %v", r.Problems.List())
 		}
-		r.mu.Lock()
-		r.allowed = []string{http.MethodPost}
-		r.mu.Unlock()
+		r.denied.Store(false)
 		if r.expect(2*retryAfter, sharedEvent); len(r.Problems.List()) != 1 {
 			t.Errorf("the problems are %v", r.Problems.List())
 		}

@@ -53,7 +53,7 @@ func start(cmd *exec.Cmd, socket string, logger *slog.Logger) (*process, error) 
 		case <-timeout:
 			p.kill()
 			return nil, fmt.Errorf("HAProxy did not start within %s", startTimeout)
-		case <-time.After(5 * time.Millisecond):
+		case <-time.After(max(5*time.Millisecond, time.Since(p.started)/20)): // less often if it is short of CPU
 		}
 	}
 	return p, nil

@@ -42,7 +42,8 @@ func (a *agent) newForwarder() (controller.Forwarder, error) {
 		return nil, err
 	}
 	forwarder, err := forwardipvs.New(forwardipvs.Options{
-		Table: ipvs.NewTable(writer, a.DrainTimeout), Reader: ipvs.NewTable(reader, 0), Sets: a.sets(), Proxy: proxy, Adopts: a.adopter.Adopted,
+		Table: ipvs.NewTable(writer, a.DrainTimeout), Reader: ipvs.NewTable(reader, 0), Checksums: ipvs.Checksums,
+		Sets: a.sets(), Proxy: proxy, Adopts: a.adopter.Adopted,
 		Prepare: node.Prepare, Relay: node.Relay, ForgetRelayed: a.Marks.ForgetRelayed, FirstMark: a.Marks.Tiers,
 		Record: a.record(), OnRecord: func(err error) { a.problems.Report("record", problem.StateUnusable, a.record(), err) },
 	})

@@ -8,14 +8,16 @@ import (
 	"github.com/lbctl/lbctl/pkg/ipvs"
 )
 
-// rechecks is about how many services a drift check reads from the kernel. Each takes
-// two netlink calls, so this bounds an idle agent's work however many there are.
-const rechecks = 100
+// rechecks is about how many services each drift check reads whatever their checksums say. That
+// finds the changes that no checksum covers: of thresholds, and of a scheduler's flags.
+const rechecks = 12
 
 // appliedCache remembers what each VIP's last Apply left in IPVS. With it, a change to
 // one Service reads nothing, and makes no call for the VIP's other Services.
 type appliedCache struct {
 	vips map[netip.Addr]applied
+	// sums are the kernel's checksums at the last drift check.
+	sums map[ipvs.Key]uint32
 	// turns are the VIPs that have yet to expire in this round.
 	turns []netip.Addr
 }
@@ -25,10 +27,20 @@ type applied struct {
 	services []ipvs.Service
 	// whole means that the VIP has nothing else: no step failed, and no backend is draining.
 	whole bool
+	// written means that lbctl has changed them since the last drift check.
+	written bool
 }
 
-// expire forgets the next VIPs in turn, so that they are compared with the kernel again.
-func (c *appliedCache) expire() {
+// expire forgets the VIPs that may have changed, so that they are compared with the kernel
+// again. Reading a service takes two netlink calls, and the checksums of all take one file.
+func (c *appliedCache) expire(sums map[ipvs.Key]uint32) {
+	maps.DeleteFunc(c.vips, func(_ netip.Addr, last applied) bool {
+		return last.written || slices.ContainsFunc(last.services, func(s ipvs.Service) bool {
+			sum, found := sums[s.Key.Listed()]
+			return !found || sum != c.sums[s.Key.Listed()]
+		})
+	})
+	c.sums = sums
 	if len(c.turns) == 0 {
 		c.turns = slices.Collect(maps.Keys(c.vips))
 	}

@@ -1,8 +1,10 @@
 package ipvs
 
 import (
+	"hash/crc32"
 	"net/netip"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/lbctl/lbctl/internal/model"
@@ -31,7 +33,15 @@ func (r *rig) checkDrift(t *testing.T, vips []model.VIP) {
 
 func manyVIPs(t *testing.T) (*rig, []model.VIP) {
 	t.Helper()
-	r, vips := newRig(t, Options{}), make([]model.VIP, 2*rechecks+rechecks/2)
+	r, vips := newRig(t, Options{}), make([]model.VIP, 10*rechecks)
+	r.Checksums = func() (map[ipvs.Key]uint32, error) {
+		sums := map[ipvs.Key]uint32{}
+		for _, line := range r.kernel.Dump() {
+			address, _, _ := strings.Cut(line, "/")
+			sums[ipvs.Key{Protocol: ipvs.TCP, Address: netip.MustParseAddrPort(address)}] = crc32.ChecksumIEEE([]byte(line))
+		}
+		return sums, nil
+	}
 	for i := range vips {
 		vips[i] = natVIP(byte(i), 1, 1)
 	}
@@ -52,8 +62,9 @@ func TestANewBackendTakesOneCall(t *testing.T) {
 	}
 }
 
-func TestDriftChecksAreBoundedAndReachEveryService(t *testing.T) {
+func TestOneCheckFindsAllDriftAndAnIdleOneReadsLittle(t *testing.T) {
 	r, vips := manyVIPs(t)
+	r.checkDrift(t, vips)
 	whole := r.kernel.Dump()
 	for _, vip := range vips {
 		edited := serviceOf(keyOf(vip.Ports[0]), vip.Ports[0].Balancer)
@@ -62,12 +73,10 @@ func TestDriftChecksAreBoundedAndReachEveryService(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	for range 3 {
-		r.checkDrift(t, vips)
+	if r.checkDrift(t, vips); !slices.Equal(r.kernel.Dump(), whole) {
+		t.Error("a check left drift")
 	}
-	if !slices.Equal(r.kernel.Dump(), whole) {
-		t.Error("a round of checks left drift")
-	}
+	r.checkDrift(t, vips) // It reads what the repair wrote.
 	if calls := r.calls(func() { r.checkDrift(t, vips) }); calls != 2*rechecks {
 		t.Errorf("an idle check made %d calls", calls)
 	}

@@ -26,7 +26,9 @@ type Options struct {
 	Table *ipvs.Table
 	// Reader is the same table on a netlink socket of its own, for Observe. Nil means Table.
 	Reader *ipvs.Table
-	Sets   Sets
+	// Checksums is ipvs.Checksums. If it is nil or fails, a drift check reads every service.
+	Checksums func() (map[ipvs.Key]uint32, error)
+	Sets      Sets
 	// Proxy may be nil if no plan has a port for one.
 	Proxy Proxy
 	// Adopts has the new VIPs whose IPVS services are taken over, rather than left to whoever made them.
@@ -86,9 +88,13 @@ func New(o Options) (*Forwarder, error) {
 	return f, nil
 }
 
-// Refresh starts a drift check. It reads the sets, and picks the IPVS services whose turn it is.
+// Refresh starts a drift check. It reads the sets, and picks the IPVS services to read again.
 func (f *Forwarder) Refresh() (err error) {
-	f.applied.expire()
+	var sums map[ipvs.Key]uint32
+	if f.Checksums != nil {
+		sums, _ = f.Checksums()
+	}
+	f.applied.expire(sums)
 	if f.Proxy != nil {
 		err = f.Proxy.Refresh()
 	}
@@ -155,6 +161,7 @@ func (f *Forwarder) Apply(vips []model.VIP, prune bool) []model.Outcome {
 		a.outcome.Ready = false
 		a.outcome.Err = errors.Join(a.outcome.Err, a.vip(vip))
 		a.next.whole = a.next.whole && a.outcome.Err == nil
+		a.next.written = a.outcome.IPVSChanges > 0 || f.applied.vips[vip.Address].written
 		f.applied.vips[vip.Address] = *a.next
 		f.publish(vip)
 	}

@@ -4,7 +4,7 @@ SUDO    := $(if $(filter 0,$(shell id -u)),,sudo)
 LAB     := go test -tags lab -count=1 -v $(if $(SUDO),-exec $(SUDO))
 # The lab itself decides how many scenarios the machine has room for.
 SCENARIOS := $(LAB) -timeout 60m -parallel 1000 ./test/scenarios
-UNITS   := -tags lab ./cmd/... ./internal/... ./pkg/...
+UNITS   := -tags lab -parallel 16 ./cmd/... ./internal/... ./pkg/... ./test/simulator
 export CGO_ENABLED ?= 0
 
 IMAGE   ?= lbctl:dev
@@ -42,11 +42,11 @@ lint:
 	bin/tools/bin/golangci-lint run ./...
 	cd test/etcd && go vet ./... && ../../bin/tools/bin/golangci-lint run --config ../../.golangci.yml ./...
 
-test: lint lab ## every check
+test: lint lab simulate ## every check
 	CGO_ENABLED=1 go test -race $(UNITS)
 	$(MAKE) --no-print-directory scenarios
 
-test-native: native-lab ## the tests without QEMU: unit tests, and the scenarios that need no IPVS
+test-native: native-lab $(if $(RUN),,simulate) ## the tests without QEMU: unit tests, and the scenarios that need no IPVS
 	test/setup.sh manifests
 	$(if $(RUN),,go test $(UNITS))
 	$(SCENARIOS) -short -run '$(RUN)'

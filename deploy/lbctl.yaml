@@ -67,7 +67,7 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]
-  # The agent reads its own Pod's nodeSelector, to know its neighbours.
+  # The agent reads its own Pod's nodeSelector, to know its peers.
   - apiGroups: [""]
     resources: [pods]
     verbs: [get]
@@ -108,7 +108,7 @@ spec:
       serviceAccountName: lbctl
       hostNetwork: true
       priorityClassName: system-node-critical
-      # The nodes that match are each other's neighbours, and must share a LAN.
+      # The nodes that match are each other's peers, and must share a LAN.
       nodeSelector:
         kubernetes.io/os: linux
       tolerations:

@@ -42,7 +42,7 @@ func cleanupCommand() *cobra.Command {
 // moveCommands are those that ask this node's agent to move VIPs.
 func moveCommands() (commands []*cobra.Command) {
 	for command, short := range map[control.Command]string{
-		control.Drain:     "Hand this node's VIPs to its neighbours, until undrain",
+		control.Drain:     "Hand this node's VIPs to its peers, until undrain",
 		control.Undrain:   "Let this node hold VIPs again",
 		control.Rebalance: "Spread the VIP groups evenly over the nodes; moved VIPs lose their connections",
 	} {

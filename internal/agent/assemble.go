@@ -37,11 +37,11 @@ func (a *agent) assemble() error {
 		a.allocator = ipam.NewAllocator(a.cluster.Client(), a.ledger(), a.NodeName, a.logger, a.problems)
 		options.Allocator, options.Allocation = a.allocator, a.Allocation
 		options.Probe = func(vips []model.Candidate, own []netip.Addr) map[netip.Addr]string {
-			return a.elector.Survey(vips, own)
+			return a.announcer.Survey(vips, own)
 		}
 	}
 	a.controller = controller.New(options)
-	return a.assembleElector(forwarder.Owns)
+	return a.assembleAnnouncer(forwarder.Owns)
 }
 
 // sources returns them in order of precedence: an address in use stays with its Service.
@@ -65,7 +65,7 @@ func (a *agent) sources() (sources []source.Source) {
 
 var listLinks = vrrp.Linux{}.Links
 
-func (a *agent) assembleElector(owned func(netip.Addr) bool) (err error) {
+func (a *agent) assembleAnnouncer(owned func(netip.Addr) bool) (err error) {
 	var key []byte
 	if a.HeartbeatKeyFile != "" {
 		if key, err = os.ReadFile(a.HeartbeatKeyFile); err != nil {
@@ -88,11 +88,11 @@ func (a *agent) assembleElector(owned func(netip.Addr) bool) (err error) {
 	if options.Drivers, err = vrrp.OpenDrivers(a.HeartbeatPort); err != nil {
 		return err
 	}
-	if a.elector, err = vrrp.New(options); err != nil {
+	if a.announcer, err = vrrp.New(options); err != nil {
 		return err
 	}
 	drained, err := a.drained().Load()
 	a.problems.Report("drained", problem.StateUnusable, a.drained(), err)
-	a.elector.SetDrained(drained)
+	a.announcer.SetDrained(drained)
 	return nil
 }

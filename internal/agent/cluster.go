@@ -44,7 +44,7 @@ func (a *agent) followCluster(ctx context.Context) {
 func (a *agent) writeEvents(ctx context.Context) {
 	writer := events.Writer{
 		Node: a.NodeName, ConfigMap: a.configMap(), Write: a.cluster.Client().Announce, UID: a.cluster.UID,
-		Speaks: a.elector.Speaks, Problems: a.problems, Logger: a.logger,
+		Speaks: a.announcer.Speaks, Problems: a.problems, Logger: a.logger,
 	}
 	writer.Run(ctx)
 }

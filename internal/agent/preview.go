@@ -59,7 +59,7 @@ func (a *agent) preview(text []byte) (p Preview, err error) {
 
 // describe returns each driver's state as text, and adds the elections' problems to the outlook.
 func (a *agent) describe(o *controller.Outlook) (map[string]string, error) {
-	keepalived, problems, err := a.elector.Preview(o.Candidates)
+	keepalived, problems, err := a.announcer.Preview(o.Candidates)
 	o.Problems = append(o.Problems, problems...)
 	var (
 		table, iptables string

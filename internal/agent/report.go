@@ -12,7 +12,7 @@ import (
 // report says how this node and its VIPs stand.
 func (a *agent) report() status.Report {
 	r := a.controller.Status()
-	r.Nodes = []status.Node{{Name: a.NodeName, Version: a.version, Ready: true, Drained: a.elector.Drained(), Firewalld: a.doctor.Firewalld()}}
+	r.Nodes = []status.Node{{Name: a.NodeName, Version: a.version, Ready: true, Drained: a.announcer.Drained(), Firewalld: a.doctor.Firewalld()}}
 	if err := a.ready(); err != nil {
 		r.Nodes[0].Ready, r.Nodes[0].Reason = false, err.Error()
 	}
@@ -20,7 +20,7 @@ func (a *agent) report() status.Report {
 	for i := range r.Problems {
 		r.Problems[i].Node = a.NodeName
 	}
-	groups := a.elector.Groups()
+	groups := a.announcer.Groups()
 	for i, vip := range r.VIPs {
 		group := groups[vip.Address]
 		r.VIPs[i].Interface, r.VIPs[i].VRID, r.VIPs[i].Holders = group.ID.Interface, group.ID.VRID, group.Holders
@@ -48,8 +48,8 @@ func (a *agent) ready() error {
 	switch err := a.controller.Ready(); {
 	case err != nil:
 		return err
-	case a.elector != nil:
-		return a.elector.Ready()
+	case a.announcer != nil:
+		return a.announcer.Ready()
 	case a.controller.Impaired(): // With no election, there is no one to yield to.
 		return errors.New("HAProxy does not serve all ports; see the log")
 	}

@@ -38,7 +38,7 @@ type agent struct {
 	notifier   *legacy.Notifier // nil unless it stands in for kube-keepalived-vip
 	cluster    *kube.Cluster    // nil with no API server
 	controller *controller.Controller
-	elector    *vrrp.Announcer
+	announcer  *vrrp.Announcer
 	allocator  *ipam.Allocator // nil where pools are not served
 }
 
@@ -88,9 +88,9 @@ func (a *agent) run(ctx context.Context) error {
 	}
 	a.doctor = &doctor.Monitor{
 		Setup:    doctor.Setup{HeartbeatPort: a.HeartbeatPort, Backend: a.iptables},
-		VIPLinks: a.elector.Links, Links: listLinks, HearsPeers: a.elector.InTouch, Examine: doctor.Node, Problems: a.problems,
+		VIPLinks: a.announcer.Links, Links: listLinks, HearsPeers: a.announcer.InTouch, Examine: doctor.Node, Problems: a.problems,
 	}
-	port, err := httpapi.Listen(a.HTTPAddress, a.elector.Carries)
+	port, err := httpapi.Listen(a.HTTPAddress, a.announcer.Carries)
 	if err != nil {
 		return err
 	}
@@ -100,7 +100,7 @@ func (a *agent) run(ctx context.Context) error {
 	}
 	routes := httpapi.Routes{Alive: a.controller.Alive, Ready: a.ready, Metrics: a.metrics.Handler(), Report: a.report, OldHealth: a.KeepalivedVIP != nil}
 	commands := control.Server{
-		Node: a.NodeName, Announcer: a.elector, Drained: a.drained(), Report: a.report, Checkup: a.checkup,
+		Node: a.NodeName, Announcer: a.announcer, Drained: a.drained(), Report: a.report, Checkup: a.checkup,
 		Plan: func(text []byte) (any, error) { return a.preview(text) }, Logger: a.logger, Problems: a.problems,
 	}
 
@@ -132,7 +132,7 @@ func (a *agent) run(ctx context.Context) error {
 	if a.allocator != nil {
 		start(a.allocator.Run)
 	}
-	start(func(ctx context.Context) { a.controller.Run(ctx, a.elector) })
+	start(func(ctx context.Context) { a.controller.Run(ctx, a.announcer) })
 	for _, loop := range a.forwarding {
 		start(loop)
 	}
@@ -142,7 +142,7 @@ func (a *agent) run(ctx context.Context) error {
 	group.Go(func() error { return httpapi.Serve(working, socket, commands.Handler()) })
 	group.Go(func() error {
 		defer stopWork()
-		return a.elector.Run(ctx)
+		return a.announcer.Run(ctx)
 	})
 	return group.Wait()
 }

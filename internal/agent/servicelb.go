@@ -74,7 +74,7 @@ func RunServiceLB(ctx context.Context, o ServiceLBOptions, logger *slog.Logger) 
 	defer loops.Wait()
 	defer stop()
 	loops.Go(func() { a.followCluster(ctx) })
-	loops.Go(func() { a.controller.Run(ctx, noElection{}) })
+	loops.Go(func() { a.controller.Run(ctx, noAnnouncer{}) })
 	if o.Dry != nil {
 		return a.printProxyConfig(ctx, o.Dry)
 	}
@@ -109,9 +109,9 @@ func (a *agent) printProxyConfig(ctx context.Context, out io.Writer) error {
 	return err
 }
 
-// noElection is the elector of a node that serves on addresses of its own.
-type noElection struct{}
+// noAnnouncer is that of a node that serves on addresses of its own.
+type noAnnouncer struct{}
 
-func (noElection) Set(model.Announcement)    {}
-func (noElection) Cleared(netip.Addr) string { return "all" }
-func (noElection) Carries(netip.Addr) bool   { return false }
+func (noAnnouncer) Set(model.Announcement)    {}
+func (noAnnouncer) Cleared(netip.Addr) string { return "all" }
+func (noAnnouncer) Carries(netip.Addr) bool   { return false }

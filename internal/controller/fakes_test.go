@@ -30,7 +30,7 @@ import (
 
 var configMap = model.Name{Namespace: "lbctl-system", Name: "lbctl"}
 
-// rig is a node with a fake kernel, cluster and elector, on a fake clock.
+// rig is a node with a fake kernel, cluster and announcer, on a fake clock.
 type rig struct {
 	*testing.T
 	dir string
@@ -142,7 +142,7 @@ type idleAllocator struct{}
 func (idleAllocator) Set(*ipam.Input) {}
 func (idleAllocator) Changed()        {}
 
-// The rest implements Cluster, Elector and forwardipvs.Sets.
+// The rest implements Cluster, Announcer and forwardipvs.Sets.
 
 func locked[T any](r *rig, read func() T) T {
 	r.mu.Lock()

@@ -34,7 +34,7 @@ func LAN(ctx context.Context, links []model.Link, settings policy.Settings, vips
 	for _, s := range adverts.Speakers() {
 		if s.VRID >= settings.FirstVRID && s.VRID-settings.FirstVRID < settings.Groups {
 			findings = append(findings, problem.New(problem.VRIDClash, fmt.Sprintf("VRID %d on %s", s.VRID, s.Link),
-				"%s sends VRRP adverts for %s; unless that is a neighbour of this installation, choose another --vrid", s.Source, s.Advertises))
+				"%s sends VRRP adverts for %s; unless that is a peer of this installation, choose another --vrid", s.Source, s.Advertises))
 		}
 	}
 
@@ -50,7 +50,7 @@ func LAN(ctx context.Context, links []model.Link, settings policy.Settings, vips
 	for _, onLink := range election.Groups {
 		for addr, answer := range lan.Probe(onLink.ID.Interface, onLink.Addresses) {
 			if len(answer.MACs) > 0 {
-				findings = append(findings, problem.New(problem.AddressInUse, addr, "%s answers for it on %s; unless that is a neighbour, free the address or choose another", answer.MACs[0], onLink.ID.Interface))
+				findings = append(findings, problem.New(problem.AddressInUse, addr, "%s answers for it on %s; unless that is a peer, free the address or choose another", answer.MACs[0], onLink.ID.Interface))
 			}
 		}
 	}

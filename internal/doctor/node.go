@@ -63,7 +63,7 @@ func Node(ctx context.Context, s Setup) (findings []problem.Problem, zone string
 	for _, link := range s.Links {
 		var options []string
 		if zone, options = firewall.FirewalldLacks(ctx, link, s.HeartbeatPort); len(options) > 0 {
-			report(problem.FirewalldBlocks, link, "firewalld keeps the neighbours out; run firewall-cmd --permanent --zone=%s %s, then firewall-cmd --reload", zone, strings.Join(options, " "))
+			report(problem.FirewalldBlocks, link, "firewalld keeps the peers out; run firewall-cmd --permanent --zone=%s %s, then firewall-cmd --reload", zone, strings.Join(options, " "))
 		}
 	}
 	return findings, zone

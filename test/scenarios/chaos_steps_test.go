@@ -84,7 +84,7 @@ func (c *chaos) begin(f fault) {
 		delete(c.current, n)
 	case drained:
 		n.AwaitReady()
-		n.Sh("lbctl drain 2>&1 | grep 'is drained'") // it keeps its VIPs if no one is fitter
+		n.Sh("lbctl drain 2>&1 | grep 'is drained'") // it keeps its VIPs if no peer can take them
 	case apiDown:
 		c.StopAPIServer()
 	case badConfig:

@@ -194,7 +194,7 @@ func TestHolderAloneIsCutOffFromTheAPI(t *testing.T) {
 
 	first.CutFromAPI(false)
 	first.Reaches(web, l.Pods[0])
-	first.AwaitLog("fitness changed", `handicaps=""`)
+	first.AwaitLog("demotion changed", `reasons=""`)
 	equal(t, "holders", len(watch()[vip]), 2)
 }
 

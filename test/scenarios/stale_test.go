@@ -9,7 +9,7 @@ import (
 )
 
 // A node that is cut from the API server has more VIPs than its peers once some are deleted.
-// That must not make it look fitter, not even while the peers know that they lack a bad entry.
+// That must not make it look better, not even while the peers know that they lack a bad entry.
 func TestStaleNodeRevivesNoVIP(t *testing.T) {
 	const single, bad = "192.0.2.11", "192.0.2.15" // single is alone in its group
 	l := native(t, lab.Options{})
@@ -28,7 +28,7 @@ func TestStaleNodeRevivesNoVIP(t *testing.T) {
 	l.Configure(lab.Data{vip: "web", bad: "web:NTA"})
 	l.Unheld(sameGroup)
 	revived := l.WatchHolders(sameGroup)
-	stale.AwaitLog("fitness changed") // later than a node with fewer VIPs would have yielded to it
+	stale.AwaitLog("demotion changed") // later than a node with fewer VIPs would have yielded to it
 	equal(t, "holder beside the stale node", l.Served(vip), holder)
 
 	l.Configure(allToWeb(vip))

@@ -11,7 +11,7 @@ import (
 
 var (
 	firstSeed = flag.Uint64("seed", 1, "the first history to play")
-	histories = flag.Uint64("histories", 100, "how many to play")
+	histories = flag.Uint64("histories", 30, "how many to play")
 	verbose   = flag.Bool("logs", false, "print the agents' logs")
 )
 

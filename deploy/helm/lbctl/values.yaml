@@ -12,7 +12,7 @@ config: {}
 extraArgs: []
 httpPort: 9412
 
-# The nodes that match are each other's neighbours, and must share a LAN.
+# The nodes that match are each other's peers, and must share a LAN.
 nodeSelector:
   kubernetes.io/os: linux
 tolerations:

@@ -157,7 +157,7 @@ func (a *Announcer) Ready() error {
 	case a.in.Loaded.Unready != nil:
 		return a.in.Loaded.Unready
 	case !a.last.Settled:
-		return errors.New("waiting to hear from the neighbours")
+		return errors.New("waiting to hear from the peers")
 	}
 	return nil
 }

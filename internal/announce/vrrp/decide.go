@@ -54,7 +54,7 @@ func (a *Announcer) act(next policy.Actions) {
 	a.last = next
 	a.mu.Unlock()
 	if next.Heartbeat.Demotion != last.Heartbeat.Demotion {
-		a.Logger.Info("fitness changed", "handicaps", strings.Join(next.Reasons, ", "))
+		a.Logger.Info("demotion changed", "reasons", strings.Join(next.Reasons, ", "))
 	}
 	if next.Penalty != last.Penalty {
 		a.Logger.Info("priorities changed", "outnumbered", next.Penalty > 0)

@@ -12,7 +12,7 @@ const TierMask = ^uint32(TierMarks - 1)
 
 // A node that passes a packet on sets its TTL to RelayTTL, and that is how the next
 // knows it for one of the second tier. This works through any tunnel, and needs no
-// list of neighbours. Clients start at 64, 128 or 255, so theirs arrive outside the
+// list of peers. Clients start at 64, 128 or 255, so theirs arrive outside the
 // range down to lowestRelayTTL. Agents of all versions must agree on these.
 const (
 	RelayTTL       = 192

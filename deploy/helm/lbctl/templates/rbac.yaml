@@ -60,7 +60,7 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]
-  # The agent reads its own Pod's nodeSelector, to know its neighbours.
+  # The agent reads its own Pod's nodeSelector, to know its peers.
   - apiGroups: [""]
     resources: [pods]
     verbs: [get]

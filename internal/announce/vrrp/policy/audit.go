@@ -51,7 +51,7 @@ func strangers(in *Inputs, wanted *Config) (problems []problem.Problem) {
 		case wanted.layout.Groups[i].Anchor != s.Advertises:
 			report("%s sends VRRP adverts for %s and is not of this installation; give one of the two another --vrid", s.Source, s.Advertises)
 		case len(in.PeerStates) > 0 && s.Source.IsGlobalUnicast() && !in.hasPeer(s.Source):
-			report("%s elects with this node but is not its neighbour; make it one, or give its installation another --cluster-id", s.Source)
+			report("%s elects with this node but is not its peer; make it one, or give its installation another --cluster-id", s.Source)
 		}
 	}
 	slices.SortFunc(problems, problem.Compare)

@@ -179,7 +179,7 @@ func (v verdict) after(p Probe, key claim, old []Speaker, succeeds bool) verdict
 			"%s answers for it on %s beside its holder; take the address off that machine", strings.Join(others, " and "), p.Link)
 	default:
 		v.problem = problem.New(problem.AddressInUse, key.address,
-			"not claimed while %s answers for it on %s; free the address, or if that is a neighbour, let VRRP (IP protocol 112) through",
+			"not claimed while %s answers for it on %s; free the address, or if that is a peer, let VRRP (IP protocol 112) through",
 			strings.Join(others, " and "), p.Link)
 	}
 	return v

@@ -48,7 +48,7 @@ func exclusions(in *Inputs, v View) []problem.Problem {
 	}
 	if peer, blocked := v.blocker(); blocked {
 		return []problem.Problem{problem.New(problem.SettingsDiffer, in.Node,
-			"holding nothing while neighbours elect with %q and this node with %q; finish the rollout, or make the flags equal", peer.Settings, v.Self.Settings)}
+			"holding nothing while peers elect with %q and this node with %q; finish the rollout, or make the flags equal", peer.Settings, v.Self.Settings)}
 	}
 	return nil
 }

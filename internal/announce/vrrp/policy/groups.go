@@ -114,7 +114,7 @@ func (l *Layout) place(vip model.Candidate, in LayoutInputs, last Layout) (model
 	for _, peer := range in.Peers {
 		for _, subnets := range peer.Subnets {
 			if onAny(subnets, vip.Address) && !model.Overlap(subnets, link.Subnets()) {
-				return link, errors.New("neighbours have a link on its subnet and this node has none; add the link, or set the VIP's interface")
+				return link, errors.New("peers have a link on its subnet and this node has none; add the link, or set the VIP's interface")
 			}
 		}
 	}

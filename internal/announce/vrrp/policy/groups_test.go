@@ -78,7 +78,7 @@ func TestALinksLossMovesNothingElsewhere(t *testing.T) {
 
 	restarted := inputs("198.51.100.10", eth0)
 	restarted.Peers = []Peer{peer}
-	expect(t, restarted, Layout{}, "neighbours have a link on its subnet")
+	expect(t, restarted, Layout{}, "peers have a link on its subnet")
 }
 
 func TestUnicastPeers(t *testing.T) {

@@ -114,13 +114,14 @@ func (b *testbed) startGuest() error {
 	if err := b.ip("tuntap add lan-a mode tap\ntuntap add lan-b mode tap"); err != nil {
 		return err
 	}
-	accelerator, cpu, cores := "tcg,thread=multi,tb-size=2000", "max", "2"
+	accelerator, cpu, cores, timers := "tcg,thread=multi,tb-size=2000", "max", "2", "on"
 	if haveKVM() {
 		accelerator = "kvm"
 	} else if b.lenient() {
 		// Emulating a newer processor's extensions, or two cores that must keep each
 		// other informed, costs more than it gives: this takes a third of the CPU time.
-		cpu, cores = "qemu64", "1"
+		// Timers that fire only at the kernel's tick spare most of an idle agent's wake-ups.
+		cpu, cores, timers = "qemu64", "1", "off"
 	}
 	return b.spawn("machine", b.Command("qemu-system-x86_64",
 		"-accel", accelerator, "-cpu", cpu, "-smp", cores, "-m", "3G", "-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot",
@@ -128,7 +129,7 @@ func (b *testbed) startGuest() error {
 		// With random addresses, the emulator would translate a program anew at each
 		// start, and stall the whole guest whenever its cache overflowed. Without
 		// tsc=reliable, the guest reads the time from an emulated device, which is slow.
-		"-append", fmt.Sprintf("console=ttyS0 quiet panic=-1 mitigations=off norandmaps tsc=reliable net.ifnames=0 labd=%q modules=%q", binary("labd"), modules),
+		"-append", fmt.Sprintf("console=ttyS0 quiet panic=-1 mitigations=off norandmaps tsc=reliable highres=%s net.ifnames=0 labd=%q modules=%q", timers, binary("labd"), modules),
 		"-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap",
 		"-netdev", "tap,id=a,ifname=lan-a,script=no,downscript=no", "-device", "virtio-net-pci,netdev=a,romfile=",
 		"-netdev", "tap,id=b,ifname=lan-b,script=no,downscript=no", "-device", "virtio-net-pci,netdev=b,romfile="))

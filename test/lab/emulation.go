@@ -1,6 +1,10 @@
 package lab
 
-import "github.com/lbctl/lbctl/test/lab/wire"
+import (
+	"time"
+
+	"github.com/lbctl/lbctl/test/lab/wire"
+)
 
 var allowForEmulation bool
 
@@ -31,4 +35,12 @@ func (b *testbed) favourPackets() error {
 	}
 	_, err := b.run(wire.Script{Text: "renice -n -20 -p $(pgrep ksoftirqd)"})
 	return err
+}
+
+// pace is that of traffic and of samples in the background: two for each advert.
+func (b *testbed) pace() time.Duration {
+	if b.lenient() {
+		return 150 * time.Millisecond
+	}
+	return 50 * time.Millisecond
 }

@@ -94,7 +94,7 @@ func (l *Lab) WatchHolders(vips ...string) (stop func() map[string][]*Node) {
 	history, nodes := map[string][]*Node{}, slices.Clone(l.Nodes)
 	var fault error
 	var previous map[string][]*Node
-	end := l.repeat(50*time.Millisecond, func() {
+	end := l.repeat(l.pace(), func() {
 		found, err := l.holders(slices.DeleteFunc(slices.Clone(nodes), (*Node).excused), vips)
 		if err != nil {
 			fault = err

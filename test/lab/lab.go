@@ -11,7 +11,7 @@ import (
 )
 
 // patience bounds every wait. It is generous: scenarios assert no speed.
-const patience = 60 * time.Second
+const patience = 2 * time.Minute
 
 // longWait is one that is logged, to show where a scenario's time goes.
 const longWait = 8 * time.Second
@@ -127,6 +127,6 @@ func poll(timeout time.Duration, try func() error) error {
 			return err
 		}
 		// A costly condition is asked less often, to leave the nodes their CPU.
-		time.Sleep(min(max(50*time.Millisecond, time.Since(began)), 500*time.Millisecond))
+		time.Sleep(min(max(50*time.Millisecond, 3*time.Since(began)), time.Second))
 	}
 }

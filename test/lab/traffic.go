@@ -142,7 +142,7 @@ func (h *Host) Traffic(target string, interval, timeout time.Duration) *Traffic 
 
 // Steady is Traffic that is gentle and patient enough for any machine.
 func (l *Lab) Steady(target string) *Traffic {
-	return l.Client.Traffic(target, 50*time.Millisecond, 10*time.Second)
+	return l.Client.Traffic(target, l.pace(), 10*time.Second)
 }
 
 // Settle waits until every connection opened so far has ended, and a later one has succeeded.

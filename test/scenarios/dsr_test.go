@@ -197,7 +197,7 @@ func TestDSRLife(t *testing.T) {
 	untouched := node.Sh(wholeState)
 	service := l.Serve(vip)
 	withNAT := node.Sh(state)
-	checked := dsr(vip) + ", check: {type: http, path: /ready, interval: 300ms, timeout: 5s}"
+	checked := dsr(vip) + ", check: {type: http, path: /ready, interval: 1s, timeout: 5s}"
 	l.Configure(full(checked))
 	awaitDirect(1, l.Nodes...)
 

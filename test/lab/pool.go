@@ -10,15 +10,11 @@ import (
 	"golang.org/x/sync/semaphore"
 )
 
-// A guest keeps a core busy. Nodes on this machine's kernel mostly wait.
-const nativePerCore = 4
-
 var (
-	// room counts in native testbeds, and is given out in the order of asking.
-	room = semaphore.NewWeighted(int64(nativePerCore * runtime.NumCPU()))
-	// guests keeps most of them out of that queue, so that the native scenarios run first.
-	guests   = semaphore.NewWeighted(int64(runtime.NumCPU()))
-	testbeds pool
+	// A guest keeps a core busy. Nodes on this machine's kernel mostly wait.
+	roomInGuests = semaphore.NewWeighted(int64(runtime.NumCPU()))
+	roomHere     = semaphore.NewWeighted(int64(4 * runtime.NumCPU()))
+	testbeds     pool
 )
 
 // reserve waits until the machine has room, and returns a testbed that is t's alone until t ends.
@@ -26,16 +22,14 @@ func reserve(t T, ipvs bool) (*testbed, error) {
 	if !ipvs {
 		t.Cleanup(testbeds.keepNative())
 	}
-	acquire := func(s *semaphore.Weighted, n int64) {
-		_ = s.Acquire(background, n) // fails only if its context ends
-		t.Cleanup(func() { s.Release(n) })
-	}
+	room := roomHere
 	if ipvs && useGuest() {
-		acquire(guests, 1)
-		acquire(room, nativePerCore)
-	} else {
-		acquire(room, 1)
+		room = roomInGuests
 	}
+	if err := room.Acquire(background, 1); err != nil {
+		return nil, err
+	}
+	t.Cleanup(func() { room.Release(1) })
 
 	b := testbeds.take(ipvs)
 	if b.machine == nil {
@@ -43,6 +37,9 @@ func reserve(t T, ipvs bool) (*testbed, error) {
 			b.stop()
 			return nil, fmt.Errorf("the lab did not start: %w", err)
 		}
+	}
+	if b.inGuest() { // With less than a core it would get little done.
+		testbeds.awaitNatives()
 	}
 	began := time.Now()
 	t.Cleanup(func() {
@@ -54,10 +51,11 @@ func reserve(t T, ipvs bool) (*testbed, error) {
 
 // pool has the testbeds that no scenario is using.
 type pool struct {
-	mu      sync.Mutex
-	made    int
-	natives int // scenarios that run or wait
-	idle    []*testbed
+	mu       sync.Mutex
+	made     int
+	natives  int           // scenarios that run or wait
+	noneLeft chan struct{} // closed when the last of them ends
+	idle     []*testbed
 }
 
 // take returns an idle testbed, or else one that has yet to boot.
@@ -84,18 +82,31 @@ func (p *pool) put(b *testbed) {
 func (p *pool) keepNative() (done func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.natives++
+	if p.natives++; p.natives == 1 {
+		p.noneLeft = make(chan struct{})
+	}
 	return func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		if p.natives--; p.natives > 0 {
 			return
 		}
+		close(p.noneLeft)
 		p.idle = slices.DeleteFunc(p.idle, func(b *testbed) bool {
 			if !b.ipvs {
 				b.stop()
 			}
 			return !b.ipvs
 		})
+	}
+}
+
+// awaitNatives waits until no native scenario runs or waits.
+func (p *pool) awaitNatives() {
+	p.mu.Lock()
+	noneLeft := p.noneLeft
+	p.mu.Unlock()
+	if noneLeft != nil {
+		<-noneLeft
 	}
 }

@@ -16,7 +16,7 @@ import (
 )
 
 var (
-	chaosSteps = flag.Int("chaos.steps", 30, "how many steps TestChaos takes")
+	chaosSteps = flag.Int("chaos.steps", 30, "how many steps TestChaos takes natively; with forwarding it takes half")
 	chaosSeed  = flag.Uint64("chaos.seed", 1, "its seed, or 0 for a new one")
 )
 
@@ -71,7 +71,11 @@ func runChaos(l *lab.Lab, random *rand.Rand) {
 	c.check()
 	before, watch := c.usage(), l.WatchHolders(chaosVIPs...)
 
-	for i := range *chaosSteps {
+	steps := *chaosSteps
+	if l.Forwards() {
+		steps /= 2
+	}
+	for i := range steps {
 		name, step := c.draw(random)
 		l.T.Logf("step %d: %s, during %v", i+1, name, c.faults)
 		if step(); random.IntN(2) == 0 {

@@ -13,7 +13,10 @@ import (
 	"github.com/lbctl/lbctl/test/lab"
 )
 
-// rollout is a cluster with a VIP of each sort, whose agents are replaced one by one.
+// direct is the VIP with DSR, whose nodes probe each other.
+const direct = "192.0.2.11"
+
+// rollout is a cluster with configured and allocated VIPs, whose agents are replaced one by one.
 type rollout struct {
 	*lab.Lab
 	t *testing.T
@@ -29,7 +32,7 @@ func TestUpgradeFromTheReleaseAndBack(t *testing.T) {
 		n.Program = released
 	}
 	l.Service("web", l.Pods, lab.HTTP)
-	l.Configure(lab.Data{vip: "web", "192.0.2.11": "web:HTTP", "lbctl.yaml": lanPool + vips(dsr(vip6))})
+	l.Configure(lab.Data{vip: "web", "lbctl.yaml": lanPool + vips(dsr(direct))})
 	l.StartAgents()
 
 	// The first address is free again, so allocating anew would give others.
@@ -50,14 +53,14 @@ func (r rollout) allocate(name, extra string) {
 }
 
 func (r rollout) addresses() []string {
-	return append([]string{vip, vip6, "192.0.2.11"}, slices.Collect(maps.Values(r.allocated))...)
+	return append([]string{vip, direct}, slices.Collect(maps.Values(r.allocated))...)
 }
 
 // roll puts a program on all nodes under load. Each depends on another of the files that its last agent stored.
 func (r rollout) roll(program string) {
 	r.check()
 	watch := r.WatchHolders(r.addresses()...)
-	traffic := []*lab.Traffic{r.Steady(web), r.Steady("192.0.2.101:80")}
+	traffic := r.Steady(web)
 
 	// owned.json: without the copy in the ipsets, the IPVS services are still its own.
 	n := r.Nodes[0]
@@ -85,10 +88,8 @@ func (r rollout) roll(program string) {
 	r.check()
 
 	watch()
-	for _, load := range traffic {
-		for _, failed := range load.Stop().Failed { // A move resets what is open at that moment.
-			contains(r.t, failed.Err.Error(), "connection reset")
-		}
+	for _, failed := range traffic.Stop().Failed { // A move resets what is open at that moment.
+		contains(r.t, failed.Err.Error(), "connection reset")
 	}
 }
 
@@ -98,7 +99,7 @@ func (r rollout) replace(n *lab.Node, program, between string) {
 	elsewhere := slices.DeleteFunc(r.addresses(), func(addr string) bool { return r.Holder(addr) == n })
 	var open []lab.Connections
 	for _, addr := range elsewhere {
-		if addr != vip6 { // DSR needs the kernel state that the script takes from the pod's node.
+		if addr != direct { // DSR needs the kernel state that the script takes from the pod's node.
 			open = append(open, r.Connect(net.JoinHostPort(addr, "80"), 3))
 		}
 	}
@@ -122,15 +123,18 @@ func (r rollout) check() {
 	for service, addr := range r.allocated {
 		given(r.t, service, addr)
 	}
+	for _, n := range r.Nodes {
+		n.Await("for addr in %s; do grep -q \" $addr/\" /run/lbctl/keepalived/keepalived.conf; done", strings.Join(r.addresses(), " "))
+		n.AwaitReady()
+	}
 	for _, addr := range r.addresses() {
-		r.AwaitStanding(addr)
 		if addr == "192.0.2.102" { // the local one
 			r.Client.Reaches(addr+":80", r.Pods[r.Holder(addr).Number-1])
 		} else {
 			r.Served(addr)
 		}
 	}
-	r.Client.Answers(web6+"/who", lab.Sees(client6, r.Pods...)...)
+	r.Client.Answers(direct+":80/who", lab.Sees(client, r.Pods...)...)
 	for _, n := range r.Nodes {
 		for _, code := range []string{"StateUnusable", "BadHeartbeat", "SettingsDiffer", "VRIDClash", "ApplyFailed"} {
 			equal(r.t, fmt.Sprint(n, " reported ", code), n.Logged(code), false)

@@ -134,7 +134,7 @@ func (v Visits) Run(args []string, result *Visit) error {
 }
 
 // AsClient returns the command that runs a program on the client's side.
-func (v Visits) AsClient(args []string, command *[]string) error {
+func (v Visits) AsClient(args []string, command *[]string) error { //nolint:unparam // net/rpc wants it.
 	*command = v.lab.Command(args[0], args[1:]...).Args
 	return nil
 }

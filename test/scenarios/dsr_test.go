@@ -26,34 +26,37 @@ func awaitDirect(count int, nodes ...*lab.Node) {
 }
 
 func TestDSR(t *testing.T) {
-	each(t, []string{"routed", "overlay"}, func(t *testing.T, network string) {
-		l := forwarding(t, lab.Options{})
-		if l.AddUsualRules(); network == "overlay" {
-			l.UseOverlay()
-		}
-		far := l.AddFarClient()
-		l.Service("web", l.Pods, lab.HTTP, dnsPort)
-		l.Configure(lab.Data{vip: "default/web:DSR", "lbctl.yaml": vips(dsr(vip6))})
-		l.StartAgents()
-		awaitDirect(2*2*2, l.Nodes...)  // pods elsewhere, ports, families
-		for _, n := range l.Nodes[1:] { // Calico comes first, and accepts what it knows.
-			n.Sh("for tool in iptables ip6tables; do $tool -t mangle -I PREROUTING -m conntrack --ctstate RELATED,ESTABLISHED -m comment --comment cali:lab -j ACCEPT; done")
-		}
-
-		for target, addr := range map[string]string{web: client, web6: client6} {
-			l.Client.Answers(target+"/who", lab.Sees(addr, l.Pods...)...)
-			l.Client.Answers("udp/"+strings.Replace(target, ":80", ":53/who", 1), lab.Sees(addr, l.Pods...)...)
-			for _, pod := range l.Pods { // on the holder and off it, and each among its own backends
-				pod.Reaches(target, l.Pods...)
-				pod.Node.Reaches(target, l.Pods...)
+	t.Parallel()
+	for _, network := range []string{"routed", "overlay"} {
+		t.Run(network, func(t *testing.T) {
+			l := forwarding(t, lab.Options{})
+			if l.AddUsualRules(); network == "overlay" {
+				l.UseOverlay()
 			}
-			far.Transfers(target, 10_000_000, l.Pods...)
-		}
-		connectionsOutliveTheHolder(l)
-		if network == "overlay" {
-			strictRPFilterIsNamed(l)
-		}
-	})
+			far := l.AddFarClient()
+			l.Service("web", l.Pods, lab.HTTP, dnsPort)
+			l.Configure(lab.Data{vip: "default/web:DSR", "lbctl.yaml": vips(dsr(vip6))})
+			l.StartAgents()
+			awaitDirect(2*2*2, l.Nodes...)  // pods elsewhere, ports, families
+			for _, n := range l.Nodes[1:] { // Calico comes first, and accepts what it knows.
+				n.Sh("for tool in iptables ip6tables; do $tool -t mangle -I PREROUTING -m conntrack --ctstate RELATED,ESTABLISHED -m comment --comment cali:lab -j ACCEPT; done")
+			}
+
+			for target, addr := range map[string]string{web: client, web6: client6} {
+				l.Client.Answers(target+"/who", lab.Sees(addr, l.Pods...)...)
+				l.Client.Answers("udp/"+strings.Replace(target, ":80", ":53/who", 1), lab.Sees(addr, l.Pods...)...)
+				for _, pod := range l.Pods { // on the holder and off it, and each among its own backends
+					pod.Reaches(target, l.Pods...)
+					pod.Node.Reaches(target, l.Pods...)
+				}
+				far.Transfers(target, 10_000_000, l.Pods...)
+			}
+			connectionsOutliveTheHolder(l)
+			if network == "overlay" {
+				strictRPFilterIsNamed(l)
+			}
+		})
+	}
 }
 
 func connectionsOutliveTheHolder(l *lab.Lab) {

@@ -150,9 +150,12 @@ func TestVIPAnswersFromInsideTheCluster(t *testing.T) {
 }
 
 func TestOtherPortsAreClosed(t *testing.T) {
-	each(t, []string{"nft", "legacy"}, func(t *testing.T, backend string) {
-		inModes(t, forwarding, opposites, 1, func(_ lab.T, l *lab.Lab, m mode) { otherPortsAreClosed(l, m, backend) })
-	})
+	t.Parallel()
+	for _, backend := range []string{"nft", "legacy"} {
+		t.Run(backend, func(t *testing.T) {
+			inModes(t, forwarding, opposites, 1, func(_ lab.T, l *lab.Lab, m mode) { otherPortsAreClosed(l, m, backend) })
+		})
+	}
 }
 
 func otherPortsAreClosed(l *lab.Lab, m mode, backend string) {

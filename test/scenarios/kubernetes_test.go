@@ -12,43 +12,46 @@ import (
 
 func TestBesideKubeProxy(t *testing.T) {
 	const pooled = "192.0.2.100:80"
-	each(t, []string{"iptables", "nftables", "ipvs"}, func(t *testing.T, mode string) {
-		flags := map[string]string{"ipvs": " --ipvs-exclude-cidrs 192.0.2.0/24"}[mode]
-		// The first node is the holder and has kube-proxy; the second only has a pod.
-		l := forwarding(t, lab.Options{Nodes: 2})
-		node := l.Nodes[0]
-		l.Configure(lab.Data{vip: "web", "lbctl.yaml": lanPool})
-		clusterIP := l.LoadBalancer("web", singleOnly, l.Pods, lab.HTTP).Get().Spec.ClusterIP + ":80"
-		node.StartAgent()
-		allWork := func() {
-			t.Helper()
-			l.Client.Reaches(web, l.Pods...)
-			l.Client.Reaches(pooled, l.Pods...)
-			l.Pods[0].Reaches(pooled, l.Pods...)
-			l.Pods[0].Reaches(clusterIP, l.Pods...)
-		}
-		proxy := node.StartKubeProxy("--proxy-mode " + mode + flags)
-		allWork()
+	t.Parallel()
+	for _, mode := range []string{"iptables", "nftables", "ipvs"} {
+		t.Run(mode, func(t *testing.T) {
+			flags := map[string]string{"ipvs": " --ipvs-exclude-cidrs 192.0.2.0/24"}[mode]
+			// The first node is the holder and has kube-proxy; the second only has a pod.
+			l := forwarding(t, lab.Options{Nodes: 2})
+			node := l.Nodes[0]
+			l.Configure(lab.Data{vip: "web", "lbctl.yaml": lanPool})
+			clusterIP := l.LoadBalancer("web", singleOnly, l.Pods, lab.HTTP).Get().Spec.ClusterIP + ":80"
+			node.StartAgent()
+			allWork := func() {
+				t.Helper()
+				l.Client.Reaches(web, l.Pods...)
+				l.Client.Reaches(pooled, l.Pods...)
+				l.Pods[0].Reaches(pooled, l.Pods...)
+				l.Pods[0].Reaches(clusterIP, l.Pods...)
+			}
+			proxy := node.StartKubeProxy("--proxy-mode " + mode + flags)
+			allWork()
 
-		traffic, inside := l.Steady(pooled), l.Pods[0].Traffic(clusterIP, 250*time.Millisecond, 10*time.Second)
-		proxy.Stop(syscall.SIGKILL)
-		proxy = node.StartKubeProxy("--proxy-mode " + mode + flags)
-		allWork()
-		traffic.Settle()
-		if mode == "nftables" { // It empties the IPVS table at each start.
-			node.AwaitLog("repaired drift", "kind=ipvs")
-		} else {
-			traffic.StopClean()
-		}
-		inside.StopClean()
-		equal(t, "a conflict was reported", node.Logged("KubeProxyConflict"), false)
-
-		if mode == "ipvs" {
+			traffic, inside := l.Steady(pooled), l.Pods[0].Traffic(clusterIP, 250*time.Millisecond, 10*time.Second)
 			proxy.Stop(syscall.SIGKILL)
-			node.StartKubeProxy("--proxy-mode ipvs --ipvs-sync-period 2s")
-			node.AwaitLog("KubeProxyConflict", "--ipvs-exclude-cidrs")
-		}
-	})
+			proxy = node.StartKubeProxy("--proxy-mode " + mode + flags)
+			allWork()
+			traffic.Settle()
+			if mode == "nftables" { // It empties the IPVS table at each start.
+				node.AwaitLog("repaired drift", "kind=ipvs")
+			} else {
+				traffic.StopClean()
+			}
+			inside.StopClean()
+			equal(t, "a conflict was reported", node.Logged("KubeProxyConflict"), false)
+
+			if mode == "ipvs" {
+				proxy.Stop(syscall.SIGKILL)
+				node.StartKubeProxy("--proxy-mode ipvs --ipvs-sync-period 2s")
+				node.AwaitLog("KubeProxyConflict", "--ipvs-exclude-cidrs")
+			}
+		})
+	}
 }
 
 func TestEndpointSlicesOfTheRealController(t *testing.T) {

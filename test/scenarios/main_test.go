@@ -5,7 +5,6 @@
 package scenarios
 
 import (
-	"fmt"
 	"net"
 	"slices"
 	"strings"
@@ -50,15 +49,6 @@ func native(t *testing.T, o lab.Options) *lab.Lab {
 // A kind is native or forwarding.
 type kind func(*testing.T, lab.Options) *lab.Lab
 
-// each runs a subtest for each case, beside all other scenarios.
-func each[C any](t *testing.T, cases []C, subtest func(*testing.T, C)) {
-	t.Helper()
-	t.Parallel()
-	for _, c := range cases {
-		t.Run(fmt.Sprint(c), func(t *testing.T) { subtest(t, c) })
-	}
-}
-
 // inBothKinds is for a scenario about elections in which forwarding has a part too.
 func inBothKinds(t *testing.T, o lab.Options, scenario func(*lab.Lab)) {
 	t.Helper()
@@ -92,8 +82,6 @@ var (
 	opposites = []mode{multicast, ipv6Unicast}
 )
 
-func (m mode) String() string { return m.name }
-
 func (m mode) port(number string) string { return net.JoinHostPort(m.vip, number) }
 
 // of returns the one of two addresses that is of the mode's family.
@@ -107,10 +95,10 @@ func (m mode) of(ipv4, ipv6 string) string {
 // inModes runs a scenario in each mode, on that many nodes with no agents yet.
 func inModes(t *testing.T, newLab kind, modes []mode, nodes int, scenario func(lab.T, *lab.Lab, mode)) {
 	t.Helper()
-	each(t, modes, func(t *testing.T, m mode) {
-		t.Helper()
-		scenario(t, newLab(t, lab.Options{Nodes: nodes, IPv6Only: m.ipv6Only}), m)
-	})
+	t.Parallel()
+	for _, m := range modes {
+		t.Run(m.name, func(t *testing.T) { scenario(t, newLab(t, lab.Options{Nodes: nodes, IPv6Only: m.ipv6Only}), m) })
+	}
 }
 
 // alone is serving with one node.

@@ -78,26 +78,29 @@ func TestRebalance(t *testing.T) {
 }
 
 func TestRolloutOfOtherGroups(t *testing.T) {
+	t.Parallel()
 	// Without the probe, the heartbeat must manage alone.
-	each(t, []string{"--probe-addresses=true", "--probe-addresses=false"}, func(t *testing.T, probe string) {
-		l := native(t, lab.Options{})
-		l.Service("web", l.Pods, lab.HTTP)
-		l.Configure(allToWeb(oneInEachGroup...))
-		l.StartAgents(probe)
-		groupsHeld(l)
-		watch := l.WatchHolders(oneInEachGroup...)
+	for _, probe := range []string{"--probe-addresses=true", "--probe-addresses=false"} {
+		t.Run(probe, func(t *testing.T) {
+			l := native(t, lab.Options{})
+			l.Service("web", l.Pods, lab.HTTP)
+			l.Configure(allToWeb(oneInEachGroup...))
+			l.StartAgents(probe)
+			groupsHeld(l)
+			watch := l.WatchHolders(oneInEachGroup...)
 
-		for _, n := range l.Nodes {
-			n.StopAgent()
-			n.StartAgent(probe, "--vrrp-groups", "3")
-			n.AwaitReady()
-			for _, addr := range oneInEachGroup {
-				l.Served(addr)
+			for _, n := range l.Nodes {
+				n.StopAgent()
+				n.StartAgent(probe, "--vrrp-groups", "3")
+				n.AwaitReady()
+				for _, addr := range oneInEachGroup {
+					l.Served(addr)
+				}
 			}
-		}
-		watch()
-		l.Nodes[0].AwaitLog("SettingsDiffer")
-	})
+			watch()
+			l.Nodes[0].AwaitLog("SettingsDiffer")
+		})
+	}
 }
 
 func TestNodeThatLacksAVIPYieldsItsGroup(t *testing.T) {

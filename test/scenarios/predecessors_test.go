@@ -14,26 +14,29 @@ import (
 )
 
 func TestSwitchFromKeepalivedVIP(t *testing.T) {
-	each(t, []string{"multicast", "unicast"}, func(t *testing.T, mode string) {
-		l := forwarding(t, lab.Options{Nodes: map[string]int{"multicast": 3, "unicast": 2}[mode]})
-		l.SwitchFromKeepalivedVIP(vip, mode == "unicast")
-		holder := l.Holder(vip)
-		holder.Await("grep -E '^INSTANCE vips MASTER [0-9]+$' /run/notified")
-		for _, n := range l.Nodes {
-			answer, err := n.Fetch("127.0.0.1:8080/health", 10*time.Second)
-			equal(t, "/health", fmt.Sprint(answer, err), "OK<nil>")
-			n.Prints("ipvsadm -Sn | grep ^-A; iptables-save | grep KUBE-KEEP || true; grep -o 'virtual_router_id.*' /run/lbctl/keepalived/keepalived.conf",
-				"-A -t "+web+" -s wlc -p 1800\nvirtual_router_id 50\n")
-			equal(t, "remarks on the account", strings.Count(n.Agent().Output(), "may not list EndpointSlices"), 1)
-			equal(t, n.Name+" was refused something", n.Logged("forbidden"), false)
-		}
+	t.Parallel()
+	for _, mode := range []string{"multicast", "unicast"} {
+		t.Run(mode, func(t *testing.T) {
+			l := forwarding(t, lab.Options{Nodes: map[string]int{"multicast": 3, "unicast": 2}[mode]})
+			l.SwitchFromKeepalivedVIP(vip, mode == "unicast")
+			holder := l.Holder(vip)
+			holder.Await("grep -E '^INSTANCE vips MASTER [0-9]+$' /run/notified")
+			for _, n := range l.Nodes {
+				answer, err := n.Fetch("127.0.0.1:8080/health", 10*time.Second)
+				equal(t, "/health", fmt.Sprint(answer, err), "OK<nil>")
+				n.Prints("ipvsadm -Sn | grep ^-A; iptables-save | grep KUBE-KEEP || true; grep -o 'virtual_router_id.*' /run/lbctl/keepalived/keepalived.conf",
+					"-A -t "+web+" -s wlc -p 1800\nvirtual_router_id 50\n")
+				equal(t, "remarks on the account", strings.Count(n.Agent().Output(), "may not list EndpointSlices"), 1)
+				equal(t, n.Name+" was refused something", n.Logged("forbidden"), false)
+			}
 
-		// Back again: an old pod that starts beside lbctl gets the VIP.
-		back := l.Others(holder)[0]
-		back.StopAgent()
-		back.Start("exec keepalived --dont-fork --log-console --vrrp --use-file /run/old.conf")
-		equal(t, "holder", l.Holder(vip, holder), back)
-	})
+			// Back again: an old pod that starts beside lbctl gets the VIP.
+			back := l.Others(holder)[0]
+			back.StopAgent()
+			back.Start("exec keepalived --dont-fork --log-console --vrrp --use-file /run/old.conf")
+			equal(t, "holder", l.Holder(vip, holder), back)
+		})
+	}
 }
 
 func TestKeepalivedVIPProxyMode(t *testing.T) {

@@ -199,41 +199,44 @@ func TestHolderAloneIsCutOffFromTheAPI(t *testing.T) {
 }
 
 func TestDriftIsRepaired(t *testing.T) {
-	each(t, []string{"nft", "legacy"}, func(t *testing.T, backend string) {
-		l := forwarding(t, lab.Options{Nodes: 1})
-		node := l.Nodes[0]
-		if backend == "legacy" {
-			node.UseLegacyIPTables()
-		}
-		l.Serve(vip)
-		state := fmt.Sprintf("ipvsadm -Sn; iptables-%s-save | grep '^-A.*LBCTL' | sort; ipset save | grep ^add | sort; ip rule; ip route show table 108000000; sysctl net.ipv4.ip_forward net.ipv4.vs.conntrack", backend)
-		whole := node.Sh("%s", state)
-
-		for _, drift := range []struct{ kind, script string }{
-			{"iptables", "iptables -F; iptables -A FORWARD -d 10.244.0.0/16 -j ACCEPT"},
-			{"iptables", "iptables -t nat -F; iptables -t nat -X"},
-			{"iptables", "iptables -t mangle -D LBCTL-GATE 4"},
-			{"ipvs", "ipvsadm -C"},
-			{"ipvs", fmt.Sprintf("ipvsadm -e -t %s -r %s:8080 -m -w 9", web, l.Pods[0].IPv4)},
-			{"ipvs", fmt.Sprintf("ipvsadm -a -t %s -r 10.9.9.9:80 -m", web)},
-			{"route", "ip route flush table 108000000"},
-			{"route", "ip rule delete priority 108"},
-			{"ipset", "ipset flush"},
-			{"sysctl", "sysctl -w net.ipv4.vs.conntrack=0"},
-			{"sysctl", "sysctl -w net.ipv4.ip_forward=0"},
-		} {
-			if backend == "legacy" && drift.kind != "iptables" {
-				continue // the same on both
+	t.Parallel()
+	for _, backend := range []string{"nft", "legacy"} {
+		t.Run(backend, func(t *testing.T) {
+			l := forwarding(t, lab.Options{Nodes: 1})
+			node := l.Nodes[0]
+			if backend == "legacy" {
+				node.UseLegacyIPTables()
 			}
-			metric := fmt.Sprintf("lbctl_drift_repairs_total{kind=%q}", drift.kind)
-			before := node.Metric(metric)
-			node.Sh("%s", strings.ReplaceAll(drift.script, "iptables ", "iptables-"+backend+" "))
-			node.AwaitMetric(metric, before+1)
-			node.AwaitLog("repaired drift", "kind="+drift.kind)
-			node.Prints(state, whole)
-			l.Client.Reaches(web, l.Pods...)
-		}
-	})
+			l.Serve(vip)
+			state := fmt.Sprintf("ipvsadm -Sn; iptables-%s-save | grep '^-A.*LBCTL' | sort; ipset save | grep ^add | sort; ip rule; ip route show table 108000000; sysctl net.ipv4.ip_forward net.ipv4.vs.conntrack", backend)
+			whole := node.Sh("%s", state)
+
+			for _, drift := range []struct{ kind, script string }{
+				{"iptables", "iptables -F; iptables -A FORWARD -d 10.244.0.0/16 -j ACCEPT"},
+				{"iptables", "iptables -t nat -F; iptables -t nat -X"},
+				{"iptables", "iptables -t mangle -D LBCTL-GATE 4"},
+				{"ipvs", "ipvsadm -C"},
+				{"ipvs", fmt.Sprintf("ipvsadm -e -t %s -r %s:8080 -m -w 9", web, l.Pods[0].IPv4)},
+				{"ipvs", fmt.Sprintf("ipvsadm -a -t %s -r 10.9.9.9:80 -m", web)},
+				{"route", "ip route flush table 108000000"},
+				{"route", "ip rule delete priority 108"},
+				{"ipset", "ipset flush"},
+				{"sysctl", "sysctl -w net.ipv4.vs.conntrack=0"},
+				{"sysctl", "sysctl -w net.ipv4.ip_forward=0"},
+			} {
+				if backend == "legacy" && drift.kind != "iptables" {
+					continue // the same on both
+				}
+				metric := fmt.Sprintf("lbctl_drift_repairs_total{kind=%q}", drift.kind)
+				before := node.Metric(metric)
+				node.Sh("%s", strings.ReplaceAll(drift.script, "iptables ", "iptables-"+backend+" "))
+				node.AwaitMetric(metric, before+1)
+				node.AwaitLog("repaired drift", "kind="+drift.kind)
+				node.Prints(state, whole)
+				l.Client.Reaches(web, l.Pods...)
+			}
+		})
+	}
 }
 
 func TestFirewalld(t *testing.T) {

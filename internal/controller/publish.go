@@ -4,21 +4,8 @@ import (
 	"net/netip"
 	"sync/atomic"
 
-	"github.com/lbctl/lbctl/internal/config"
 	"github.com/lbctl/lbctl/internal/model"
-	"github.com/lbctl/lbctl/internal/source"
 )
-
-// inputs is what the loop has made of its sources. A pass replaces the fields that
-// change, and never alters what they point to, so a copy is safe to read anywhere.
-type inputs struct {
-	view    *view // nil until there is one
-	config  source.Merged
-	entries map[netip.Addr]model.Entry // the admitted VIPs
-	links   []model.Link               // as of the last admission
-	// shared is the part of a Snapshot that is the same for all VIPs.
-	shared model.Snapshot
-}
 
 // published is what readers outside the loop see.
 type published struct {
@@ -42,23 +29,4 @@ func (c *Controller) publish(p *pass) {
 		}
 	}
 	c.published.Store(&published{c.inputs, plans})
-}
-
-// snapshot returns all that an entry's plan depends on.
-func (in inputs) snapshot(entry model.Entry, link string) model.Snapshot {
-	s := in.shared
-	if s.Link = link; in.view.Cluster == nil {
-		return s
-	}
-	s.Services = map[model.Name]model.ServiceState{}
-	for _, name := range entry.AllServices() {
-		if service, found := in.view.Service(name); found {
-			state := model.ServiceState{Service: service, Slices: in.view.Slices(name)}
-			if entry.Allocated && service.LoadBalancer != nil {
-				state.Request, _ = config.ParseRequest(service.LoadBalancer) // the allocator reports on the Service
-			}
-			s.Services[name] = state
-		}
-	}
-	return s
 }

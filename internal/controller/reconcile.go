@@ -121,65 +121,6 @@ func (c *Controller) awaitsForwarder() bool {
 	return false
 }
 
-// chooseView picks the live cluster, or else the last good state. With neither, the
-// kernel is left exactly as it is.
-func (c *Controller) chooseView(p *pass) (ok bool) {
-	next := c.live.Load()
-	if next == nil && c.view == nil && c.offline.Load() && c.saved.Cluster != nil {
-		c.Logger.Warn("serving the last good state until the API server answers")
-		next = &view{Cluster: c.saved.Cluster, id: c.saved.Cluster.ID, stale: true}
-	} else if next != nil {
-		c.saved.Cluster = nil // It is large, and of no more use.
-	}
-	if next != nil && next != c.view {
-		c.view = next
-		p.kinds[kindConfig], p.kinds[kindNodes] = true, true
-	}
-	return c.view != nil
-}
-
-// readInputs takes in the changes that can concern any VIP.
-func (c *Controller) readInputs(ctx context.Context, p *pass) {
-	if p.kinds[kindNodes] && c.view.Cluster != nil {
-		nodes := c.view.Nodes()
-		c.shared.Nodes = c.shared.Nodes.Update(nodes, c.Forwarder.Owns)
-		c.Problems.Set("nodes", plan.Mistaken(nodes, c.Forwarder.Owns)...)
-	}
-	if p.kinds[kindHealth] {
-		c.readHealth()
-	}
-	if p.kinds[kindConfig] {
-		pruned := c.prunes()
-		var cluster model.Cluster
-		if !c.view.stale {
-			cluster = c.view.Cluster
-		}
-		c.config = c.sources.Read(cluster)
-		if c.prunes() && !pruned { // what was left in place can go now
-			for _, v := range c.vips {
-				v.applied = false
-			}
-		}
-	}
-	if changed := p.kinds[kindConfig] || p.kinds[kindNodes]; changed || p.kinds[kindDrift] && c.awaitsLinks {
-		admitted, own := len(c.entries), len(c.ownListed)
-		c.admit(ctx, p)
-		c.feedAllocator()
-		p.announce = changed || len(c.entries) != admitted || len(c.ownListed) != own
-	}
-	if all := p.announce || p.kinds[kindHealth]; all || p.kinds[kindAnnouncer] {
-		for addr := range c.entries {
-			if v := c.vips[addr]; all || !v.tried || v.plan.Relays() && v.plan.Link != c.announcer.Cleared(addr) {
-				p.dirty[addr] = true
-			}
-		}
-	}
-}
-
-// prunes reports whether every source has been read, so that what none of them
-// lists can be removed.
-func (c *Controller) prunes() bool { return !c.view.stale && c.config.AllRead }
-
 // replan plans the dirty VIPs, and returns those that the kernel lacks.
 func (c *Controller) replan(ctx context.Context, p *pass) (pending []model.VIP) {
 	for _, addr := range slices.SortedFunc(maps.Keys(p.dirty), netip.Addr.Compare) {
@@ -290,19 +231,4 @@ func (c *Controller) repairDrift(p *pass) {
 	for kind, vips := range c.apply(p, plans) {
 		c.Metrics.Repaired(c.Logger, kind, vips)
 	}
-}
-
-// readHealth takes the probes' verdicts into the Snapshot, and reports the bad ones.
-func (c *Controller) readHealth() {
-	c.shared.Health = c.health.Health()
-	var problems []problem.Problem
-	for addr := range c.shared.Health.Dead {
-		problems = append(problems, problem.New(problem.NodeDead, c.shared.Nodes.NameOf(addr),
-			"%s stopped answering pings, so its backends get no new connections; check the node and its link", addr))
-	}
-	for check, err := range c.shared.Health.Failing {
-		problems = append(problems, problem.New(problem.CheckFailing, check.Backend, "it fails its check and gets no new connections: %v", err))
-	}
-	slices.SortFunc(problems, problem.Compare)
-	c.Problems.Set("health", slices.CompactFunc(problems, func(a, b problem.Problem) bool { return a.Subject == b.Subject && b.Code == problem.CheckFailing })...)
 }

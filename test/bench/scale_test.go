@@ -137,7 +137,7 @@ func TestScale(t *testing.T) {
 
 // slowdown compares one job in the lab with the same outside it, which tells what a share of a core there is worth.
 func (s *scale) slowdown() float64 {
-	const job = `seq 20000 | awk 'BEGIN { print "vips:" } { print "- address: 10.1." int($1 / 250) "." $1 % 250 }' >/run/many; for n in 1 2; do lbctl check /run/many >/dev/null; done`
+	const job = `seq 6000 | awk 'BEGIN { print "vips:" } { print "- address: 10.1." int($1 / 250) "." $1 % 250 }' >/run/many; for n in 1 2 3 4 5 6; do lbctl check /run/many >/dev/null; done`
 	outside := exec.Command("sh", "-ec", "PATH=$PATH:"+lab.Root()+"/bin; "+job)
 	native := timed(func() {
 		if out, err := outside.CombinedOutput(); err != nil {

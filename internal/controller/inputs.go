@@ -1,0 +1,117 @@
+package controller
+
+import (
+	"context"
+	"net/netip"
+	"slices"
+
+	"github.com/lbctl/lbctl/internal/config"
+	"github.com/lbctl/lbctl/internal/model"
+	"github.com/lbctl/lbctl/internal/model/problem"
+	"github.com/lbctl/lbctl/internal/plan"
+	"github.com/lbctl/lbctl/internal/source"
+)
+
+// inputs is what the loop has made of its sources. A pass replaces the fields that
+// change, and never alters what they point to, so a copy is safe to read anywhere.
+type inputs struct {
+	view    *view // nil until there is one
+	config  source.Merged
+	entries map[netip.Addr]model.Entry // the admitted VIPs
+	links   []model.Link               // as of the last admission
+	// shared is the part of a Snapshot that is the same for all VIPs.
+	shared model.Snapshot
+}
+
+// chooseView picks the live cluster, or else the last good state. With neither, the
+// kernel is left exactly as it is.
+func (c *Controller) chooseView(p *pass) (ok bool) {
+	next := c.live.Load()
+	if next == nil && c.view == nil && c.offline.Load() && c.saved.Cluster != nil {
+		c.Logger.Warn("serving the last good state until the API server answers")
+		next = &view{Cluster: c.saved.Cluster, id: c.saved.Cluster.ID, stale: true}
+	} else if next != nil {
+		c.saved.Cluster = nil // It is large, and of no more use.
+	}
+	if next != nil && next != c.view {
+		c.view = next
+		p.kinds[kindConfig], p.kinds[kindNodes] = true, true
+	}
+	return c.view != nil
+}
+
+// readInputs takes in the changes that can concern any VIP.
+func (c *Controller) readInputs(ctx context.Context, p *pass) {
+	if p.kinds[kindNodes] && c.view.Cluster != nil {
+		nodes := c.view.Nodes()
+		c.shared.Nodes = c.shared.Nodes.Update(nodes, c.Forwarder.Owns)
+		c.Problems.Set("nodes", plan.Mistaken(nodes, c.Forwarder.Owns)...)
+	}
+	if p.kinds[kindHealth] {
+		c.readHealth()
+	}
+	if p.kinds[kindConfig] {
+		pruned := c.prunes()
+		var cluster model.Cluster
+		if !c.view.stale {
+			cluster = c.view.Cluster
+		}
+		c.config = c.sources.Read(cluster)
+		if c.prunes() && !pruned { // what was left in place can go now
+			for _, v := range c.vips {
+				v.applied = false
+			}
+		}
+	}
+	if changed := p.kinds[kindConfig] || p.kinds[kindNodes]; changed || p.kinds[kindDrift] && c.awaitsLinks {
+		admitted, own := len(c.entries), len(c.ownListed)
+		c.admit(ctx, p)
+		c.feedAllocator()
+		p.announce = changed || len(c.entries) != admitted || len(c.ownListed) != own
+	}
+	if all := p.announce || p.kinds[kindHealth]; all || p.kinds[kindAnnouncer] {
+		for addr := range c.entries {
+			if v := c.vips[addr]; all || !v.tried || v.plan.Relays() && v.plan.Link != c.announcer.Cleared(addr) {
+				p.dirty[addr] = true
+			}
+		}
+	}
+}
+
+// prunes reports whether every source has been read, so that what none of them
+// lists can be removed.
+func (c *Controller) prunes() bool { return !c.view.stale && c.config.AllRead }
+
+// readHealth takes the probes' verdicts into the Snapshot, and reports the bad ones.
+func (c *Controller) readHealth() {
+	c.shared.Health = c.health.Health()
+	var problems []problem.Problem
+	for addr := range c.shared.Health.Dead {
+		problems = append(problems, problem.New(problem.NodeDead, c.shared.Nodes.NameOf(addr),
+			"%s stopped answering pings, so its backends get no new connections; check the node and its link", addr))
+	}
+	for check, err := range c.shared.Health.Failing {
+		problems = append(problems, problem.New(problem.CheckFailing, check.Backend, "it fails its check and gets no new connections: %v", err))
+	}
+	slices.SortFunc(problems, problem.Compare)
+	c.Problems.Set("health", slices.CompactFunc(problems, func(a, b problem.Problem) bool { return a.Subject == b.Subject && b.Code == problem.CheckFailing })...)
+}
+
+// snapshot returns all that an entry's plan depends on.
+func (in inputs) snapshot(entry model.Entry, link string) model.Snapshot {
+	s := in.shared
+	if s.Link = link; in.view.Cluster == nil {
+		return s
+	}
+	s.Services = map[model.Name]model.ServiceState{}
+	for _, name := range entry.AllServices() {
+		if service, found := in.view.Service(name); found {
+			state := model.ServiceState{Service: service, Slices: in.view.Slices(name)}
+			if entry.Allocated && service.LoadBalancer != nil {
+				state.Request, _ = config.ParseRequest(service.LoadBalancer) // the allocator reports on the Service
+			}
+			s.Services[name] = state
+		}
+	}
+	return s
+}

@@ -70,7 +70,7 @@ func (r rollout) roll(program string) {
 
 	// last-good.json: after a reboot with no API server, it serves all that it did.
 	n = r.Nodes[1]
-	const state = "ipvsadm -Sn | sort; ipset save | grep ^add | sort; grep -E 'router_id|/(32|128)' /run/lbctl/keepalived/keepalived.conf | sort"
+	const state = "ipvsadm -Sn | sort; ipset save | grep ^add | sort; grep -E 'virtual_router_id|/(32|128)' /run/lbctl/keepalived/keepalived.conf | sort"
 	before := n.Sh(state)
 	n.CutFromAPI(true)
 	r.replace(n, program, "ipvsadm -C; ipset flush")

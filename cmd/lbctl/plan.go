@@ -5,9 +5,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/lbctl/lbctl/internal/agent"
 	"github.com/lbctl/lbctl/internal/control"
 	"github.com/lbctl/lbctl/internal/installation"
+	"github.com/lbctl/lbctl/internal/preview"
 )
 
 func planCommand() *cobra.Command {
@@ -30,21 +30,21 @@ func planCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			preview, err := control.AskJSON[agent.Preview](cmd.Context(), in.Socket(), control.Plan, text)
+			result, err := control.AskJSON[preview.Preview](cmd.Context(), in.Socket(), control.Plan, text)
 			if err != nil {
 				return err
 			}
-			return output.print(cmd.OutOrStdout(), preview, len(preview.Changes)+len(preview.Problems) > 0, func(p *printer) {
-				p.line("", "In place of "+preview.Source+", this would change"+map[bool]string{true: " nothing.", false: ":"}[len(preview.Changes) == 0])
-				for _, change := range preview.Changes {
+			return output.print(cmd.OutOrStdout(), result, len(result.Changes)+len(result.Problems) > 0, func(p *printer) {
+				p.line("", "In place of "+result.Source+", this would change"+map[bool]string{true: " nothing.", false: ":"}[len(result.Changes) == 0])
+				for _, change := range result.Changes {
 					p.paragraph()
 					for line := range strings.Lines(change.Diff) {
 						p.line(map[byte]colour{'+': green, '-': red}[line[0]], strings.TrimSuffix(line, "\n"))
 					}
 				}
-				if len(preview.Problems) > 0 {
+				if len(result.Problems) > 0 {
 					p.paragraph()
-					p.problems(preview.Problems)
+					p.problems(result.Problems)
 				}
 			})
 		},

@@ -30,13 +30,13 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/lbctl/lbctl/internal/agent"
 	"github.com/lbctl/lbctl/internal/config"
 	"github.com/lbctl/lbctl/internal/doctor"
 	"github.com/lbctl/lbctl/internal/explain"
 	"github.com/lbctl/lbctl/internal/metrics"
 	"github.com/lbctl/lbctl/internal/model/problem"
 	"github.com/lbctl/lbctl/internal/model/status"
+	"github.com/lbctl/lbctl/internal/preview"
 	"github.com/lbctl/lbctl/pkg/informers"
 )
 
@@ -55,7 +55,7 @@ func TestSurface(t *testing.T) {
 		"routes":      slices.Concat(captures(`"((?:GET|POST) /\w+)"`, source), prefixed("control socket: POST /", captures(`\bCommand += "(\w+)"`, source))),
 		"json": slices.Concat(
 			jsonSurface("status ", reflect.TypeFor[status.Report](), ""), jsonSurface("explain ", reflect.TypeOf(explain.Chains).Out(0), ""),
-			jsonSurface("doctor ", reflect.TypeFor[[]doctor.Check](), ""), jsonSurface("plan ", reflect.TypeFor[agent.Preview](), "")),
+			jsonSurface("doctor ", reflect.TypeFor[[]doctor.Check](), ""), jsonSurface("plan ", reflect.TypeFor[preview.Preview](), "")),
 		"pkg": exportSurface(t),
 	} {
 		t.Run(name, func(t *testing.T) {

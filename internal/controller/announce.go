@@ -13,7 +13,7 @@ func (c *Controller) announce() {
 	in := model.Announcement{
 		Identity: c.Identity(c.view.id), NodeAddresses: c.shared.Own, Cordoned: self.Cordoned,
 		Peers:    c.shared.Nodes.Peers(c.Node, c.shared.Listed),
-		Revision: c.config.Revision(), Vague: c.config.Vague(),
+		Revision: c.config.Revision(), Vague: c.config.Vague(), Whole: c.config.Whole(),
 	}
 	switch {
 	case !c.Clustered:

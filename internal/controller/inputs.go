@@ -2,6 +2,7 @@ package controller
 
 import (
 	"context"
+	"maps"
 	"net/netip"
 	"slices"
 
@@ -64,10 +65,11 @@ func (c *Controller) readInputs(ctx context.Context, p *pass) {
 		}
 	}
 	if changed := p.kinds[kindConfig] || p.kinds[kindNodes]; changed || p.kinds[kindDrift] && c.awaitsLinks {
-		admitted, own := len(c.entries), len(c.ownListed)
+		before, own := c.entries, len(c.ownListed)
 		c.admit(ctx, p)
 		c.feedAllocator()
-		p.announce = changed || len(c.entries) != admitted || len(c.ownListed) != own
+		sameVIPs := maps.EqualFunc(before, c.entries, func(_, _ model.Entry) bool { return true })
+		p.announce = changed || !sameVIPs || len(c.ownListed) != own
 	}
 	if all := p.announce || p.kinds[kindHealth]; all || p.kinds[kindAnnouncer] {
 		for addr := range c.entries {

@@ -224,7 +224,7 @@ func (c *Controller) repairDrift(p *pass) {
 	}
 	var plans []model.VIP
 	for _, v := range c.vips {
-		if v.applied && c.Forwarder.NeedsResync(v.plan) {
+		if (v.applied || v.pending) && c.Forwarder.NeedsResync(v.plan) {
 			plans = append(plans, v.plan)
 		}
 	}

@@ -37,7 +37,9 @@ type Announcement struct {
 	// Withheld are listed in the config but not among VIPs: their entries are invalid, or were refused.
 	Withheld []Candidate
 	// Vague means that the config may list more VIPs, whose addresses the node does not know.
-	Vague    bool
+	Vague bool
+	// Whole means that each source has, at some time, been read with no such doubt.
+	Whole    bool
 	Revision Revision
 
 	NodeAddresses []netip.Addr
@@ -45,12 +47,4 @@ type Announcement struct {
 	// Excluded is why the node must stay out altogether, or empty.
 	Excluded string
 	Cordoned bool
-}
-
-// Revision says how new a node's copy of the config in the cluster is.
-type Revision struct {
-	// Sources is a checksum of the sources' names. Versions compare only if it is equal.
-	Sources uint32 `json:"sources"`
-	// Version is the sum of the sources' versions, so it rises with a change to any.
-	Version uint64 `json:"version"`
 }

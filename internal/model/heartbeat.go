@@ -29,7 +29,7 @@ type Heartbeat struct {
 // Equal reports whether two heartbeats say the same.
 func (h Heartbeat) Equal(other Heartbeat) bool {
 	return h.Node == other.Node && h.Settings == other.Settings && h.Demotion == other.Demotion && h.API == other.API && h.KnowsYou == other.KnowsYou &&
-		h.Revision == other.Revision && slices.Equal(h.Listed, other.Listed) && (h.Listed == nil) == (other.Listed == nil) &&
+		h.Revision.Equal(other.Revision) && slices.Equal(h.Listed, other.Listed) && (h.Listed == nil) == (other.Listed == nil) &&
 		slices.EqualFunc(h.Links, other.Links, func(a, b LinkReport) bool {
 			return a.Name == b.Name && slices.Equal(a.Subnets, b.Subnets) &&
 				maps.Equal(a.Groups, b.Groups) && maps.Equal(a.Sizes, b.Sizes) && maps.Equal(a.Lacks, b.Lacks) && maps.Equal(a.Moves, b.Moves)

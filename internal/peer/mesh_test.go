@@ -34,10 +34,10 @@ func TestWireFormatIsStable(t *testing.T) {
 // These fields came later. The first release ignores them.
 func TestRevisionOnTheWire(t *testing.T) {
 	for want, listed := range map[string][]uint8{``: nil, `,"listed":""`: {}, `,"listed":"MjQ="`: {50, 52}} {
-		sent := model.Heartbeat{Revision: model.Revision{Sources: 1, Version: 2}, Listed: listed}
+		sent := model.Heartbeat{Revision: model.Revision{Sources: 1, Versions: []uint64{2, 3}}, Listed: listed}
 		body, _ := json.Marshal(sent)
 		got, err := parse(body)
-		if string(body) != `{"node":"","settings":"","revision":{"sources":1,"version":2}`+want+`}` || err != nil || !got.Equal(sent) {
+		if string(body) != `{"node":"","settings":"","revision":{"sources":1,"versions":[2,3]}`+want+`}` || err != nil || !got.Equal(sent) {
 			t.Errorf("%s was read as %+v, %v", body, got, err)
 		}
 	}

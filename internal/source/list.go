@@ -63,7 +63,8 @@ func (l *List) Read(cluster model.Cluster) Merged {
 type part struct {
 	Source
 	// good has the last good value of each entry.
-	good    model.Config
+	good model.Config
+	// version is the last that was not vague. A vague one removes nothing, so good may have VIPs that it has deleted.
 	version uint64
 	// whole means that good has, at some time, accounted for all of the source.
 	whole bool
@@ -75,8 +76,9 @@ type part struct {
 func (p *part) update(content config.Result, version uint64) (problems []problem.Problem) {
 	var kept []netip.Addr
 	p.good, kept = content.Over(p.good)
-	p.version, p.vague, p.invalid = version, content.Vague(), map[netip.Addr]bool{}
-	p.whole = p.whole || !p.vague
+	if p.vague, p.invalid = content.Vague(), map[netip.Addr]bool{}; !p.vague {
+		p.whole, p.version = true, version
+	}
 	for _, e := range content.Errors {
 		if e.VIP.IsValid() {
 			p.invalid[e.VIP] = true

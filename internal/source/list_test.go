@@ -39,7 +39,7 @@ func describe(m Merged) string {
 	for _, vip := range m.VIPs {
 		vips = append(vips, fmt.Sprint(vip.Address, vip.Services, m.Origins()[vip.Address].Name()))
 	}
-	return fmt.Sprintf("%v invalid=%v version=%d vague=%t", vips, m.Invalid(), m.Revision().Version, m.Vague())
+	return fmt.Sprintf("%v invalid=%v versions=%v vague=%t", vips, m.Invalid(), m.Revision().Versions, m.Vague())
 }
 
 func TestAListKeepsWhatItLastKnew(t *testing.T) {
@@ -58,15 +58,18 @@ func TestAListKeepsWhatItLastKnew(t *testing.T) {
 			t.Errorf("got %s with %v, want%s with %v", describe(m), got, want, codes)
 		}
 	}
-	expect(list.Read(anyCluster{}), " invalid=[] version=7 vague=false", problem.ConfigClash)
+	expect(list.Read(anyCluster{}), " invalid=[] versions=[3 4] vague=false", problem.ConfigClash)
 
 	first.data, second.data, second.version = nil, map[string]string{"192.0.2.2": "Not valid"}, 9
 	last := list.Read(anyCluster{})
-	expect(last, " invalid=[192.0.2.2] version=12 vague=false", problem.BadConfig, problem.SourceUnreadable, problem.BadConfig)
+	expect(last, " invalid=[192.0.2.2] versions=[3 9] vague=false", problem.BadConfig, problem.SourceUnreadable, problem.BadConfig)
+
+	second.data, second.version = map[string]string{"192.0.2.l": "b"}, 10
+	expect(list.Read(anyCluster{}), " invalid=[] versions=[3 9] vague=true", problem.BadConfig, problem.SourceUnreadable, problem.BadConfig)
 
 	board = problem.NewBoard(slog.New(slog.DiscardHandler))
 	restarted := NewList([]Source{first, second}, last.Saved(), board).Read(nil)
-	if expect(restarted, " invalid=[] version=12 vague=true"); restarted.AllRead {
+	if expect(restarted, " invalid=[] versions=[3 9] vague=true"); restarted.AllRead {
 		t.Error("the sources count as read with no API server")
 	}
 }

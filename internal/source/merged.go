@@ -36,7 +36,12 @@ func (m Merged) Invalid() (addresses []netip.Addr) {
 
 // Vague reports whether the sources may list VIPs whose very addresses this node does not know.
 func (m Merged) Vague() bool {
-	return !m.AllRead || slices.ContainsFunc(m.parts, func(p part) bool { return !p.whole || p.vague })
+	return !m.AllRead || !m.Whole() || slices.ContainsFunc(m.parts, func(p part) bool { return p.vague })
+}
+
+// Whole reports whether each source has, at some time, been read with no vague fault.
+func (m Merged) Whole() bool {
+	return !slices.ContainsFunc(m.parts, func(p part) bool { return !p.whole })
 }
 
 // Written returns the addresses that users have listed, in good entries or bad.
@@ -70,7 +75,7 @@ func (m Merged) Origins() map[netip.Addr]Source {
 func (m Merged) Revision() (r model.Revision) {
 	for _, p := range m.parts {
 		if p.InCluster() {
-			r.Sources, r.Version = crc32.Update(r.Sources, crc32.IEEETable, []byte(p.Name())), r.Version+p.version
+			r.Sources, r.Versions = crc32.Update(r.Sources, crc32.IEEETable, []byte(p.Name())), append(r.Versions, p.version)
 		}
 	}
 	return r

@@ -50,12 +50,14 @@ type agent struct {
 	// queued are the calls that wait for the end of a pause.
 	queued []func()
 
-	cache      cache
-	answered   bool
-	misses     int
-	sawDeleted map[netip.Addr]bool
-	speakers   []heard
-	onLinks    func()
+	cache    cache
+	answered bool
+	misses   int
+	// cleanVersion is the last that it has read with no mistyped key.
+	cleanVersion uint64
+	sawDeleted   map[netip.Addr]bool
+	speakers     []heard
+	onLinks      func()
 }
 
 // counters are never read, so all agents can share them.

@@ -66,6 +66,7 @@ func (c *cluster) edit(change func(*objects)) {
 		next.config.Version++
 	}
 	c.objects = &next
+	c.noteDeletions()
 	for _, n := range c.nodes {
 		c.after(c.delay(ms, 80*ms, n.index), n.watch)
 	}
@@ -83,7 +84,9 @@ func (n *node) watch() {
 	if last == next || last != nil && n.staleCache > 0 {
 		return
 	}
-	a.cache.Store(next)
+	if a.cache.Store(next); !next.vague() {
+		a.cleanVersion = next.config.Version
+	}
 	for _, vip := range vips {
 		a.sawDeleted[vip] = a.sawDeleted[vip] || !next.lists(vip)
 	}

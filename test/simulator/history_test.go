@@ -57,14 +57,16 @@ func newCluster(seed uint64, tracing bool) (c *cluster, healed time.Duration) {
 	kinds := slices.Clone(faults)
 	r.Shuffle(len(kinds), func(i, j int) { kinds[i], kinds[j] = kinds[j], kinds[i] })
 	kinds = kinds[:1+r.IntN(6)]
+	spans := [][2]time.Duration{{firstFault, firstFault + faultWindow}}
 	for range 1 + r.IntN(8) {
 		f, n, other := pick(r, kinds...), r.IntN(len(c.nodes)), 1+r.IntN(len(c.nodes)-1)
 		at, length := between(r, firstFault, firstFault+faultWindow), between(r, 50*ms, pick(r, time.Second, 5*time.Second, 16*time.Second))
 		c.inject(f, c.nodes[n], c.nodes[(n+other)%len(c.nodes)], at, length)
-		healed = max(healed, at+length)
+		healed, spans = max(healed, at+length), append(spans, [2]time.Duration{at, at + length})
 	}
-	for range r.IntN(8) {
-		e, vip, at := pick(r, edits...), pick(r, vips...), between(r, firstFault, firstFault+faultWindow)
+	for range r.IntN(8) { // Most edits come during a fault.
+		span := pick(r, spans...)
+		e, vip, at := pick(r, edits...), pick(r, vips...), between(r, span[0], span[1])
 		c.after(at, func() {
 			c.log("edit: %s %s", e.name, vip)
 			c.edit(func(o *objects) { e.do(o, names[vip]) })

@@ -296,3 +296,10 @@ func (d *daemon) group(vip netip.Addr) *instance {
 	}
 	return nil
 }
+
+func (d *daemon) instance(id keepalived.ID) *instance {
+	if i := slices.IndexFunc(d.instances, func(in *instance) bool { return in.ID == id }); i >= 0 {
+		return d.instances[i]
+	}
+	return nil
+}

@@ -26,6 +26,8 @@ const (
 	startTime = 5500 * ms
 	// A deleted VIP on a stale node, alone in its group or not.
 	staleAloneTime, staleTime = time.Second, 10 * time.Second
+	// A master beside a backup that is better: since the master is drained or stopping, or for any other cause.
+	handOverTime, yieldTime = time.Second, 10 * time.Second
 )
 
 // promises is what the checks remember.
@@ -41,6 +43,9 @@ type promises struct {
 	saidVersion        [maxNodes]uint64
 	saidAPI, saidUntil [maxNodes]time.Duration
 	everDeleted        map[netip.Addr]bool
+	// deletedAt has the version that deleted each VIP. One with a mistyped key deletes nothing.
+	deletedAt    map[netip.Addr]uint64
+	cleanVersion uint64 // the last with no mistyped key
 	// healed means that all faults are over.
 	healed       bool
 	settledSince time.Duration
@@ -75,6 +80,8 @@ func (c *cluster) lasts(b breach, limit time.Duration) bool {
 // watchPromises has them checked after each event that changes anything, and as time passes.
 func (c *cluster) watchPromises() {
 	c.breaches, c.lastBreaches, c.everDeleted = map[breach]time.Duration{}, map[breach]time.Duration{}, map[netip.Addr]bool{}
+	c.deletedAt = map[netip.Addr]uint64{}
+	c.noteDeletions()
 	c.every(100*ms, 100*ms, func() { c.changed = true })
 	c.onRelease = func(m *machine, vip netip.Addr) { c.checkRelease(c.nodes[m.index], vip) }
 	c.onEvent = func() {
@@ -85,9 +92,12 @@ func (c *cluster) watchPromises() {
 		clear(c.breaches)
 		for _, n := range c.nodes {
 			c.noteReasons(n)
+			c.checkYielding(n)
 		}
+		allKnow := !slices.ContainsFunc(c.nodes, func(n *node) bool { return !n.runs() || n.agent.cleanVersion != c.objects.config.Version })
 		for _, vip := range vips {
-			c.everDeleted[vip] = c.everDeleted[vip] || !c.objects.lists(vip) && slices.ContainsFunc(c.nodes, func(n *node) bool { return n.has(vip) || n.group(vip) != nil })
+			relisted := allKnow && c.objects.lists(vip) && c.lasts(breach{"listed", vip, nil, nil}, time.Second)
+			c.everDeleted[vip] = c.everDeleted[vip] && !relisted || !c.objects.lists(vip) && slices.ContainsFunc(c.nodes, func(n *node) bool { return n.has(vip) || n.group(vip) != nil })
 			c.checkHolders(vip)
 		}
 		c.checkSettled()
@@ -138,7 +148,7 @@ func (c *cluster) checkHolders(vip netip.Addr) {
 				c.checkTwoHolders(vip, n, other)
 			}
 		}
-		if !c.objects.lists(vip) && !c.objects.vague() && group != nil && n.runs() {
+		if c.deletedAt[vip] > 0 && group != nil && n.runs() {
 			c.checkStaleHolder(vip, n, group)
 		}
 	}
@@ -159,76 +169,6 @@ func (c *cluster) checkTwoHolders(vip netip.Addr, a, b *node) {
 	}
 	if masters == 2 && c.lasts(breach{"two masters", vip, a, b}, meetingTime) || masters < 2 && c.lasts(breach{"left behind", vip, a, b}, expiryTime) {
 		c.fail("promise 1: %s and %s both hold %s", a.name, b.name, vip)
-	}
-}
-
-// checkStaleHolder sees to it that a node that knows less does not keep a deleted VIP alive.
-func (c *cluster) checkStaleHolder(vip netip.Addr, n *node, group *instance) {
-	if slices.ContainsFunc(c.nodes, func(other *node) bool {
-		return other != n && other.agent != nil && (other.demoted() || other.kernelFails > 0)
-	}) {
-		return // The stale node may be the best there is.
-	}
-	alone := !slices.ContainsFunc(vips, func(other netip.Addr) bool { return c.objects.lists(other) && c.settings.VRID(other) == group.ID.VRID })
-	for _, other := range c.nodes {
-		if other.version() != c.objects.config.Version || !other.runs() || !other.agent.hasAPI() || !c.connected(n.machine, other.machine) {
-			continue
-		}
-		stands := slices.ContainsFunc(other.agent.daemon.instances, func(in *instance) bool { return in.ID == group.ID && in.state != keepalived.Fault })
-		if alone && c.lasts(breach{"stale and alone", vip, n, other}, staleAloneTime) || stands && c.lasts(breach{"stale", vip, n, other}, staleTime) {
-			c.fail("%s holds %s, which %s knows to be deleted", n.name, vip, other.name)
-		}
-	}
-}
-
-// noteReasons looks for one that would let the node give up its VIPs.
-func (c *cluster) noteReasons(n *node) {
-	reason := !n.runs() || !n.online() || n.demoted()
-	// A peer goes by the last heartbeat for a while.
-	if until := c.checkedAt + model.HeardFor + 100*ms; n.agent != nil {
-		if n.agent.hasAPI() {
-			c.saidAPI[n.index] = until
-		}
-		c.saidVersion[n.index], c.saidUntil[n.index] = max(c.saidVersion[n.index], n.version()), until
-	}
-	for _, other := range c.nodes {
-		if other == n || n.agent == nil || c.saidUntil[other.index] < c.checkedAt {
-			continue
-		}
-		lacks := slices.ContainsFunc(vips, func(vip netip.Addr) bool { return other.loaded[vip] && n.group(vip) == nil })
-		reason = c.saidAPI[other.index] > c.checkedAt && !n.agent.hasAPI() && c.lasts(breach{"cut off", netip.Addr{}, n, nil}, 7*time.Second) || reason
-		reason = c.saidVersion[other.index] > n.version() && c.lasts(breach{"behind", netip.Addr{}, n, nil}, 7*time.Second) || reason
-		reason = lacks && c.saidVersion[other.index] >= n.version() && c.lasts(breach{"lacks", netip.Addr{}, n, nil}, 4*time.Second) || reason
-	}
-	if reason { // Peers remember it for a while, and so does a lease.
-		c.mayYield[n.index] = c.checkedAt + model.HeardFor + 500*ms
-	}
-}
-
-// checkRelease sees to it that a holder gives up a VIP only for a reason: not for a change to
-// another VIP, not for a bad entry, not for the API server's sake, and not to a returning node.
-func (c *cluster) checkRelease(n *node, vip netip.Addr) {
-	now := c.now()
-	if !n.runs() || !n.online() || n.demoted() || n.agent.daemon.crashed || n.agent.sawDeleted[vip] && c.everDeleted[vip] || now < c.mayYield[n.index] {
-		return
-	}
-	if !c.objects.lists(vip) || n.group(vip) == nil && n.agent.sawDeleted[vip] {
-		return
-	}
-	if group := n.group(vip); group != nil && now-group.promoted < 3*ms {
-		return // Two backups took over at once, and their first adverts have settled it.
-	}
-	// A penalty lingers for 3 s after a peer is heard again.
-	recent := slices.DeleteFunc(slices.Clone(c.injected), func(f injected) bool { return f.to < now-4*time.Second })
-	if !slices.ContainsFunc(recent, func(f injected) bool { return f.splits }) {
-		c.fail("promises 2, 4, 5 and 7: %s gives up %s for no reason", n.name, vip)
-		return
-	}
-	// After a partition, the larger side's holder stays. The exceptions are in docs/failures.md.
-	f := recent[0]
-	if len(recent) == 1 && f.name == isolation && f.node != n && len(c.nodes) > 2 && f.from > 3*time.Second && (!f.held || f.to-f.from > 2*time.Second) && f.to-f.from > 600*ms &&
-		f.node.has(vip) {
-		c.fail("promise 7: %s returns and takes %s from %s", f.node.name, vip, n.name)
 	}
 }
 

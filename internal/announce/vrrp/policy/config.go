@@ -103,7 +103,7 @@ func Preview(in Inputs, vips []model.Candidate) Layout {
 
 // listed returns the VRIDs of all that the config lists, or nil if the node cannot be sure.
 func listed(in *Inputs) []uint8 {
-	if in.Vague || in.Revision == (model.Revision{}) {
+	if !in.Whole || in.Revision.IsZero() {
 		return nil
 	}
 	vrids := []uint8{}

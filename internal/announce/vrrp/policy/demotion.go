@@ -14,6 +14,8 @@ const (
 	cutOffAfter = 8 * time.Second
 	// lackingAfter outlasts the spread with which nodes apply one change.
 	lackingAfter = 5 * time.Second
+	// spreadTime outlasts the spread with which nodes read one.
+	spreadTime = 2 * time.Second
 	// slowAfter takes its place while the missing VIPs are merely on their way: a busy
 	// node that gave up its groups for that would disturb all the other VIPs in them.
 	slowAfter = 30 * time.Second
@@ -22,25 +24,21 @@ const (
 // demotion times the faults for which a node gives way to a peer that is free of them.
 type demotion struct {
 	aloneSince time.Time // without the API server that a peer has
-	// staleSince is for how long a peer has had a newer config than revision.
-	staleSince  time.Time
-	revision    model.Revision
-	behindSince map[GroupID]time.Time
+	lags       map[GroupID]lag
 }
 
+// lag is for how long a peer has had more of a group's VIPs.
+type lag struct{ since, confirmed time.Time }
+
 // step puts the node's demotion into v.Self, and returns the reasons that hold for all groups.
-func (d demotion) step(v *View, in *Inputs, wanted *Config, now time.Time) (_ demotion, reasons []string) {
-	if d.revision != v.Self.Revision { // A node that makes progress is slow, not stale.
-		d.revision, d.staleSince = v.Self.Revision, time.Time{}
-	}
+func (d demotion) step(v *View, in *Inputs, wanted *Config, staleSince, now time.Time) (_ demotion, reasons []string) {
 	d.aloneSince = since(d.aloneSince, !in.API && slices.ContainsFunc(v.Heard, func(h model.Heartbeat) bool { return h.API }), now)
-	d.staleSince = since(d.staleSince, slices.ContainsFunc(v.Heard, v.knowsMore), now)
 	demote := func(points int, reason string) {
 		v.Self.Demotion, reasons = v.Self.Demotion+points, append(reasons, reason)
 	}
 	if lasted(d.aloneSince, cutOffAfter, now) {
 		demote(model.CutOff, "cut off from the API server")
-	} else if lasted(d.staleSince, cutOffAfter, now) {
+	} else if lasted(staleSince, cutOffAfter, now) {
 		demote(model.CutOff, "a peer has a newer config")
 	}
 	if in.Drained || in.Cordoned {
@@ -50,39 +48,42 @@ func (d demotion) step(v *View, in *Inputs, wanted *Config, now time.Time) (_ de
 		demote(model.Stopping, "stopping")
 	}
 
-	var behindSince map[GroupID]time.Time
+	var lags map[GroupID]lag
 	for i := range v.Self.Links {
 		link := &v.Self.Links[i]
 		for vrid := range link.Groups {
 			id := GroupID{link.Name, vrid}
 			// A node that misses nothing that it knows of may just have another config file.
-			if wanted.mayLag > 0 && v.behind(*link, vrid) {
-				put(&behindSince, id, since(d.behindSince[id], true, now))
+			if wanted.mayLag > 0 {
+				if l := d.lags[id].step(*v, *link, vrid, now); l != (lag{}) {
+					put(&lags, id, l)
+				}
 			}
-			if t := wanted.traits[id]; t.impaired || t.local == model.LocalTerminating || lasted(behindSince[id], wanted.mayLag, now) {
+			if t := wanted.traits[id]; t.impaired || t.local == model.LocalTerminating || lasted(lags[id].since, wanted.mayLag, now) {
 				put(&link.Lacks, vrid, true)
 			}
 		}
 	}
-	d.behindSince = behindSince
+	d.lags = lags
 	return d, reasons
 }
 
-// knowsMore reports whether a peer has a newer config. A node with the API server believes
-// only peers that have it too, since versions go back when etcd is restored.
-func (v View) knowsMore(peer model.Heartbeat) bool {
-	ours, theirs := v.Self.Revision, peer.Revision
-	return peer.Settings == v.Self.Settings && theirs.Sources == ours.Sources && theirs.Version > ours.Version && (peer.API || !v.Self.API)
-}
-
-// behind reports whether a peer makes more VIPs of the same config, as it does if it has a
-// last good value for a bad entry. With another config it might have VIPs that are deleted.
-func (v View) behind(link model.LinkReport, vrid uint8) bool {
-	return slices.ContainsFunc(v.Heard, func(peer model.Heartbeat) bool {
-		same := peer.Revision == v.Self.Revision
-		if peer.Revision == (model.Revision{}) { // It has no cluster, or is of a version that does not tell.
-			same = peer.API || !v.Self.API
+// step counts only peers whose config is no older than this node's, since one that is may have VIPs that are
+// deleted. Each change of the config has such peers for a moment, so a lag that has begun outlasts that.
+func (l lag) step(v View, link model.LinkReport, vrid uint8, now time.Time) lag {
+	var next lag
+	for _, peer := range v.Heard {
+		if peer.Settings != v.Self.Settings || peer.LinkLike(link).Sizes[vrid] <= link.Sizes[vrid] {
+			continue
 		}
-		return same && peer.Settings == v.Self.Settings && peer.LinkLike(link).Sizes[vrid] > link.Sizes[vrid]
-	})
+		// A peer with no revision has no cluster, or is of the first release.
+		mayBeNewer := peer.Revision.IsZero() || peer.Revision.Newer(v.Self.Revision)
+		if peer.Revision.Equal(v.Self.Revision) || mayBeNewer && (peer.API || !v.Self.API) {
+			return lag{since(l.since, true, now), now}
+		}
+		if now.Sub(l.confirmed) < spreadTime {
+			next = l
+		}
+	}
+	return next
 }

@@ -54,28 +54,16 @@ func exclusions(in *Inputs, v View) []problem.Problem {
 }
 
 // eligibility says in which groups the node takes part. Unless it is admitted, that is none.
-func eligibility(v View, in *Inputs, wanted *Config, admitted bool) map[GroupID]bool {
+func eligibility(v View, in *Inputs, wanted *Config, stale staleness, admitted bool) map[GroupID]bool {
 	eligible, fresh := make(map[GroupID]bool, len(in.Loaded.Groups)), View{v.Self, Heartbeats(in.PeerStates, true)}
 	for _, g := range in.Loaded.Groups {
 		t, kept := wanted.traits[g.ID]
 		if !kept { // It is on its way out of keepalived.
 			t = in.Loaded.traits[g.ID]
 		}
-		eligible[g.ID] = admitted && t.local != model.LocalNone && (t.ownConfig || !v.deleted(g.ID.VRID)) && !fresh.yields(g.ID)
+		eligible[g.ID] = admitted && t.local != model.LocalNone && (t.ownConfig || !stale.deleted(g.ID.VRID)) && !fresh.yields(g.ID)
 	}
 	return eligible
-}
-
-// deleted reports whether the newest config that a peer has lists no VIP of the group. That
-// peer does not run the election, so without this a stale node would win it unopposed.
-func (v View) deleted(vrid uint8) bool {
-	var newest model.Heartbeat
-	for _, peer := range v.Heard {
-		if v.knowsMore(peer) && peer.Listed != nil && peer.Revision.Version > newest.Revision.Version {
-			newest = peer
-		}
-	}
-	return newest.Listed != nil && !slices.Contains(newest.Listed, vrid)
 }
 
 // yields reports whether the node stands aside in a group. It does so only for a peer

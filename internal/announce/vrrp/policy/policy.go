@@ -68,6 +68,7 @@ type State struct {
 	plannedAt time.Time
 	conflicts conflicts
 	arrival   arrival
+	staleness staleness
 	demotion  demotion
 	penalty   penalty
 	audit     audit
@@ -116,7 +117,8 @@ func Step(s State, in Inputs, now time.Time) (State, Actions) {
 	}
 
 	v := View{Self: describe(&in, s.config), Heard: Heartbeats(in.PeerStates, false)}
-	s.demotion, act.Reasons = s.demotion.step(&v, &in, s.config, now)
+	s.staleness = s.staleness.step(v, now)
+	s.demotion, act.Reasons = s.demotion.step(&v, &in, s.config, s.staleness.since, now)
 	s.arrival = s.arrival.step(&in, now)
 	s.penalty, act.Penalty = s.penalty.step(v.Self, &in, s.arrival.joined, now)
 	s.audit = s.audit.step(v, &in, s.config, now)
@@ -124,7 +126,7 @@ func Step(s State, in Inputs, now time.Time) (State, Actions) {
 	var waits bool
 	s.listeningSince, waits, act.Problems = awaitPredecessor(s.listeningSince, &in, now)
 	act.Problems = append(act.Problems, exclusions(&in, v)...)
-	act.Eligible = eligibility(v, &in, s.config, s.arrival.joined && !waits && len(act.Problems) == 0)
+	act.Eligible = eligibility(v, &in, s.config, s.staleness, s.arrival.joined && !waits && len(act.Problems) == 0)
 
 	for _, p := range in.PeerStates {
 		if p.Fault != nil {

@@ -3,6 +3,7 @@
 package scenarios
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"syscall"
@@ -62,17 +63,25 @@ func TestRouteIsDeletedBeforeTheAgentSeesIt(t *testing.T) {
 	const held = `ip -o %s address show dev eth0 %s | grep -E '/(32|128) '`
 	awaitAll := func(kind string) { n.Await("test $("+held+" | wc -l) = %d", "", kind, count+1) }
 	awaitAll("dynamic")
-	for i, family := range []string{"-6", "-4"} {
-		// The addresses expire, and keepalived adds them anew.
-		resume := n.Agent().Pause()
-		awaitAll("permanent")
-		last := strings.TrimSpace(n.Sh(held+" | tail -1 | awk '{ print $4 }'", family, ""))
-		n.Await("ip route delete table local local %s", last)
-		resume()
+	const repairs = `lbctl_drift_repairs_total{kind="route"}`
+	for _, family := range []string{"-6", "-4"} {
+		// The route must come back each time, but the agent must be seen to do it.
+		l.Eventually("the agent repairs the route", func() error {
+			before := n.Metric(repairs)
+			// The addresses expire, and keepalived adds them anew.
+			resume := n.Agent().Pause()
+			awaitAll("permanent")
+			last := strings.TrimSpace(n.Sh(held+" | tail -1 | awk '{ print $4 }'", family, ""))
+			n.Await("ip route delete table local local %s", last)
+			resume()
 
-		n.AwaitMetric(`lbctl_drift_repairs_total{kind="route"}`, float64(i+1))
-		n.Await("ip %s route show table local %s | grep local", family, last)
-		awaitAll("dynamic")
+			n.Await("ip %s route show table local %s | grep local", family, last)
+			awaitAll("dynamic")
+			if n.Metric(repairs) == before {
+				return errors.New("keepalived added the addresses once more, before the agent looked")
+			}
+			return nil
+		})
 	}
 }
 

@@ -6,7 +6,7 @@ import (
 )
 
 const (
-	// HeartbeatTick is the pace of heartbeats to a peer that may be standing aside for us.
+	// HeartbeatTick is the pace of heartbeats to a peer that may be yielding to us.
 	HeartbeatTick = 100 * time.Millisecond
 	// FreshFor is how long a node stands aside on the word of one heartbeat.
 	FreshFor = 450 * time.Millisecond

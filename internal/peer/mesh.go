@@ -12,7 +12,7 @@ import (
 	"github.com/lbctl/lbctl/internal/model"
 )
 
-// idlePace is the pace of heartbeats while no one may be standing aside.
+// idlePace is the pace of heartbeats while no one may be yielding.
 const idlePace = 500 * time.Millisecond
 
 type remote struct {

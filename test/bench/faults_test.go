@@ -20,7 +20,7 @@ func serving(t *testing.T) (*lab.Lab, *lab.Service) {
 
 // rest waits until every node is back, with its full priority.
 func rest(l *lab.Lab) {
-	l.AwaitStanding(vip)
+	l.AwaitEligible(vip)
 	for _, n := range l.Nodes {
 		n.Await("grep -qx 0 /run/lbctl/keepalived/penalty && grep -qx 1 /run/lbctl/keepalived/eligible-*")
 	}

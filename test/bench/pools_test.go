@@ -32,6 +32,6 @@ func TestNewService(t *testing.T) {
 			recordTime("new Service: address in its status", noTarget, allocated)
 			recordTime("new Service: first answer", time.Second, answered)
 		}
-		l.AwaitStanding(addr)
+		l.AwaitEligible(addr)
 	}
 }

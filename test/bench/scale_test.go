@@ -103,7 +103,7 @@ func TestScale(t *testing.T) {
 	s.fleet.Grow(10, false)
 	s.configure(10)
 	s.node.AwaitEntry(s.fleet.Port(9), s.fleet.Endpoint(9, 0))
-	s.AwaitStanding(s.fleet.Port(9).Addr().String(), s.node)
+	s.AwaitEligible(s.fleet.Port(9).Addr().String(), s.node)
 	withTen := recordAll("endpoint change to kernel: 10 Services", "ms", noTarget, changes(10, s.node, quiet), 1)
 	s.node.StopAgent()
 

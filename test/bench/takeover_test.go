@@ -28,7 +28,7 @@ func TestTakeoverAndStorm(t *testing.T) {
 	withOne := recordAll("takeover of one VIP", "ms", noTarget, s.takeovers(), 1)
 
 	s.configure(1000)
-	s.AwaitStanding(s.fleet.Port(999).Addr().String())
+	s.AwaitEligible(s.fleet.Port(999).Addr().String())
 	withAll := withOne * recordAll("takeover of 1,000 VIPs, against one", "times", 1.3, s.takeovers(), withOne)
 	changes := func() []float64 { return repeat(func() float64 { return s.latency(1, s.node, quiet) }) }
 	calm, loads := figure.Median(changes()), s.Metric("lbctl_keepalived_loads_total")

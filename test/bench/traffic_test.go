@@ -55,7 +55,7 @@ func TestDataPath(t *testing.T) {
 	s.start(s.other)
 	s.Service("far", s.Pods[1:], lab.HTTP)
 	s.Configure(lab.Data{last: "web", vip: "far", "192.0.2.13": "far:DSR"})
-	s.AwaitStanding("192.0.2.13", s.node, s.other)
+	s.AwaitEligible("192.0.2.13", s.node, s.other)
 	s.other.Sh("lbctl drain")
 	s.Client.Answers("192.0.2.13:80/client", "192.0.2.200")
 	recordShares(" with DSR, of NAT's", noTarget, compare(s.Lab, "192.0.2.13:80", web), nil)
@@ -64,7 +64,7 @@ func TestDataPath(t *testing.T) {
 
 	s.fleet.Grow(1000, false)
 	s.configure(1000)
-	s.AwaitStanding(s.fleet.Port(999).Addr().String(), s.node)
+	s.AwaitEligible(s.fleet.Port(999).Addr().String(), s.node)
 	recordShares(" with 1,000 VIPs, of that with one", 90, compare(s.Lab, last+":80", handMade), withOne)
 	s.node.StopAgent()
 

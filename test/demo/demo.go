@@ -32,7 +32,7 @@ func demo(keep bool) int {
 
 	step("Applying a ConfigMap with %s: default/web", vip)
 	show(l.Kubectl("apply", "-f", filepath.Join(lab.Root(), "deploy/configmap.yaml")))
-	l.AwaitStanding(vip)
+	l.AwaitEligible(vip)
 	holder := l.Holder(vip)
 	l.Client.Reaches(vip+":80", l.Pods...)
 	show(holder.Name + " holds the VIP")

@@ -137,9 +137,9 @@ func (n *Node) AwaitAdverts() {
 	n.Sh("nft delete table inet lab")
 }
 
-// AwaitStanding waits until the nodes, or with none given all of them, have the
+// AwaitEligible waits until the nodes, or with none given all of them, have the
 // VIP in keepalived and could take it over.
-func (l *Lab) AwaitStanding(vip string, nodes ...*Node) {
+func (l *Lab) AwaitEligible(vip string, nodes ...*Node) {
 	l.T.Helper()
 	if nodes == nil {
 		nodes = l.Nodes

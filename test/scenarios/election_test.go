@@ -79,7 +79,7 @@ func newVIPReachesOneNodeFirst(l *lab.Lab, vip string, address func(int) string)
 
 	early := l.Others(l.Holder(vip))[0]
 	early.WriteConfig(vips(entries...))
-	l.AwaitStanding(added[0], early)
+	l.AwaitEligible(added[0], early)
 	l.Eventually(early.Name+" holds a new group", func() error {
 		if !slices.ContainsFunc(added, func(addr string) bool { return slices.Contains(l.Holders(addr), early) }) {
 			return errors.New("it holds none")
@@ -90,7 +90,7 @@ func newVIPReachesOneNodeFirst(l *lab.Lab, vip string, address func(int) string)
 	for _, n := range l.Others(early) {
 		n.WriteConfig(vips(entries...))
 	}
-	l.AwaitStanding(added[0])
+	l.AwaitEligible(added[0])
 	for _, addr := range added {
 		l.Served(addr)
 	}

@@ -129,7 +129,7 @@ func TestDoctor(t *testing.T) {
 
 	node.Sh("iptables-legacy -F; iptables -I INPUT -p udp --dport 9412 -j DROP")
 	node.StartAgent()
-	l.AwaitStanding(vip)
+	l.AwaitEligible(vip)
 	l.Kubectl("annotate", "node", peer.Name, "projectcalico.org/IPv4Address="+vip+"/32")
 	l.Kubectl("patch", "node", peer.Name, "--subresource", "status", "--type", "json", "-p", `[{"op": "add", "path": "/status/addresses/-", "value": {"type": "InternalIP", "address": "`+vip+`"}}]`)
 	says(l, onNode(node, "lbctl doctor"), 2, `^SysctlWrong`, `^HeartbeatsMissing node2`, `^VIPIsNodeAddress node2.*kubelet`, `^VIPIsNodeAddress node2.*CNI`, `^iptables +ok +back end nft`)

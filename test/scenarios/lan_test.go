@@ -67,7 +67,7 @@ func TestTwoInstallationsOnOneLAN(t *testing.T) {
 		n.WriteConfig(vips("address: " + theirs))
 		n.StartStandalone()
 	}
-	l.AwaitStanding(theirs, strangers...)
+	l.AwaitEligible(theirs, strangers...)
 	stranger := l.Holder(theirs)
 	ours[0].AwaitLog("VRIDClash", stranger.IPv4)
 	stranger.AwaitLog("VRIDClash", l.Holder(vip).IPv4)

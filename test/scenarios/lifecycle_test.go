@@ -111,7 +111,7 @@ func withoutACluster(l *lab.Lab) {
 			vips("address: 192.0.2.10, ports: [{port: 80, backends: ['"+l.Pods[0].IPv4+":8080', '"+l.Pods[1].IPv4+":8080']}]"))
 		n.StartStandalone("--unicast", "--heartbeat-key-file", "/run/key")
 	}
-	l.AwaitStanding(vip)
+	l.AwaitEligible(vip)
 	l.Served(vip)
 
 	first := l.Holder(vip)

@@ -99,7 +99,7 @@ func TestAllocationsSurviveLossAndChange(t *testing.T) {
 	service := l.LoadBalancer("web", "spec: {externalTrafficPolicy: Local, ipFamilyPolicy: SingleStack}", l.Pods, lab.HTTP)
 	given(t, service, "192.0.2.101")
 	l.Kubectl("delete", "service", "early")
-	l.AwaitStanding("192.0.2.101")
+	l.AwaitEligible("192.0.2.101")
 	l.Served("192.0.2.101")
 	ledger := func() string {
 		return l.Kubectl("-n", "lbctl-system", "get", "configmap", "lbctl-allocations", "--ignore-not-found", "-o", "jsonpath={.data}")
@@ -187,7 +187,7 @@ func TestLocalTrafficPolicy(t *testing.T) {
 	l := withPools(t, forwarding, 3, lanPool)
 	pod := l.Pods[0]
 	service := l.LoadBalancer("web", "spec: {externalTrafficPolicy: Local}", []*lab.Pod{pod}, lab.HTTP)
-	l.AwaitStanding(addr)
+	l.AwaitEligible(addr)
 	l.Client.Answers(target+"/client", "192.0.2.200")
 	l.Client.Answers("[2001:db8::101]:80/client", "2001:db8::f:fe")
 	equal(t, "holder", l.Holder(addr), pod.Node)

@@ -45,7 +45,7 @@ func TestPROXY(t *testing.T) {
 	echoes(l, web6, "QUIT\n\x21\x21\x00\x24"+string(net.ParseIP(client6)))
 	l.Client.Answers("udp/"+vip+":53", lab.Greetings(wire.UDPPort, l.Pods...)...)
 	l.Client.Reaches(sameGroup+":80", l.Pods...)
-	l.AwaitStanding(vip6)
+	l.AwaitEligible(vip6)
 	for _, pod := range l.Pods {
 		pod.Node.Sh("! ipvsadm -Ln -t %s", web)
 		for _, target := range []string{web, web6} {

@@ -100,7 +100,7 @@ func TestKeepalivedFaults(t *testing.T) {
 		crashes := holder.Metric("lbctl_keepalived_crashes_total")
 		holder.Agent().Sh(fault)
 		holder.AwaitMetric("lbctl_keepalived_crashes_total", crashes+1)
-		l.AwaitStanding(vip)
+		l.AwaitEligible(vip)
 		l.Served(vip)
 		holder.Await("nsenter --target %d --pid --mount ps -e -o comm= | grep -c keepalived | grep -x 2", holder.Agent().PID)
 	}
@@ -140,7 +140,7 @@ func TestAgentIsKilled(t *testing.T) {
 		equal(t, "IPVS writes to adopt the table", victim.Metric("lbctl_ipvs_writes_total"), 0)
 
 		l.Configure(full(entry(vip), entry(vip6), entry(gone)))
-		l.AwaitStanding(gone)
+		l.AwaitEligible(gone)
 		victim.KillAgent()
 	}
 }
@@ -282,7 +282,7 @@ func TestFirewalld(t *testing.T) {
 	// The same settings let a peer in: it is heard, and stays a backup.
 	peer := l.AddNode()
 	peer.StartAgent()
-	l.AwaitStanding(vip)
+	l.AwaitEligible(vip)
 	pod := peer.AddPod()
 	l.Service("web", []*lab.Pod{pod}, lab.HTTP)
 	l.Client.Reaches(web, pod)

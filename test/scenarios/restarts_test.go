@@ -47,7 +47,7 @@ func TestAllAgentsAreKilledWhileTheConfigChanges(t *testing.T) {
 				n.AwaitMetric("lbctl_keepalived_loads_total", n.Metric("lbctl_keepalived_loads_total")+3)
 			}
 			stop()
-			l.AwaitStanding(vip)
+			l.AwaitEligible(vip)
 			l.Served(vip)
 			watch()
 		}

@@ -17,7 +17,7 @@ func TestStaleNodeRevivesNoVIP(t *testing.T) {
 	l.Configure(lab.Data{vip: "web", sameGroup: "web", single: "web", bad: "web:NTA"})
 	l.StartAgents()
 	for _, addr := range []string{vip, sameGroup, single} {
-		l.AwaitStanding(addr)
+		l.AwaitEligible(addr)
 		l.Served(addr)
 	}
 	holder := l.Holder(vip)

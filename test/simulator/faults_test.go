@@ -82,6 +82,11 @@ var faults = []fault{
 	{"the API server is down", false, func(n, _ *node, change int) { n.apiDown += change }},
 	{"its cache is stale", false, func(n, _ *node, change int) { n.staleCache += change }},
 	{"its kernel refuses changes", false, func(n, _ *node, change int) { n.kernelFails += change }},
+	{"its kernel refuses a new VIP", false, func(n, _ *node, change int) {
+		if n.kernelFails += change; change > 0 {
+			n.edit(func(o *objects) { o.config.Data[names[spare]] = "a" })
+		}
+	}},
 	{"drain", false, func(n, _ *node, change int) {
 		if n.drained += change; n.agent != nil {
 			a, drained := n.agent, n.drained > 0

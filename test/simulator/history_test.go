@@ -27,7 +27,8 @@ var vips, names = func() (list []netip.Addr, names map[netip.Addr]string) {
 	return list, names
 }()
 
-var squatted = vips[len(vips)-1]
+// The config begins without these two.
+var spare, squatted = vips[len(vips)-2], vips[len(vips)-1]
 
 // newCluster returns the cluster that a seed stands for, with its faults scheduled.
 func newCluster(seed uint64, tracing bool) (c *cluster, healed time.Duration) {

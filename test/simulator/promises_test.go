@@ -215,7 +215,7 @@ func (c *cluster) unsettled() string {
 				holders++
 			}
 			switch {
-			case wanted && (n.group(vip) == nil || plan.Ports[0].Owner.Name != service || plan.Ports[0].Destinations[0].Address.Addr() != c.objects.pod):
+			case wanted && (!forwards || n.group(vip) == nil || plan.Ports[0].Owner.Name != service || plan.Ports[0].Destinations[0].Address.Addr() != c.objects.pod):
 				return n.name + " is not ready for " + names[vip]
 			case !listed && !c.objects.vague() && (forwards || n.has(vip)):
 				return n.name + " still has " + names[vip]

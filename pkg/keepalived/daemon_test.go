@@ -5,8 +5,10 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 )
 
@@ -24,6 +26,10 @@ while :; do wait; done
 `
 
 func TestDaemon(t *testing.T) {
+	// Under nohup the stand-in would start with SIGHUP ignored, and a shell cannot undo that.
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	defer signal.Stop(hangups)
 	bin, dir, exits := t.TempDir(), t.TempDir(), make(chan error, 2)
 	if err := os.WriteFile(filepath.Join(bin, "keepalived"), []byte(standIn), 0o700); err != nil {
 		t.Fatal(err)

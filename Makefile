@@ -11,7 +11,7 @@ IMAGE   ?= lbctl:dev
 ARCH    ?= $(shell go env GOARCH)
 RELEASE := go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
 
-.PHONY: simulate mutants image dist test-deploy build unit lint test test-native scenarios chaos bench fuzz demo demo-down lab native-lab clean
+.PHONY: simulate mutants image dist test-deploy test-neighbours build unit lint test test-native scenarios chaos bench fuzz demo demo-down lab native-lab clean
 
 build: ## the static bin/lbctl
 	go build -ldflags '-X main.version=$(VERSION)' -o bin/lbctl ./cmd/lbctl
@@ -62,12 +62,19 @@ test-deploy: lab image ## the image under a real kubelet, and the binaries of an
 	test/deploy/prepare.sh
 	$(LAB) -timeout 30m ./test/deploy -run '$(RUN)'
 
+# It loads and removes modules, so its nodes always run in a guest.
+test-neighbours: export LBCTL_LAB_GUEST = 1
+test-neighbours: lab ## beside the real flannel and kube-network-policies, and with keepalived 2.3.3 or later
+	test/setup.sh neighbours
+	PATH=$(CURDIR)/bin/tools/new-keepalived/bin:$$PATH go test -count=1 -tags lab -parallel 16 ./test/simulator -run TestContractOfKeepalived
+	$(LAB) -timeout 30m ./test/neighbours -run '$(RUN)'
+
 HISTORIES ?= 1000
 simulate: ## seeded fault histories of whole agents; SEED=n HISTORIES=1 replays one
 	go test -count=1 -v -timeout 0 ./test/simulator -run TestHistories -seed $(or $(SEED),1) -histories $(HISTORIES)
 
-mutants: ## breaks rules on purpose, and lists the histories that notice
-	test/simulator/mutants.sh $(HISTORIES)
+mutants: ## breaks rules on purpose, and lists the first histories that notice
+	test/simulator/mutants.sh
 
 STEPS ?= 200
 chaos: lab ## random faults under traffic; SEED=n replays a run
@@ -77,6 +84,7 @@ ROUNDS ?= 5
 SATURATE ?= 10m
 bench: lab ## every figure; PUBLISH=1 puts them in docs/
 	$(if $(RUN),,rm -f bin/bench.json)
+	test/setup.sh released
 	go build -o bin/floor ./test/bench/floor
 	$(LAB) -timeout 0 ./test/bench -run '$(RUN)' -rounds $(ROUNDS) -saturate $(SATURATE)
 	go test -run '^$$' -bench . -benchmem -benchtime 300ms -count $(ROUNDS) ./internal/... ./pkg/... >bin/bench.txt

@@ -21,7 +21,6 @@ spec:
         - --heartbeat-port=9413
         - --http-address=:9413
         - --connmark=0xc00
-        - --route-mark=0x6d
         - --dsr-mark=0x6d0000
       securityContext:
         privileged: true

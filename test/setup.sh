@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what the checks need, unless it is there:  setup.sh lint|native|lab|manifests|released|image|kubelet
+# Installs what the checks need, unless it is there:  setup.sh lint|native|lab|manifests|released|image|kubelet|neighbours
 # Downloads go to a cache folder, which bin/tools links to.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -90,7 +90,7 @@ etcd() {
 # native installs what the scenarios without IPVS need.
 native() {
 	need nftables:nft keepalived:keepalived ipvsadm:ipvsadm iptables:iptables-nft ipset:ipset iproute2:ip kmod:modprobe \
-		curl:curl iputils-ping:ping util-linux:nsenter procps:ps gcc:gcc haproxy:haproxy
+		curl:curl iputils-ping:ping util-linux:nsenter procps:ps gcc:gcc haproxy:haproxy conntrack:conntrack python3:/usr/bin/python3
 	kubernetes
 	etcd
 }
@@ -152,6 +152,44 @@ node_programs() {
 	done
 }
 
+flannel() {
+	local module=github.com/flannel-io/flannel@v0.28.11 dir=$cache/flannel-source
+	[ ! -x "$cache/bin/flannel" ] || return 0
+	say "building flannel (a few minutes)"
+	go mod download $module
+	rm -rf "$dir" && cp -r --no-preserve=mode "$(go env GOMODCACHE)/$module" "$dir"
+	sed -i -E '\%backend/(tencentvpc|udp)"%d' "$dir/main.go" # These back ends need a cloud's SDK, and cgo.
+	CGO_ENABLED=0 go -C "$dir" build -o "$cache/bin/flannel" .
+	rm -r "$dir"
+}
+
+network_policies() {
+	[ ! -x "$cache/bin/kube-network-policies" ] || return 0
+	say "building kube-network-policies (a few minutes)"
+	CGO_ENABLED=0 GOBIN=$cache/bin go install sigs.k8s.io/kube-network-policies/cmd@v0.8.0
+	mv "$cache/bin/cmd" "$cache/bin/kube-network-policies"
+}
+
+new_keepalived() {
+	local dir=$cache/new-keepalived mirror
+	[ ! -x "$dir/bin/keepalived" ] || return 0
+	# Debian 13 has keepalived 2.3.3. It needs that release's libraries too, and its own /etc/keepalived.
+	need mmdebstrap:mmdebstrap
+	say "unpacking keepalived from Debian 13"
+	apt_update keepalived
+	# shellcheck disable=SC2016 # apt expands it
+	mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sort -u | head -1)
+	$sudo rm -rf "$dir" && mkdir -p "$dir/bin"
+	$sudo mmdebstrap --quiet --variant=extract --include=keepalived trixie "$dir/root" "deb $mirror trixie main"
+	local libraries=("$dir"/root/usr/lib/*-linux-gnu)
+	cat >"$dir/bin/keepalived" <<-END
+		#!/bin/sh
+		exec unshare --mount sh -ec 'mount --bind "$dir/root/etc/keepalived" /etc/keepalived; exec "\$@"' sh \\
+			"$(echo "${libraries[0]}"/ld-linux-*.so.?)" --library-path "${libraries[0]}" "$dir/root/usr/sbin/keepalived" "\$@"
+	END
+	chmod +x "$dir/bin/keepalived"
+}
+
 # guest prepares a kernel and an initramfs for a machine whose own has no IPVS.
 guest() {
 	local dir=$cache/guest package version module
@@ -190,6 +228,11 @@ image)
 	[ "$2" = "$(dpkg --print-architecture)" ] || need qemu-user-static:qemu-aarch64-static binfmt-support:update-binfmts arch-test:arch-test
 	;;
 kubelet) node_programs ;;
+neighbours)
+	flannel
+	network_policies
+	new_keepalived
+	;;
 native) native ;;
 lab)
 	native
@@ -202,5 +245,5 @@ lab)
 		touch bin/use-guest
 	fi
 	;;
-*) die "usage: $0 lint|native|lab|manifests|released|image|kubelet" ;;
+*) die "usage: $0 lint|native|lab|manifests|released|image|kubelet|neighbours" ;;
 esac

@@ -52,14 +52,20 @@ func runCommand(o *agent.Options) *cobra.Command {
 	f.BoolVar(&o.Allocation.OwnClassOnly, "own-class-only", false, "leave Services with no loadBalancerClass to another load balancer")
 	f.StringVar(&o.ClusterID, "cluster-id", "", "`TEXT` that tells this installation from others on the LAN (default: the UID of kube-system)")
 	f.BoolVar(&o.ProbeAddresses, "probe-addresses", true, "claim a VIP only when no other machine answers for it")
+	f.BoolVar(&o.ProbePods, "probe-pods", true, "test whether this node reaches other nodes' pods, and yield the VIPs if it alone does not")
 	f.Uint16Var(&o.HeartbeatPort, "heartbeat-port", 9412, "UDP port of the heartbeat, the same on all nodes")
 	f.StringVar(&o.HeartbeatKeyFile, "heartbeat-key-file", "", "`FILE` with a shared key that signs heartbeats")
 	f.DurationVar(&o.DrainTimeout, "drain-timeout", 2*time.Minute, "how long a backend that is no longer listed keeps its connections")
+	f.DurationVar(&o.IdleTimeout, "idle-timeout", 24*time.Hour, "how long an idle TCP connection lasts")
+	f.BoolVar(&o.Recirculate, "recirculate", true, "let the CNI judge clients whose address the pod sees, so that a NetworkPolicy holds")
 	f.StringVar(&o.IPTablesBackend, "iptables-backend", "auto", "auto, legacy or nft")
 	f.Uint32Var(&o.Marks.Connection, "connmark", 0x3000, "the two bits of the connection mark that lbctl uses")
-	f.Uint32Var(&o.Marks.Route, "route-mark", 0x6c, "the packet mark that routes this node's own connections to a VIP")
-	f.Uint32Var(&o.Marks.Tiers, "dsr-mark", 0x6c0000, "the first of the 0x4000 packet marks that DSR and DR use")
-	f.Lookup("connmark").DefValue, f.Lookup("route-mark").DefValue, f.Lookup("dsr-mark").DefValue = "0x3000", "0x6c", "0x6c0000"
+	f.Uint32Var(&o.Marks.Packet, "mark-mask", 0x6, "the two bits of the packet mark that lbctl uses")
+	f.Uint32Var(&o.Marks.Tiers, "dsr-mark", 0x6c0000, "the first of the 0x4000 marks that name the IPVS services of DSR and DR")
+	f.Uint32("route-mark", 0x6c, "has no effect; see --mark-mask")
+	for name, hex := range map[string]string{"connmark": "0x3000", "mark-mask": "0x6", "dsr-mark": "0x6c0000", "route-mark": "0x6c"} {
+		f.Lookup(name).DefValue = hex
+	}
 	f.StringVar(&o.HTTPAddress, "http-address", ":9412", "`ADDRESS` of /healthz, /readyz, /metrics and /status")
 	f.StringVar(&o.DaemonSet, "daemonset", "", "`NAMESPACE/NAME` of the agent's DaemonSet; once that is deleted, the agent cleans the node as it stops")
 	installationFlags(cmd, &o.Installation, true)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"os/exec"
 
 	"github.com/lbctl/lbctl/internal/announce/vrrp"
 	"github.com/lbctl/lbctl/internal/announce/vrrp/policy"
@@ -25,9 +26,11 @@ func (a *agent) assemble() error {
 	if err != nil {
 		return err
 	}
+	_, noProxy := exec.LookPath("haproxy")
+	suspects := forwardipvs.Suspects{KubeProxy: doctor.KubeProxyUsesIPVS, KubeRouter: doctor.KubeRouterUsesIPVS, HasProxy: noProxy == nil}
 	options := controller.Options{
 		Node: a.NodeName, Clustered: a.clustered(), Sources: a.sources(), Identity: a.identity, LastGood: a.lastGood(),
-		Forwarder: forwarder, Links: listLinks, OnFlush: forwardipvs.SuspectKubeProxy(a.problems, doctor.KubeProxyUsesIPVS),
+		Forwarder: forwarder, Links: listLinks, OnFlush: suspects.Suspect(a.problems),
 		Logger: a.logger, Problems: a.problems, Metrics: a.metrics,
 	}
 	if old := a.KeepalivedVIP; old != nil {
@@ -79,13 +82,14 @@ func (a *agent) assembleAnnouncer(owned func(netip.Addr) bool) (err error) {
 		Options: policy.Options{Node: a.NodeName, Settings: a.Election, Interface: a.Interface, HeartbeatPort: a.HeartbeatPort, Probe: a.ProbeAddresses},
 		RunDir:  a.RunDir, HeartbeatKey: key, Owned: owned,
 		APIContact: func() bool { return a.cluster != nil && a.cluster.InTouch() },
+		Symptoms:   a.controller.Health().Symptoms,
 		OnChange:   a.controller.AnnouncerChanged,
 		Logger:     a.logger, Problems: a.problems, Metrics: a.metrics,
 	}
 	if a.KeepalivedVIP != nil {
 		options.Succeeds, options.OnState = true, a.notifier.Transition
 	}
-	if options.Drivers, err = vrrp.OpenDrivers(a.HeartbeatPort); err != nil {
+	if options.Drivers, err = vrrp.OpenDrivers(a.Name(), a.HeartbeatPort); err != nil {
 		return err
 	}
 	if a.announcer, err = vrrp.New(options); err != nil {

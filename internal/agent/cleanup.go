@@ -43,7 +43,7 @@ func Cleanup(of installation.Installation, warn func(error)) ([]netip.Addr, erro
 		}
 		vips = append(vips, forwarded...)
 	}
-	err = errors.Join(in.held().Remove(), in.lastGood().Remove(), in.drained().Remove(),
+	err = errors.Join(firewall.NewAdvertScreen(in.Name()).Remove(), in.held().Remove(), in.lastGood().Remove(), in.drained().Remove(),
 		os.RemoveAll(vrrp.KeepalivedDir(in.RunDir)), os.RemoveAll(in.Socket()), os.Remove(in.LockFile()))
 	// These fail, rightly, on a mount point or a folder with others' files.
 	_, _ = os.Remove(in.RunDir), os.Remove(in.StateDir)
@@ -63,9 +63,11 @@ func cleanIPVS(in *Options, warn func(error)) ([]netip.Addr, error) {
 	if err := haproxy.Cleanup(in.ProxyDir()); err != nil {
 		return nil, err
 	}
-	own, relay := in.tables(firewall.Marks{})
+	own, relay, loop := in.tables(firewall.Marks{})
 	return forwardipvs.Cleanup{
 		Table: ipvs.NewTable(kernel, 0), Sets: in.sets(), Record: in.record(), Warn: warn, RemoveAddresses: host.RemoveAddresses,
-		RemoveShared: func() error { return errors.Join(firewall.Uninstall(in.sets()), own.Remove(), relay.Remove()) },
+		RemoveShared: func() error {
+			return errors.Join(firewall.Uninstall(in.sets()), own.Remove(), relay.Remove(), loop.Remove())
+		},
 	}.Run()
 }

@@ -37,24 +37,25 @@ func (a *agent) newForwarder() (controller.Forwarder, error) {
 	if err != nil {
 		return nil, err
 	}
-	node, err := a.newNode()
+	tables := firewall.NewTables(a.sets(), a.Marks)
+	node, err := a.newNode(tables)
 	if err != nil {
 		return nil, err
 	}
 	forwarder, err := forwardipvs.New(forwardipvs.Options{
 		Table: ipvs.NewTable(writer, a.DrainTimeout), Reader: ipvs.NewTable(reader, 0), Checksums: ipvs.Checksums,
-		Sets: a.sets(), Proxy: proxy, Adopts: a.adopter.Adopted,
-		Prepare: node.Prepare, Relay: node.Relay, ForgetRelayed: a.Marks.ForgetRelayed, FirstMark: a.Marks.Tiers,
+		Sets: tables, Proxy: proxy, Adopts: a.adopter.Adopted,
+		Prepare: node.Prepare, Relay: node.Relay, Recirculation: node, ForgetRelayed: a.Marks.ForgetRelayed, FirstMark: a.Marks.Tiers,
 		Record: a.record(), OnRecord: func(err error) { a.problems.Report("record", problem.StateUnusable, a.record(), err) },
 	})
 	if err != nil {
-		return nil, fmt.Errorf("%w: lbctl needs the modules ip_set, ip_set_hash_ip, ip_set_hash_ipport, ip_set_hash_ipportnet and ip_set_hash_netiface", err)
+		return nil, fmt.Errorf("%w: lbctl needs the modules ip_set, ip_set_hash_ip, ip_set_hash_ipport, ip_set_hash_ipportnet and ip_set_hash_netiface, which RHEL 10 has in kernel-modules-extra", err)
 	}
 	return forwarder, nil
 }
 
 func (a *agent) newProxy(o haproxy.Options) (*haproxy.Forwarder, error) {
-	o.Dir, o.DrainTimeout, o.Logger, o.Metrics = a.ProxyDir(), a.DrainTimeout, a.logger, a.metrics
+	o.Dir, o.DrainTimeout, o.IdleTimeout, o.Logger, o.Metrics = a.ProxyDir(), a.DrainTimeout, a.IdleTimeout, a.logger, a.metrics
 	o.OnChange = func(vip netip.Addr) { a.controller.ForwarderChanged(vip) }
 	proxy, err := haproxy.New(o)
 	if err == nil {
@@ -63,7 +64,7 @@ func (a *agent) newProxy(o haproxy.Options) (*haproxy.Forwarder, error) {
 	return proxy, err
 }
 
-func (a *agent) newNode() (*forwardipvs.Node, error) {
+func (a *agent) newNode(tables *firewall.Tables) (*forwardipvs.Node, error) {
 	if a.iptables = firewall.Backend(a.IPTablesBackend); a.iptables == "auto" {
 		a.iptables = firewall.Detect()
 	}
@@ -73,9 +74,18 @@ func (a *agent) newNode() (*forwardipvs.Node, error) {
 	if err := firewall.RemoveChains(a.sets(), a.iptables.Other()); err != nil {
 		a.logger.Warn("cannot look for old chains in the other iptables back end", "error", err)
 	}
-	own, relays := a.tables(a.Marks)
+	kernel, err := openIPVS()
+	if err != nil {
+		return nil, err
+	}
+	timeouts := ipvs.Timeouts{Kernel: kernel}
+	if err := timeouts.Set(a.IdleTimeout); err != nil {
+		return nil, err
+	}
+	own, relays, loop := a.tables(a.Marks)
 	node, err := forwardipvs.NewNode(forwardipvs.NodeOptions{
-		Rules: firewall.NewRules(a.sets(), a.iptables, a.Marks), Own: own, Relays: relays, EnsureSysctls: host.EnsureSysctls,
+		Rules: firewall.NewRules(a.sets(), a.iptables, a.Marks), Tables: tables, Own: own, Relays: relays, Loop: loop, NoRecirculation: !a.Recirculate,
+		EnsureSysctls: host.EnsureSysctls, IdleTimeout: a.IdleTimeout, EnsureIdleTimeout: timeouts.Ensure,
 	})
 	if err != nil {
 		return nil, err
@@ -86,8 +96,11 @@ func (a *agent) newNode() (*forwardipvs.Node, error) {
 		Node: node, Flushed: flushed, StrictLink: func() string { return a.controller.Health().StrictLink() },
 		Logger: a.logger, Problems: a.problems, Metrics: a.metrics,
 	}
-	a.forwarding = append(a.forwarding, guard.Run, func(ctx context.Context) {
-		firewall.WatchFirewalld(ctx, a.logger, func() {
+	if a.ProbePods {
+		a.forwarding = append(a.forwarding, func(ctx context.Context) { a.controller.Health().ProbePods(ctx) })
+	}
+	a.forwarding = append(a.forwarding, func(ctx context.Context) { a.controller.Health().ProbeHostRouting(ctx) }, guard.Run, func(ctx context.Context) {
+		firewall.WatchFirewalld(ctx, a.logger, a.iptables, map[bool]string{true: loop.In}[a.Recirculate], func() {
 			a.controller.CheckDrift() // It may have emptied the ipsets too.
 			flushed.Raise()
 		})

@@ -20,11 +20,13 @@ func (o *Options) sets() firewall.Sets { return firewall.Sets{Prefix: o.Name()} 
 // IPVS balances a node's own connections even where the VIP is elsewhere. If it picks
 // a backend on that very node, it keeps the packet's route, which leads out to the
 // LAN. So own routes those packets locally beforehand. relay takes in the packets of
-// direct routing; it lists each VIP, since the hop to the pod bears the mark too.
-func (o *Options) tables(marks firewall.Marks) (own, relay host.LocalTable) {
+// direct routing. It lists each VIP, since a check of a packet's source may go by the mark too.
+func (o *Options) tables(marks firewall.Marks) (own, relay host.LocalTable, loop host.Loop) {
 	number := int(crc32.ChecksumIEEE([]byte(o.Instance)) % 1_000_000)
-	return host.LocalTable{Table: 108_000_000 + number, Mark: marks.Route, Mask: ^uint32(0), OwnOnly: true},
-		host.LocalTable{Table: 109_000_000 + number, Mark: marks.Tiers, Mask: firewall.TierMask}
+	loop.Out, loop.In = o.sets().LoopLinks()
+	loop.Table = host.LocalTable{Table: 110_000_000 + number, Mark: marks.Recirculated(), Mask: marks.Packet, OwnOnly: true}
+	return host.LocalTable{Table: 108_000_000 + number, Mark: marks.Own(), Mask: marks.Packet, OwnOnly: true},
+		host.LocalTable{Table: 109_000_000 + number, Mark: marks.Relayed(), Mask: marks.Packet}, loop
 }
 
 func (o *Options) record() state.File[forwardipvs.Record] {

@@ -25,6 +25,9 @@ import (
 // maxGroups keeps a heartbeat within one packet.
 const maxGroups = 32
 
+// longestIdleTimeout is within what IPVS, conntrack and HAProxy can count: 2^31 ms.
+const longestIdleTimeout = 24 * 24 * time.Hour
+
 // The values of --forwarder.
 const (
 	ForwardByIPVS  = "ipvs"
@@ -46,7 +49,10 @@ type Options struct {
 	HeartbeatPort    uint16
 	HeartbeatKeyFile string
 	ProbeAddresses   bool
+	ProbePods        bool
 	DrainTimeout     time.Duration
+	IdleTimeout      time.Duration
+	Recirculate      bool
 	IPTablesBackend  string
 	Marks            firewall.Marks
 	// DaemonSet, if set, is the NAMESPACE/NAME of the one whose deletion has the agent clean up.
@@ -97,9 +103,11 @@ func (o *Options) Resolve() error {
 		return fmt.Errorf("--drain-timeout %s: use 0 or more", o.DrainTimeout)
 	case bits.OnesCount32(o.Marks.Connection) != 2:
 		return fmt.Errorf("--connmark %#x: use two bits, such as 0x3000", o.Marks.Connection)
-	case o.Marks.Route == 0:
-		return errors.New("--route-mark 0: use a packet mark that nothing else uses, such as 0x6c")
-	case o.Marks.Tiers == 0 || o.Marks.Tiers%firewall.TierMarks != 0 || o.Marks.Route&firewall.TierMask == o.Marks.Tiers:
+	case o.IdleTimeout < time.Second || o.IdleTimeout > longestIdleTimeout:
+		return fmt.Errorf("--idle-timeout %s: use 1s to %s", o.IdleTimeout, longestIdleTimeout)
+	case bits.OnesCount32(o.Marks.Packet) != 2:
+		return fmt.Errorf("--mark-mask %#x: use two bits that nothing else uses, such as 0x6", o.Marks.Packet)
+	case o.Marks.Tiers == 0 || o.Marks.Tiers%firewall.TierMarks != 0:
 		return fmt.Errorf("--dsr-mark %#x: use a multiple of %#x whose range nothing else uses, such as 0x6c0000", o.Marks.Tiers, firewall.TierMarks)
 	case o.IPTablesBackend != "auto" && o.IPTablesBackend != string(firewall.Legacy) && o.IPTablesBackend != string(firewall.NFT):
 		return fmt.Errorf("--iptables-backend %q: use auto, legacy or nft", o.IPTablesBackend)

@@ -14,7 +14,7 @@ func goodOptions() Options {
 	return Options{
 		ConfigMap: "lbctl-system/lbctl", Forwarder: ForwardByIPVS, LocalVRIDs: "100-199", HeartbeatPort: 9412, IPTablesBackend: "auto",
 		Election: policy.Settings{FirstVRID: 50, Groups: 4, Interval: 100 * time.Millisecond},
-		Marks:    firewall.Marks{Connection: 0x3000, Route: 0x6c, Tiers: 0x6c0000},
+		Marks:    firewall.Marks{Connection: 0x3000, Packet: 0x6, Tiers: 0x6c0000}, IdleTimeout: time.Hour,
 	}
 }
 
@@ -29,7 +29,9 @@ func TestABadOptionIsNamed(t *testing.T) {
 		"--vrid 254":         func(o *Options) { o.Election.FirstVRID = 254 },
 		"--vrrp-interval":    func(o *Options) { o.Election.Interval = 15 * time.Millisecond },
 		"--connmark":         func(o *Options) { o.Marks.Connection = 0x1000 },
-		"--dsr-mark":         func(o *Options) { o.Marks.Route = 0x6c0001 },
+		"--dsr-mark":         func(o *Options) { o.Marks.Tiers = 0x6c0001 },
+		"--mark-mask":        func(o *Options) { o.Marks.Packet = 0x7 },
+		"--idle-timeout":     func(o *Options) { o.IdleTimeout = 0 },
 		"--iptables-backend": func(o *Options) { o.IPTablesBackend = "ebpf" },
 	} {
 		o := goodOptions()

@@ -4,12 +4,14 @@ import (
 	"errors"
 	"fmt"
 
+	moby "github.com/moby/ipvs"
+
 	"github.com/lbctl/lbctl/internal/linux/host"
 	"github.com/lbctl/lbctl/pkg/ipvs"
 )
 
 // openIPVS loads the module if need be.
-func openIPVS() (ipvs.Kernel, error) {
+func openIPVS() (*moby.Handle, error) {
 	kernel, err := ipvs.Open()
 	if !errors.Is(err, ipvs.ErrUnavailable) {
 		return kernel, err

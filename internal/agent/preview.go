@@ -32,8 +32,8 @@ func (a *agent) describe(o controller.Outlook) (s preview.State, err error) {
 	s.Keepalived, s.Problems, err = a.announcer.Preview(o.Candidates)
 	s.Config, s.Problems = o.Config, slices.Concat(o.Problems, s.Problems)
 	if a.Forwarder == ForwardByIPVS && err == nil {
-		s.IPVS, s.IPTables = forwardipvs.DescribeAll(o.VIPs, a.sets(), a.Marks)
-		s.HAProxy, err = haproxy.Describe(o.VIPs, "admin.sock")
+		s.IPVS, s.IPTables = forwardipvs.DescribeAll(o.VIPs, a.sets(), a.Marks, a.Recirculate)
+		s.HAProxy, err = haproxy.Describe(o.VIPs, haproxy.Global{Socket: "admin.sock", IdleTimeout: a.IdleTimeout})
 	}
 	return s, err
 }

@@ -3,8 +3,10 @@ package agent
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/lbctl/lbctl/internal/doctor"
+	"github.com/lbctl/lbctl/internal/linux/firewall"
 	"github.com/lbctl/lbctl/internal/model"
 	"github.com/lbctl/lbctl/internal/model/status"
 )
@@ -30,9 +32,24 @@ func (a *agent) report() status.Report {
 }
 
 func (a *agent) checkup(ctx context.Context) []doctor.Check {
-	details := doctor.Details(a.doctor.Check(ctx))
+	setup, zone := a.doctor.Check(ctx)
 	r := a.report()
-	return doctor.Sort(append(r.Problems, r.Nodes[0].Problems()...), details, true)
+	return doctor.Report(append(r.Problems, r.Nodes[0].Problems()...), setup, zone, true, nil)
+}
+
+func (a *agent) setup() doctor.Setup {
+	s := doctor.Setup{HeartbeatPort: a.HeartbeatPort, Backend: a.iptables, HaveAgent: true, ForwardsNothing: a.Forwarder == ForwardNothing, NoRecirculation: !a.Recirculate}
+	if s.Backend == "" {
+		s.Backend = firewall.Detect()
+	}
+	s.Surroundings = doctor.Survey(s.Backend, a.controller.Self().Distribution)
+	for _, vip := range a.controller.Plans() {
+		s.RoutingProbed = s.RoutingProbed || len(vip.OwnPods) > 0
+		s.RoutesToPods = s.RoutesToPods || slices.ContainsFunc(vip.Ports, func(p model.Port) bool {
+			return p.Method == model.DR && p.Tiers != nil && p.Owner != model.Name{} && slices.ContainsFunc(p.Tiers.Second.Destinations, func(d model.Destination) bool { return d.Direct })
+		})
+	}
+	return s
 }
 
 // Doctor checks a node that has no agent, for one that is to run with these options and VIPs.

@@ -87,7 +87,7 @@ func (a *agent) run(ctx context.Context) error {
 		return err
 	}
 	a.doctor = &doctor.Monitor{
-		Setup:    doctor.Setup{HeartbeatPort: a.HeartbeatPort, Backend: a.iptables},
+		Setup:    a.setup,
 		VIPLinks: a.announcer.Links, Links: listLinks, HearsPeers: a.announcer.InTouch, Examine: doctor.Node, Problems: a.problems,
 	}
 	port, err := httpapi.Listen(a.HTTPAddress, a.announcer.Carries)
@@ -126,6 +126,7 @@ func (a *agent) run(ctx context.Context) error {
 		start(a.writeEvents)
 	}
 	start(a.doctor.Run)
+	start(a.controller.Health().WatchConntrack)
 	if a.notifier != nil {
 		start(a.notifier.Run)
 	}

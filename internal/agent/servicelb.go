@@ -102,7 +102,7 @@ func (a *agent) printProxyConfig(ctx context.Context, out io.Writer) error {
 		case <-time.After(20 * time.Millisecond):
 		}
 	}
-	text, err := haproxy.Describe(a.controller.Plans(), "/run/haproxy.sock")
+	text, err := haproxy.Describe(a.controller.Plans(), haproxy.Global{Socket: "/run/haproxy.sock"})
 	if err == nil {
 		_, err = out.Write(text)
 	}
@@ -115,3 +115,4 @@ type noAnnouncer struct{}
 func (noAnnouncer) Set(model.Announcement)    {}
 func (noAnnouncer) Cleared(netip.Addr) string { return "all" }
 func (noAnnouncer) Carries(netip.Addr) bool   { return false }
+func (noAnnouncer) LosesPackets() bool        { return false }

@@ -64,6 +64,7 @@ func (c *Controller) admit(ctx context.Context, p *pass) {
 			c.health.Offer(model.VIP{Address: addr})
 			c.Problems.Set("plan " + addr.String())
 			c.Problems.Set("apply " + addr.String())
+			c.Problems.Set("forward " + addr.String())
 		}
 	}
 }

@@ -3,9 +3,13 @@ package controller
 import (
 	"fmt"
 	"reflect"
+	"slices"
 
 	"github.com/lbctl/lbctl/internal/model"
 )
+
+// controlPlane is the Service of the API servers. kubeadm excludes their nodes from load balancers, but means those of other Services.
+var controlPlane = model.Name{Namespace: "default", Name: "kubernetes"}
 
 // announce tells the announcer what the node is meant, and ready, to hold.
 func (c *Controller) announce() {
@@ -35,6 +39,7 @@ func (c *Controller) announce() {
 			candidate.Forwarding = model.Failed
 		}
 		candidate.InCluster = origins[entry.Address] != nil && origins[entry.Address].InCluster()
+		candidate.Avoided = self.Avoided && slices.ContainsFunc(entry.AllServices(), func(name model.Name) bool { return name != controlPlane })
 		candidate.Impaired, candidate.LocalEndpoints = v.impaired, v.plan.LocalEndpoints
 		in.VIPs, impaired = append(in.VIPs, candidate), impaired || v.impaired
 	}

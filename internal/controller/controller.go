@@ -49,8 +49,8 @@ type Options struct {
 
 	Forwarder Forwarder
 	Links     func() ([]model.Link, error)
-	// OnFlush is told when the Forwarder has been Flushed.
-	OnFlush func()
+	// OnFlush is told when the Forwarder has been Flushed. It reports whether to use IPVS as little as possible from now on.
+	OnFlush func() (contested bool)
 
 	// Allocator is nil where pools are not served. Allocation has its fixed
 	// settings, and Probe asks the LAN about addresses for it.
@@ -133,7 +133,7 @@ func New(o Options) *Controller {
 	c.sources = source.NewList(o.Sources, c.saved.Saved, o.Problems)
 	c.shared.Self = o.Node
 	c.published.Store(&published{})
-	c.health = health.NewMonitor(c.saved.Answered, c.saved.OpenPaths, func() { c.loop.Add(key{kind: kindHealth}) })
+	c.health = health.NewMonitor(c.saved.Answered, c.saved.OpenPaths, c.saved.Bypassed, func() { c.loop.Add(key{kind: kindHealth}) })
 	c.shared.Health = c.health.Health()
 	c.lastPass.Store(new(time.Now()))
 	if !o.Clustered {

@@ -10,6 +10,7 @@ import (
 	"testing/synctest"
 
 	"github.com/lbctl/lbctl/internal/model"
+	"github.com/lbctl/lbctl/pkg/ipvs"
 )
 
 const (
@@ -104,10 +105,14 @@ func TestABadEntryKeepsItsValueOverARestart(t *testing.T) {
 
 func TestAVIPIsOfferedOnlyOnceItCanBeForwarded(t *testing.T) {
 	withTwoVIPs(t, func(r *rig) {
-		r.configMap = map[string]string{"lbctl.yaml": "vips: [{address: 192.0.2.10, services: s1, scheduler: twos}, {address: 192.0.2.12, services: s1, scheduler: twos}]"}
+		const foreign = "192.0.2.12:81/TCP rr 0s"
+		if _, err := ipvs.NewTable(&r.kernel, 0).Sync(ipvs.Service{Key: ipvs.Key{Protocol: ipvs.TCP, Address: netip.MustParseAddrPort("192.0.2.12:81")}, Scheduler: "rr"}); err != nil {
+			t.Fatal(err)
+		}
+		r.configMap = map[string]string{"192.0.2.10": "s1", "192.0.2.12": "s1"}
 		r.start("")
 		r.connect()
-		r.expect("192.0.2.10", first)
+		r.expect("192.0.2.10", first, foreign)
 	})
 }
 

@@ -39,6 +39,8 @@ type Announcer interface {
 	Cleared(netip.Addr) (link string)
 	// Carries reports whether the VIP's traffic may still arrive here.
 	Carries(netip.Addr) bool
+	// LosesPackets reports whether this node's own link is at fault when others do not answer.
+	LosesPackets() bool
 }
 
 // Cluster is a complete view of a cluster; see informers.Cache.

@@ -108,7 +108,7 @@ func (r *rig) start(path string) {
 	r.controller = New(Options{
 		Node: "self", Clustered: true, Sources: sources,
 		Identity: func(id string) string { return id }, LastGood: state.File[LastGood](filepath.Join(r.dir, "last-good.json")),
-		Allocator: idleAllocator{}, OnFlush: func() {},
+		Allocator: idleAllocator{}, OnFlush: func() bool { return false },
 		Forwarder: forwarder, Links: func() ([]model.Link, error) { return nil, r.call() }, Logger: logger, Problems: board, Metrics: metrics.New(board),
 	})
 	r.edit(func() { r.input = model.Announcement{} })
@@ -219,3 +219,5 @@ func (r *rig) write(change func()) error {
 	}
 	return err
 }
+
+func (*rig) LosesPackets() bool { return false }

@@ -50,6 +50,8 @@ func (c *Controller) readInputs(ctx context.Context, p *pass) {
 	}
 	if p.kinds[kindHealth] {
 		c.readHealth()
+	} else if p.kinds[kindAnnouncer] {
+		c.reportHealth()
 	}
 	if p.kinds[kindConfig] {
 		pruned := c.prunes()
@@ -87,10 +89,24 @@ func (c *Controller) prunes() bool { return !c.view.stale && c.config.AllRead }
 // readHealth takes the probes' verdicts into the Snapshot, and reports the bad ones.
 func (c *Controller) readHealth() {
 	c.shared.Health = c.health.Health()
+	c.reportHealth()
+}
+
+func (c *Controller) reportHealth() {
 	var problems []problem.Problem
-	for addr := range c.shared.Health.Dead {
-		problems = append(problems, problem.New(problem.NodeDead, c.shared.Nodes.NameOf(addr),
-			"%s stopped answering pings, so its backends get no new connections; check the node and its link", addr))
+	if !c.announcer.LosesPackets() { // or else the others are not to blame
+		for addr := range c.shared.Health.Dead {
+			problems = append(problems, problem.New(problem.NodeDead, c.shared.Nodes.NameOf(addr),
+				"%s stopped answering pings, so its backends get no new connections; check the node and its link", addr))
+		}
+		for addr := range c.shared.Health.Unreachable {
+			problems = append(problems, problem.New(problem.PodsUnreachable, c.shared.Nodes.NameOf(addr),
+				"%s does not reach its pods, so it gives them no new TCP connections by NAT; check the routes to them, the CNI, and that a NetworkPolicy admits the nodes", c.Node))
+		}
+	}
+	if c.shared.Health.Bypassed && slices.ContainsFunc(slices.Collect(maps.Values(c.vips)), func(v *vip) bool { return len(v.plan.OwnPods) > 0 }) {
+		problems = append(problems, problem.New(problem.HostRouting, c.Node, "its pods' replies bypass IPVS, as with Cilium's BPF host routing. So with Local and DSR they see "+
+			"the node in place of the client, and a NetworkPolicy cannot tell clients apart; set Cilium's bpf.hostLegacyRouting=true"))
 	}
 	for check, err := range c.shared.Health.Failing {
 		problems = append(problems, problem.New(problem.CheckFailing, check.Backend, "it fails its check and gets no new connections: %v", err))

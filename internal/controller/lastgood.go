@@ -19,6 +19,8 @@ type LastGood struct {
 	Answered []netip.Addr `json:"answered,omitempty"`
 	// OpenPaths are those known to carry DSR.
 	OpenPaths []model.Path `json:"openPaths,omitempty"`
+	// Bypassed is that of model.Health.
+	Bypassed bool `json:"bypassed,omitempty"`
 }
 
 type savedOwner struct {
@@ -74,7 +76,7 @@ func (c *Controller) save() {
 	if c.view == nil {
 		return
 	}
-	s := LastGood{Saved: c.config.Saved(), Owners: map[netip.Addr][]savedOwner{}}
+	s := LastGood{Saved: c.config.Saved(), Owners: map[netip.Addr][]savedOwner{}, Bypassed: c.shared.Health.Bypassed}
 	s.Answered, s.OpenPaths = c.health.Proven()
 	if c.view.stale {
 		s.Cluster = c.saved.Cluster

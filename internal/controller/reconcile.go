@@ -32,6 +32,8 @@ type vip struct {
 	ready bool
 	// impaired means that HAProxy fails it.
 	impaired bool
+	// needsIPVS means that HAProxy has failed it while IPVS is contested, so that is still the better of the two.
+	needsIPVS bool
 }
 
 // pass is the work of one batch of keys.
@@ -80,13 +82,14 @@ func (c *Controller) reconcile(ctx context.Context, keys []key) (failed []key) {
 		c.Metrics.ChangeLatency.Observe(time.Since(*p.heard).Seconds())
 	}
 	flushed := (p.kinds[kindFlush] || p.kinds[kindDrift]) && c.Forwarder.Flushed()
-	if flushed {
-		c.OnFlush()
+	if flushed && c.OnFlush() && !c.shared.IPVSContested {
+		c.shared.IPVSContested = true
+		c.loop.Add(key{kind: kindHealth}) // which plans all VIPs anew
 	}
 	if flushed || p.kinds[kindDrift] {
 		c.repairDrift(p)
 	}
-	if ailing := len(c.shared.Health.Dead)+len(c.shared.Health.Failing) > 0; ailing && len(p.dirty) > 0 || p.announce {
+	if ailing := len(c.shared.Health.Dead)+len(c.shared.Health.Failing)+len(c.shared.Health.Unreachable) > 0 || c.shared.Health.Bypassed; ailing && len(p.dirty) > 0 || p.announce {
 		c.readHealth() // A plan may have dropped the sick one.
 	}
 	if p.announce {
@@ -134,7 +137,9 @@ func (c *Controller) replan(ctx context.Context, p *pass) (pending []model.VIP) 
 			c.vips[addr] = v
 		}
 		link := c.announcer.Cleared(addr)
-		if next := plan.Forward(entry, c.snapshot(entry, link), v.plan.Owners()); !reflect.DeepEqual(next, v.plan) {
+		snapshot := c.snapshot(entry, link)
+		snapshot.IPVSContested = snapshot.IPVSContested && !v.needsIPVS
+		if next := plan.Forward(entry, snapshot, v.plan.Owners()); !reflect.DeepEqual(next, v.plan) {
 			p.announce = p.announce || next.LocalEndpoints != v.plan.LocalEndpoints
 			v.plan, v.applied = next, false
 			c.health.Watch(ctx, next)
@@ -159,10 +164,15 @@ func (c *Controller) apply(p *pass, plans []model.VIP) map[string][]netip.Addr {
 		tried := v.tried || !outcome.Pending || outcome.Ready || outcome.Impaired
 		p.announce = p.announce || v.tried != tried || v.impaired != outcome.Impaired
 		v.tried, v.impaired = tried, outcome.Impaired
+		if v.impaired && c.shared.IPVSContested && !v.needsIPVS {
+			v.needsIPVS = true
+			c.ForwarderChanged(addr)
+		}
 		v.applied, v.pending = outcome.Err == nil && !outcome.Pending, outcome.Pending
 		if c.finish(p, addr, outcome.Err); outcome.Err == nil {
 			c.health.Offer(v.plan)
 		}
+		c.Problems.Set("forward "+addr.String(), outcome.Problems...)
 		c.timePending(p, v, outcome)
 		if outcome.Ready && !v.ready {
 			c.Logger.Info("ready to forward", "vip", addr, "ports", len(v.plan.Ports))

@@ -37,6 +37,12 @@ func (c *Controller) Status() (r status.Report) {
 	return r
 }
 
+// Self returns this node's Node, as the loop last published it.
+func (c *Controller) Self() model.Node {
+	self, _ := c.published.Load().shared.Nodes.Get(c.Node)
+	return self
+}
+
 // Plans returns those that the loop last published, in order.
 func (c *Controller) Plans() []model.VIP { return c.published.Load().sortedPlans() }
 

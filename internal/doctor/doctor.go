@@ -10,7 +10,7 @@ import (
 // Check is one line of the doctor's report.
 type Check struct {
 	Name string `json:"name"`
-	// Result is "ok", "failed" or "skipped".
+	// Result is "ok", "failed" or "skipped". That of a method is "ok", "limited" or "unavailable".
 	Result   string            `json:"result"`
 	Detail   string            `json:"detail,omitempty"`
 	Findings []problem.Problem `json:"findings,omitempty"`
@@ -25,8 +25,10 @@ var checks = []struct {
 	{"privilege", false, []problem.Code{problem.NoPrivilege}},
 	{"programs", false, []problem.Code{problem.ProgramMissing}},
 	{"modules", false, []problem.Code{problem.ModuleMissing}},
-	{"sysctls", false, []problem.Code{problem.SysctlWrong, problem.ConntrackFull, problem.StrictRPFilter}},
+	{"sysctls", false, []problem.Code{problem.SysctlWrong, problem.ConntrackFull, problem.StrictRPFilter, problem.InotifyExhausted}},
 	{"iptables", false, []problem.Code{problem.IPTablesMismatch}},
+	{"distribution", false, []problem.Code{}},
+	{"CNI", false, []problem.Code{problem.HostRouting, problem.PolicyBypassed, problem.KubeRouterConflict, problem.PodsUnreachable}},
 	{"kube-proxy", false, []problem.Code{problem.KubeProxyConflict}},
 	{"firewalld", false, []problem.Code{problem.FirewalldBlocks}},
 	{"clashes", false, []problem.Code{problem.VRIDClash, problem.AddressInUse, problem.AddressRefused}},

@@ -12,8 +12,8 @@ import (
 
 // Monitor checks the node of a running agent, and keeps the findings on the board.
 type Monitor struct {
-	// Setup needs no Links.
-	Setup Setup
+	// Setup returns the agent's, but for the Links.
+	Setup func() Setup
 	// VIPLinks names the links that have VIPs, and Links lists all.
 	VIPLinks func() []string
 	Links    func() ([]model.Link, error)
@@ -38,9 +38,9 @@ func (m *Monitor) Run(ctx context.Context) {
 	}
 }
 
-// Check checks now, and returns what Details takes.
+// Check checks now, and returns what Report takes.
 func (m *Monitor) Check(ctx context.Context) (setup Setup, zone string) {
-	setup = m.Setup
+	setup = m.Setup()
 	if setup.Links = m.VIPLinks(); len(setup.Links) == 0 {
 		links, _ := m.Links() // with none, there is less to check
 		setup.Links = lanLinks(links)

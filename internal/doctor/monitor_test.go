@@ -19,6 +19,7 @@ func TestFirewalldIsBlamedOnlyWhileNoPeerIsHeard(t *testing.T) {
 		var heard atomic.Bool
 		m := &Monitor{
 			VIPLinks: func() []string { return []string{"eth1"} }, HearsPeers: heard.Load, Problems: problem.NewBoard(slog.New(slog.DiscardHandler)),
+			Setup: func() Setup { return Setup{} },
 			Examine: func(_ context.Context, s Setup) ([]problem.Problem, string) {
 				return []problem.Problem{{Code: problem.FirewalldBlocks, Subject: s.Links[0]}}, "public"
 			},

@@ -3,9 +3,6 @@ package doctor
 import (
 	"context"
 	"fmt"
-	"io"
-	"net"
-	"net/http"
 	"os"
 	"os/exec"
 	"slices"
@@ -22,12 +19,17 @@ type Setup struct {
 	// Links are those of the VIPs.
 	Links         []string
 	HeartbeatPort uint16
-	// Backend is the running agent's, or empty if there is none.
-	Backend firewall.Backend
+	Backend       firewall.Backend
+	Surroundings
+
+	// The rest is known only to a running agent.
+	HaveAgent, ForwardsNothing, NoRecirculation bool
+	// RoutesToPods means that some VIP sends to pods by DR, and RoutingProbed that one has pods here that see the client.
+	RoutesToPods, RoutingProbed bool
 }
 
-var modules = strings.Fields(`ip_vs ip_vs_rr ip_vs_mh nf_conntrack nf_conntrack_netlink ip_set ip_set_hash_ip ip_set_hash_ipport ip_set_hash_ipportnet ip_set_hash_netiface
-	xt_set xt_mark xt_addrtype xt_connmark xt_conntrack xt_comment xt_MASQUERADE`)
+var modules = strings.Fields(`ip_vs ip_vs_rr nf_conntrack nf_conntrack_netlink ip_set ip_set_hash_ip ip_set_hash_ipport ip_set_hash_ipportnet ip_set_hash_netiface
+	xt_set xt_mark xt_addrtype xt_connmark xt_conntrack xt_comment xt_MASQUERADE nf_tables nft_ct`)
 
 // Node checks the machine itself. An agent does so too, now and then. It names firewalld's zone, if that runs.
 func Node(ctx context.Context, s Setup) (findings []problem.Problem, zone string) {
@@ -42,27 +44,33 @@ func Node(ctx context.Context, s Setup) (findings []problem.Problem, zone string
 			report(problem.ProgramMissing, program, "it is not on PATH; install it, unless lbctl is to run from its image, which has it")
 		}
 	}
-	if missing := host.MissingModules(modules); len(missing) > 0 {
-		report(problem.ModuleMissing, "kernel", "it lacks %s; install its extra modules, and mount /lib/modules into the container", strings.Join(missing, ", "))
+	if missing := host.MissingModules(modules); len(missing) > 0 && !s.ForwardsNothing {
+		report(problem.ModuleMissing, "kernel", "it lacks %s; install its extra modules (RHEL 10: kernel-modules-extra), and mount /lib/modules into the container", strings.Join(missing, ", "))
 	}
 	findings = append(findings, sysctls(s.Links)...)
 
 	if firewall.Mixed() {
 		if used := firewall.InUseByOthers(); len(used) > 1 {
 			report(problem.IPTablesMismatch, "iptables", "both back ends have rules, and a packet must pass those of each; remove the stale ones, which iptables-legacy-save or iptables-nft-save shows")
-		} else if len(used) == 1 && s.Backend != "" && used[0] != s.Backend {
+		} else if len(used) == 1 && s.HaveAgent && used[0] != s.Backend {
 			report(problem.IPTablesMismatch, "iptables", "the host uses %s and lbctl %s; restart lbctl, or set --iptables-backend", used[0], s.Backend)
 		}
 	}
 	// A running agent sees for itself whether kube-proxy spares its services.
-	if s.Backend == "" && KubeProxyUsesIPVS() {
+	if !s.HaveAgent && KubeProxyUsesIPVS() {
 		report(problem.KubeProxyConflict, "kube-proxy", "in ipvs mode it deletes others' IPVS services; make sure that its --ipvs-exclude-cidrs (ipvs.excludeCIDRs) covers all VIPs and pools")
+	}
+	if !s.HaveAgent && KubeRouterUsesIPVS() {
+		report(problem.KubeRouterConflict, "kube-router", "its service proxy deletes others' IPVS services; make sure that its --excluded-cidrs covers all VIPs and pools")
+	}
+	if s.Policy != "" && s.RoutesToPods {
+		report(problem.PolicyBypassed, "DR", "it sends pods packets that are addressed to the VIP, and %s cannot apply a NetworkPolicy to those; use DSR", s.Policy)
 	}
 	ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
 	defer cancel()
 	for _, link := range s.Links {
 		var options []string
-		if zone, options = firewall.FirewalldLacks(ctx, link, s.HeartbeatPort); len(options) > 0 {
+		if zone, options = firewall.FirewalldLacks(ctx, s.Backend, link, s.HeartbeatPort); len(options) > 0 {
 			report(problem.FirewalldBlocks, link, "firewalld keeps the peers out; run firewall-cmd --permanent --zone=%s %s, then firewall-cmd --reload", zone, strings.Join(options, " "))
 		}
 	}
@@ -89,29 +97,4 @@ func sysctls(links []string) (findings []problem.Problem) {
 		findings = append(findings, problem.New(problem.ConntrackFull, "net.netfilter.nf_conntrack_max", "the table is over 90%% full, and a full one drops new connections; raise it from %d", limit))
 	}
 	return findings
-}
-
-// KubeProxyUsesIPVS reports whether its link for that mode is there.
-func KubeProxyUsesIPVS() bool {
-	_, err := net.InterfaceByName("kube-ipvs0")
-	return err == nil
-}
-
-// Details says what the checks have seen where nothing is wrong.
-func Details(s Setup, zone string) map[string]string {
-	mode := "does not answer on this node"
-	client := http.Client{Timeout: 2 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}}
-	if response, err := client.Get("http://127.0.0.1:10249/proxyMode"); err == nil {
-		text, _ := io.ReadAll(io.LimitReader(response.Body, 16))
-		_ = response.Body.Close()
-		mode = fmt.Sprintf("mode %q", text)
-	}
-	firewalld := "does not run"
-	if zone != "" {
-		firewalld = "the zone " + zone + " must also allow each port of a VIP"
-	}
-	if s.Backend == "" {
-		s.Backend = firewall.Detect()
-	}
-	return map[string]string{"kube-proxy": mode, "iptables": "back end " + string(s.Backend), "firewalld": firewalld}
 }

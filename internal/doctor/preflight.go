@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/lbctl/lbctl/internal/announce/vrrp/policy"
+	"github.com/lbctl/lbctl/internal/linux/firewall"
 	"github.com/lbctl/lbctl/internal/linux/host"
 	"github.com/lbctl/lbctl/internal/model"
 	"github.com/lbctl/lbctl/internal/model/problem"
@@ -42,9 +43,10 @@ func Preflight(link string) error {
 
 // BeforeInstall checks a node that has no agent, for one that is to run with these settings and VIPs.
 func BeforeInstall(ctx context.Context, links []model.Link, heartbeatPort uint16, settings policy.Settings, vips []model.Candidate) ([]Check, error) {
-	setup := Setup{Links: lanLinks(links), HeartbeatPort: heartbeatPort}
+	setup := Setup{Links: lanLinks(links), HeartbeatPort: heartbeatPort, Backend: firewall.Detect()}
+	setup.Surroundings = Survey(setup.Backend, "")
 	findings, zone := Node(ctx, setup)
-	details := Details(setup, zone)
+	details := map[string]string{}
 	if slices.ContainsFunc(findings, func(p problem.Problem) bool { return p.Code == problem.NoPrivilege }) {
 		return Sort(findings, details, false)[:1], nil // The rest would be guesswork.
 	}
@@ -52,5 +54,5 @@ func BeforeInstall(ctx context.Context, links []model.Link, heartbeatPort uint16
 		details["clashes"] = "VRIDs only; -f FILE adds the addresses"
 	}
 	clashes, err := LAN(ctx, links, settings, vips)
-	return Sort(append(findings, clashes...), details, false), err
+	return Report(append(findings, clashes...), setup, zone, false, details), err
 }

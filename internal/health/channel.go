@@ -7,15 +7,13 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"slices"
 
 	"golang.org/x/net/bpf"
 	"golang.org/x/net/icmp"
 	"golang.org/x/net/ipv4"
 	"golang.org/x/net/ipv6"
-	"golang.org/x/sys/unix"
 
-	"github.com/lbctl/lbctl/internal/linux/firewall"
+	"github.com/lbctl/lbctl/internal/linux/lan"
 )
 
 const echoHeader = 8
@@ -27,7 +25,6 @@ type channel struct {
 	conn           net.PacketConn
 	read           func([]byte) (int, arrival, error)
 	request, reply icmp.Type
-	whole          int // a socket that sends packets with a header of our making
 }
 
 // arrival is how a message came. Its link is known for IPv4 only.
@@ -45,9 +42,9 @@ func addrOf(a net.Addr) (addr netip.Addr) {
 
 func openChannel(is4 bool) (c *channel, err error) {
 	c = &channel{request: ipv4.ICMPTypeEcho, reply: ipv4.ICMPTypeEchoReply}
-	network, domain := "ip4:icmp", unix.AF_INET
+	network := "ip4:icmp"
 	if !is4 {
-		c.request, c.reply, network, domain = ipv6.ICMPTypeEchoRequest, ipv6.ICMPTypeEchoReply, "ip6:ipv6-icmp", unix.AF_INET6
+		c.request, c.reply, network = ipv6.ICMPTypeEchoRequest, ipv6.ICMPTypeEchoReply, "ip6:ipv6-icmp"
 	}
 	if c.conn, err = net.ListenPacket(network, ""); err != nil {
 		return nil, fmt.Errorf("open a socket for path probes: %w", err)
@@ -68,12 +65,9 @@ func openChannel(is4 bool) (c *channel, err error) {
 			return n, arrival{from: addrOf(from), ttl: cmp.Or(control, &ipv6.ControlMessage{}).HopLimit}, err
 		}
 	}
-	if err == nil {
-		c.whole, err = unix.Socket(domain, unix.SOCK_RAW|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, unix.IPPROTO_RAW)
-	}
 	if err != nil {
 		_ = c.conn.Close()
-		return nil, fmt.Errorf("set up the sockets for path probes: %w", err)
+		return nil, fmt.Errorf("set up the socket for path probes: %w", err)
 	}
 	return c, nil
 }
@@ -112,29 +106,21 @@ func (c *channel) typeOf(m message) icmp.Type {
 	return c.request
 }
 
-func (c *channel) echo(m message, pseudoHeader []byte) []byte {
-	packet, _ := (&icmp.Message{Type: c.typeOf(m), Body: &icmp.Echo{Data: m.encode()}}).Marshal(pseudoHeader) // an echo cannot fail
-	return packet
+func (c *channel) echo(m message) icmp.Message {
+	return icmp.Message{Type: c.typeOf(m), Body: &icmp.Echo{Data: m.encode()}}
 }
 
 // send, like sendVia, ignores errors: they show as silence.
 func (c *channel) send(m message, to netip.Addr) {
-	_, _ = c.conn.WriteTo(c.echo(m, nil), &net.IPAddr{IP: to.AsSlice()})
+	echo := c.echo(m)
+	packet, _ := echo.Marshal(nil) // an echo cannot fail
+	_, _ = c.conn.WriteTo(packet, &net.IPAddr{IP: to.AsSlice()})
 }
 
-// sendVia sends to the message's VIP, but by the route to via, as direct routing does.
+// sendVia sends to the message's VIP, but by the route to via, as direct routing does. It passes
+// the same rules as a client's packet that IPVS sends on, and gets its TTL from them.
 func (c *channel) sendVia(m message, from, via netip.Addr) {
-	source, vip := from.AsSlice(), m.path.Port.Address.Addr().AsSlice()
-	if via.Is4() { // The kernel fills in the length and the checksum.
-		header := []byte{0: 0x45, 8: firewall.RelayTTL, 9: unix.IPPROTO_ICMP, 11: 0}
-		_ = unix.Sendto(c.whole, slices.Concat(header, source, vip, c.echo(m, nil)), 0, &unix.SockaddrInet4{Addr: via.As4()})
-		return
-	}
-	header := []byte{0: 0x60, 5: byte(echoHeader + messageSize), 6: unix.IPPROTO_ICMPV6, 7: firewall.RelayTTL}
-	_ = unix.Sendto(c.whole, slices.Concat(header, source, vip, c.echo(m, icmp.IPv6PseudoHeader(source, vip))), 0, &unix.SockaddrInet6{Addr: via.As16()})
+	_ = lan.SendAs(c.echo(m), from, m.path.Port.Address.Addr(), via)
 }
 
-func (c *channel) close() {
-	_ = c.conn.Close()
-	_ = unix.Close(c.whole)
-}
+func (c *channel) close() { _ = c.conn.Close() }

@@ -1,4 +1,4 @@
-// Package health probes nodes and the paths to them, and checks backends. It only reports; the plan
+// Package health probes nodes, pods and the paths to them, and checks backends. It only reports; the plan
 // decides what follows.
 package health
 
@@ -15,14 +15,19 @@ import (
 // Monitor watches what the VIPs' plans ask for, each target once however many
 // VIPs share it. It is safe for concurrent use.
 type Monitor struct {
-	onChange  func()
-	firstPath wake.Signal // wakes the prober
+	onChange func()
+	// These wake a prober that has had nothing to do.
+	firstPath, firstOwnPod wake.Signal
 
 	mu     sync.Mutex
 	byVIP  map[netip.Addr]model.VIP
 	nodes  roster
 	checks map[model.BackendCheck]*checker
 	paths  paths
+	pods   pods
+	// ownPods counts those of all VIPs.
+	ownPods                 int
+	bypassed, conntrackFull bool
 	// What this node tells others who probe their paths to it. own is nil until it knows.
 	own     []netip.Addr
 	offered map[netip.Addr]model.VIP
@@ -30,11 +35,12 @@ type Monitor struct {
 }
 
 // NewMonitor returns a Monitor that calls onChange, which must not block, when
-// a verdict changes. answered and open come from Proven.
-func NewMonitor(answered []netip.Addr, open []model.Path, onChange func()) *Monitor {
+// a verdict changes. answered and open come from Proven, and bypassed from Health.
+func NewMonitor(answered []netip.Addr, open []model.Path, bypassed bool, onChange func()) *Monitor {
 	return &Monitor{
 		onChange: onChange, byVIP: map[netip.Addr]model.VIP{}, nodes: newRoster(answered), checks: map[model.BackendCheck]*checker{},
-		paths: newPaths(open), offered: map[netip.Addr]model.VIP{}, links: map[int]linkLook{}, firstPath: wake.New(),
+		paths: newPaths(open), offered: map[netip.Addr]model.VIP{}, links: map[int]linkLook{},
+		pods: pods{}, bypassed: bypassed, firstPath: wake.New(), firstOwnPod: wake.New(),
 	}
 }
 
@@ -54,6 +60,11 @@ func (m *Monitor) Watch(ctx context.Context, vip model.VIP) {
 		m.firstPath.Raise()
 	}
 	m.paths.replace(old.Paths, vip.Paths)
+	m.pods.replace(old.Pods, vip.Pods)
+	if m.ownPods == 0 && len(vip.OwnPods) > 0 {
+		m.firstOwnPod.Raise()
+	}
+	m.ownPods += len(vip.OwnPods) - len(old.OwnPods)
 	for _, check := range vip.Checks {
 		if m.checks[check] == nil {
 			m.checks[check] = startChecker(ctx, check, m.onChange)
@@ -67,7 +78,7 @@ func (m *Monitor) Watch(ctx context.Context, vip model.VIP) {
 			delete(m.checks, check)
 		}
 	}
-	if m.byVIP[vip.Address] = vip; len(vip.Probes)+len(vip.Checks) == 0 {
+	if m.byVIP[vip.Address] = vip; len(vip.Probes)+len(vip.Checks)+len(vip.Pods)+len(vip.OwnPods) == 0 {
 		delete(m.byVIP, vip.Address)
 	}
 }
@@ -94,6 +105,7 @@ func (m *Monitor) Health() model.Health {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	h := model.Health{Dead: map[netip.Addr]bool{}, Failing: map[model.BackendCheck]error{}, Paths: map[model.Path]model.Verdict{}}
+	h.Unreachable, h.Bypassed = m.unreachable(), m.bypassed
 	for _, n := range m.nodes.order {
 		if n.dead {
 			h.Dead[n.address] = true

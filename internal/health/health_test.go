@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -30,7 +31,7 @@ func TestNodeVerdicts(t *testing.T) {
 				r.add(nodeAddress(1))
 			}
 			r.pick()
-			r.judge(map[netip.Addr]bool{nodeAddress(1): answer == 'y'})
+			r.judge(map[netip.Addr]int{nodeAddress(1): strings.Count(string(answer), "y")})
 			got += map[bool]string{false: ".", true: "D"}[r.order[0].dead]
 		}
 		if got != want {
@@ -51,13 +52,14 @@ func TestProbesHaveACeilingAndStillFindTheDead(t *testing.T) {
 			r.add(addr)
 		}
 		for range nodes/probesPerTick + missesToDie - 1 {
-			picked, answers := r.pick(), map[netip.Addr]bool{}
+			picked, answers := r.pick(), map[netip.Addr]int{}
 			if len(picked) != probesPerTick {
 				t.Fatalf("%d probes in one tick", len(picked))
 			}
 			for _, addr := range picked {
-				answers[addr] = addr != all[victim]
+				answers[addr]++
 			}
+			delete(answers, all[victim])
 			r.judge(answers)
 		}
 		for i, n := range r.order {

@@ -64,9 +64,9 @@ func (r *roster) dead(addr netip.Addr) bool {
 
 // judge takes the answers since the last tick, and reports whether a verdict
 // changed. A late answer is as good as a prompt one.
-func (r *roster) judge(answers map[netip.Addr]bool) (changed bool) {
+func (r *roster) judge(answers map[netip.Addr]int) (changed bool) {
 	for _, n := range r.order {
-		alive := answers[n.address]
+		alive := answers[n.address] > 0
 		if !alive && !n.waiting {
 			continue
 		}

@@ -129,12 +129,13 @@ func (a *Allocator) handle(ctx context.Context, keys []struct{}) (failed []struc
 	in := a.input.Load()
 	if in == nil || !a.leading.Load() {
 		a.report("allocation", nil)
+		a.problems.Set("contests")
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, passTimeout)
 	defer cancel()
 	waiting, err := a.passer.pass(ctx, in.Records(), *in, a.trouble())
-	if waiting {
+	if a.problems.Set("contests", a.passer.contests.problems()...); waiting {
 		a.loop.AddAfter(struct{}{}, waitingPoll)
 	}
 	if a.report("allocation", err); err != nil {

@@ -52,14 +52,16 @@ type passer struct {
 	inUse map[netip.Addr]sighting
 	// ours has when each address was last in the ledger.
 	ours map[netip.Addr]time.Time
+
+	contests contests
 }
 
 func newPasser(s store) *passer {
-	return &passer{s, map[netip.Addr]sighting{}, map[netip.Addr]time.Time{}}
+	return &passer{s, map[netip.Addr]sighting{}, map[netip.Addr]time.Time{}, contests{}}
 }
 
-// pass reports whether some Service waits for an address that may come free
-// with no event to say so.
+// pass reports whether some Service waits for something that comes with no event
+// to say so: an address that may come free, or the end of a back-off.
 func (p *passer) pass(ctx context.Context, cached []informers.Record, in Input, trouble map[netip.Addr]problem.Problem) (waiting bool, err error) {
 	last, version, err := p.store.ledger(ctx)
 	if err != nil {
@@ -82,14 +84,29 @@ func (p *passer) pass(ctx context.Context, cached []informers.Record, in Input, 
 		}
 	}
 
+	err = p.publish(ctx, p.contests.due(result.updates(records), time.Now()))
+	return len(p.contests.problems()) > 0 || slices.ContainsFunc(result.applicants, func(a *applicant) bool {
+		return a.fault.reason == addressUnavailable || a.fault.reason == poolExhausted
+	}), err
+}
+
+func (p *passer) publish(ctx context.Context, updates []update) error {
 	var writes errgroup.Group
 	writes.SetLimit(8)
-	for _, u := range result.updates(records) {
-		writes.Go(func() error { return p.store.publish(ctx, u) })
+	failures := make([]error, len(updates))
+	for i, u := range updates {
+		writes.Go(func() error {
+			failures[i] = p.store.publish(ctx, u)
+			return failures[i]
+		})
 	}
-	return slices.ContainsFunc(result.applicants, func(a *applicant) bool {
-		return a.fault.reason == addressUnavailable || a.fault.reason == poolExhausted
-	}), writes.Wait()
+	err := writes.Wait()
+	for i, u := range updates {
+		if failures[i] == nil {
+			p.contests.written(u, time.Now())
+		}
+	}
+	return err
 }
 
 // settle assigns until every loss is confirmed by the API server, and every

@@ -19,6 +19,7 @@ const (
 	DriftIPVS     = "ipvs"
 	DriftIPSet    = "ipset"
 	DriftIPTables = "iptables"
+	DriftNFTables = "nftables"
 	DriftSysctl   = "sysctl"
 	DriftRoute    = "route"
 	DriftHAProxy  = "haproxy"
@@ -65,7 +66,7 @@ func New(board *problem.Board) *Metrics {
 	for _, state := range []string{"MASTER", "BACKUP", "FAULT"} {
 		m.Transitions.WithLabelValues(state)
 	}
-	for _, kind := range []string{DriftIPVS, DriftIPSet, DriftIPTables, DriftSysctl, DriftRoute, DriftHAProxy} {
+	for _, kind := range []string{DriftIPVS, DriftIPSet, DriftIPTables, DriftNFTables, DriftSysctl, DriftRoute, DriftHAProxy} {
 		m.driftRepairs.WithLabelValues(kind)
 	}
 	return m

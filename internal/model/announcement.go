@@ -12,6 +12,9 @@ type Candidate struct {
 	// InCluster means that its entry comes from the API server.
 	InCluster bool
 
+	// Avoided means that it leads to a Service, and the Node is Avoided.
+	Avoided bool
+
 	Forwarding Forwarding
 	// Impaired means that the node forwards for it only in part, since HAProxy is down.
 	Impaired bool

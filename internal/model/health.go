@@ -35,6 +35,15 @@ const (
 	Blocked
 )
 
+// PodProbe says how to test whether this node reaches the pods of a node, which may be itself.
+type PodProbe struct {
+	Node    netip.Addr
+	Backend netip.AddrPort
+	// Connects means that clients' TCP connections come to the backend from this node's address, so
+	// one from the node itself fares as they do. Otherwise a policy may drop that, and only the route tells.
+	Connects bool
+}
+
 // Health is what the probes have found. The zero value has no fault, and no tested Path.
 type Health struct {
 	// Dead are the nodes that used to answer and have fallen silent.
@@ -42,4 +51,8 @@ type Health struct {
 	// Failing has the cause of each check that fails.
 	Failing map[BackendCheck]error
 	Paths   map[Path]Verdict
+	// Unreachable are the nodes whose pods this node cannot reach.
+	Unreachable map[netip.Addr]bool
+	// Bypassed means that the packets of this node's pods leave it without passing IPVS.
+	Bypassed bool
 }

@@ -24,14 +24,23 @@ type Heartbeat struct {
 	// Listed are the VRIDs that have a VIP in that revision, whether or not the node can
 	// hold it. It is nil if the node cannot be sure.
 	Listed []uint8 `json:"listed,omitzero"`
+	// Symptoms are those that the node has or has lately had. It is nil until the node has had time to tell.
+	Symptoms []Symptom `json:"symptoms,omitzero"`
+	// Unhealthy are those of them for which it is demoted.
+	Unhealthy []Symptom `json:"unhealthy,omitempty"`
+	// Misses names the peers that it does not hear. Hears names those that it hears and another node misses.
+	Misses []string `json:"misses,omitempty"`
+	Hears  []string `json:"hears,omitempty"`
 }
 
 // Equal reports whether two heartbeats say the same.
 func (h Heartbeat) Equal(other Heartbeat) bool {
 	return h.Node == other.Node && h.Settings == other.Settings && h.Demotion == other.Demotion && h.API == other.API && h.KnowsYou == other.KnowsYou &&
 		h.Revision.Equal(other.Revision) && slices.Equal(h.Listed, other.Listed) && (h.Listed == nil) == (other.Listed == nil) &&
+		slices.Equal(h.Symptoms, other.Symptoms) && (h.Symptoms == nil) == (other.Symptoms == nil) && slices.Equal(h.Unhealthy, other.Unhealthy) &&
+		slices.Equal(h.Misses, other.Misses) && slices.Equal(h.Hears, other.Hears) &&
 		slices.EqualFunc(h.Links, other.Links, func(a, b LinkReport) bool {
-			return a.Name == b.Name && slices.Equal(a.Subnets, b.Subnets) &&
+			return a.Name == b.Name && slices.Equal(a.Subnets, b.Subnets) && maps.Equal(a.Avoids, b.Avoids) &&
 				maps.Equal(a.Groups, b.Groups) && maps.Equal(a.Sizes, b.Sizes) && maps.Equal(a.Lacks, b.Lacks) && maps.Equal(a.Moves, b.Moves)
 		})
 }
@@ -57,10 +66,20 @@ func (h Heartbeat) StateOf(link LinkReport, vrid uint8) VRRPState {
 
 // DemotionIn returns the node's demotion in a group on another node's link.
 func (h Heartbeat) DemotionIn(link LinkReport, vrid uint8) int {
-	if h.LinkLike(link).Lacks[vrid] {
-		return h.Demotion + Lacking
+	own, points := h.LinkLike(link), h.Demotion
+	if own.Lacks[vrid] {
+		points += Lacking
 	}
-	return h.Demotion
+	if own.Avoids[vrid] {
+		points += Avoided
+	}
+	return points
+}
+
+// MayYieldTo reports whether the node is more demoted than another, as a whole or for a label.
+func (h Heartbeat) MayYieldTo(other Heartbeat) bool {
+	avoids := func(l LinkReport) bool { return len(l.Avoids) > 0 }
+	return h.Demotion > other.Demotion || slices.ContainsFunc(h.Links, avoids) && !slices.ContainsFunc(other.Links, avoids)
 }
 
 // Unsettled reports whether the node asks for a move or lacks VIPs. Either can
@@ -86,10 +105,13 @@ func (h Heartbeat) Active() bool { return h.Count(Master)+h.Count(Backup) > 0 }
 
 // The demotions, spaced so that later versions can add some between them.
 const (
-	CutOff   = 10
-	Drained  = 100
-	Lacking  = 500 // in one group only; see LinkReport.Lacks
-	Stopping = 1000
+	// Avoided is in one group only. The first release does not see it, so it must not outweigh any other.
+	Avoided   = 5
+	CutOff    = 10
+	Drained   = 100
+	Unhealthy = 300
+	Lacking   = 500 // in one group only; see LinkReport.Lacks
+	Stopping  = 1000
 )
 
 // LinkReport is one of a node's links.
@@ -102,8 +124,15 @@ type LinkReport struct {
 	// Lacks marks the groups in which a peer can hold VIPs that this node
 	// cannot, whose HAProxy is down, or in which its own pods are on their way out.
 	Lacks map[uint8]bool `json:"lacks,omitempty"`
+	// Avoids marks the groups that have an Avoided VIP.
+	Avoids map[uint8]bool `json:"avoids,omitempty"`
 	// Moves asks that the named nodes hold these groups, during a rebalance.
 	Moves map[uint8]string `json:"moves,omitempty"`
+}
+
+// Active reports whether the node takes part in an election on the link.
+func (l LinkReport) Active() bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(l.Groups)), VRRPState.Running)
 }
 
 // VRIDs returns the link's groups in order.

@@ -13,6 +13,11 @@ func Overlap(a, b []netip.Prefix) bool {
 // Link is one of this node's network interfaces.
 type Link struct {
 	Name string
+	// Index is new when the link is made again, and stays when it is renamed.
+	Index int
+	MAC   string
+	// Master is the Index of the bridge or bond that it is a part of, or 0.
+	Master int
 	// Up means that it is up and has carrier.
 	Up bool
 	// DefaultRoute means that a default route leaves through it.
@@ -39,5 +44,6 @@ func (l Link) Has(addr netip.Addr) bool {
 
 // Equal reports whether two Links are the same.
 func (l Link) Equal(other Link) bool {
-	return l.Name == other.Name && l.Up == other.Up && l.DefaultRoute == other.DefaultRoute && slices.Equal(l.Addresses, other.Addresses)
+	return l.Name == other.Name && l.Index == other.Index && l.MAC == other.MAC && l.Master == other.Master &&
+		l.Up == other.Up && l.DefaultRoute == other.DefaultRoute && slices.Equal(l.Addresses, other.Addresses)
 }

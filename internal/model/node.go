@@ -15,6 +15,10 @@ type Node struct {
 	// Selected means that the node matches the node selector.
 	Selected bool `json:"selected,omitempty"`
 	Cordoned bool `json:"cordoned,omitempty"`
+	// Avoided means that it is excluded from external load balancers, or that its network is unavailable.
+	Avoided bool `json:"avoided,omitempty"`
+	// Distribution is that of its Kubernetes, if the Node shows one.
+	Distribution string `json:"distribution,omitempty"`
 }
 
 // Nodes is the cluster's Nodes, indexed. The zero value has none.

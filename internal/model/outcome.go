@@ -1,6 +1,10 @@
 package model
 
-import "net/netip"
+import (
+	"net/netip"
+
+	"github.com/lbctl/lbctl/internal/model/problem"
+)
 
 // Outcome is the result of applying one VIP.
 type Outcome struct {
@@ -12,6 +16,8 @@ type Outcome struct {
 	Impaired bool
 	// Listening says, of each port that HAProxy has tried, whether it serves it.
 	Listening map[netip.AddrPort]bool
+	// Problems are what the forwarder has worked around.
+	Problems []problem.Problem
 	// These count the writes made.
 	IPVSChanges, SetChanges, ProxyChanges int
 	Err                                   error

@@ -20,10 +20,14 @@ type VIP struct {
 	Link string
 	// LocalEndpoints is the best that any of its ports has on this node.
 	LocalEndpoints LocalEndpoints
-	// Probes, Checks and Paths are what Health must watch for this VIP.
+	// KeepsClient means that its pods are meant to see the client, on whichever node they are.
+	KeepsClient bool
+	// Probes, Checks, Paths, Pods and OwnPods are what Health must watch for this VIP.
 	Probes   []netip.Addr
 	Checks   []BackendCheck
 	Paths    []PathProbe
+	Pods     []PodProbe
+	OwnPods  []netip.Addr
 	Problems []problem.Problem
 }
 

@@ -14,6 +14,8 @@ type Snapshot struct {
 	// Services has those of the Entry that exist. It is nil on a node with no cluster.
 	Services map[Name]ServiceState
 	Health   Health
+	// IPVSContested means that another program deletes this node's IPVS services, and HAProxy can stand in.
+	IPVSContested bool
 	// Link is the one that the VIP sits on, or empty if that is not known yet.
 	Link string
 }

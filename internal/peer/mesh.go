@@ -120,7 +120,8 @@ func (m *Mesh) Send(h model.Heartbeat, known []string) {
 			m.bodies[h.KnowsYou], _ = json.Marshal(h) // plain data cannot fail
 		}
 		body, pace := m.bodies[h.KnowsYou], idlePace
-		if p.Heard && (unsettled || p.Last.Demotion > h.Demotion) {
+		// One lost heartbeat must not pass for a cut between two nodes, nor for being free of a symptom.
+		if p.Heard && (unsettled || p.Last.MayYieldTo(h) || m.missedBy(p) || len(h.Symptoms)+len(p.Last.Symptoms) > 0) {
 			pace = model.HeartbeatTick
 		}
 		if now.Sub(p.sentAt) >= pace-model.HeartbeatTick/2 || !bytes.Equal(body, p.posted) {
@@ -130,6 +131,14 @@ func (m *Mesh) Send(h model.Heartbeat, known []string) {
 			p.sentAt, p.posted = now, body
 		}
 	}
+}
+
+// missedBy reports whether a peer says that it does not hear this node, which it knows by name or by address.
+func (m *Mesh) missedBy(p *remote) bool {
+	return slices.ContainsFunc(p.Last.Misses, func(name string) bool {
+		addr, _ := netip.ParseAddr(name)
+		return name == m.last.Node || slices.Contains(m.own, addr)
+	})
 }
 
 // route sends from the address that the peer knows us by, which need not be the one that the kernel would pick.

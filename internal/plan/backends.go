@@ -43,6 +43,9 @@ type backend struct {
 
 func (b backend) own(in model.Snapshot) bool { return b.node.Name == in.Self }
 
+// onHost reports whether the backend at addr is its node itself, as a pod on the host network is.
+func (b backend) onHost(addr netip.Addr) bool { return slices.Contains(b.node.Addresses, addr) }
+
 // keepLocal narrows a port to this node's pods. A node with none keeps them all:
 // it will not hold the VIP, but its own processes still connect through it.
 func (c *claim) keepLocal(in model.Snapshot) model.LocalEndpoints {
@@ -111,7 +114,7 @@ func podBackend(e model.Endpoint, nodes model.Nodes) backend {
 		return backend{tier: unusable, absence: "its Node has been deleted"}
 	case e.Ready && !e.Terminating:
 		return backend{tier: ready, node: node}
-	case e.Serving && e.Terminating:
+	case (e.Serving || e.Ready) && e.Terminating: // With publishNotReadyAddresses it is ready whether it serves or not.
 		return backend{tier: terminating, node: node}
 	}
 	return backend{tier: unusable, node: node}

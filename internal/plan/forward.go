@@ -48,7 +48,7 @@ func (c claim) check(backend netip.AddrPort) (check model.BackendCheck, checked 
 func Forward(entry model.Entry, in model.Snapshot, last model.Owners) model.VIP {
 	vip := draft{model.VIP{Address: entry.Address, Closed: len(entry.Services)+len(entry.Ports) > 0 || entry.Method == model.HTTP}, map[problem.Problem]bool{}}
 	if entry.VRID != 0 {
-		vip.LocalEndpoints = model.LocalNone
+		vip.LocalEndpoints, vip.KeepsClient = model.LocalNone, true
 	}
 	var order []model.PortKey
 	claims := map[model.PortKey][]claim{}
@@ -97,7 +97,12 @@ func (v *draft) serve(c claim, local bool, in model.Snapshot) model.Port {
 		if port.Key.Protocol == model.TCP {
 			addProxy(&port, c)
 		}
+	default: // The pod sees the node either way.
+		if in.IPVSContested && !local && port.Key.Protocol == model.TCP {
+			addProxy(&port, c)
+		}
 	}
+	v.watchPods(&port, c, in)
 	return port
 }
 

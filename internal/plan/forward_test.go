@@ -70,6 +70,7 @@ func TestWeights(t *testing.T) {
 	for _, c := range []struct{ name, protocol, pods, silent, want string }{
 		{"only the ready", "TCP", "1 a rs, 2 a st, 3 a -, 4 a rst", "", "1000"},
 		{"terminating as a last resort", "TCP", "1 a st, 2 a t", "", "10"},
+		{"or one that is published though not ready", "TCP", "1 a rt, 2 a t", "", "10"},
 		{"the better of two copies", "TCP", "1 a st, 1 a rs, 2 a rs, 2 a st", "", "11"},
 		{"a dead node", "UDP", "1 a rs, 2 b rs", "192.0.2.2", "10"},
 		{"all look dead", "TCP", "1 a rs, 2 b rs, 3 a -", "192.0.2.1 10.0.0.2", "110"},
@@ -117,7 +118,7 @@ func TestAVIPIsNeverANodesAddress(t *testing.T) {
 	nodes := twoNodes.Update([]model.Node{
 		{Name: "a", Addresses: []netip.Addr{vip}}, {Name: "b", Addresses: []netip.Addr{vip, addr("192.0.2.22")}},
 	}, func(a netip.Addr) bool { return a == vip })
-	if got := fmt.Sprint(nodes.List()); got != "[{a [192.0.2.1] [] false false} {b [192.0.2.22] [] false false}]" {
+	if got := fmt.Sprint(nodes.List()); got != "[{a [192.0.2.1] [] false false false } {b [192.0.2.22] [] false false false }]" {
 		t.Errorf("got %s", got)
 	}
 }

@@ -33,7 +33,7 @@ func proxyBackend(id string, p model.Port) model.ProxyBackend {
 // addProxy gives a whole port to HAProxy.
 func addProxy(p *model.Port, c claim) {
 	backend, http := proxyBackend(p.Key.Address.String(), *p), c.request.Method == model.HTTP
-	if !http {
+	if c.request.Method == model.PROXY {
 		backend.ProxyProtocol = c.request.ProxyProtocol
 	}
 	for i := range p.Backends {

@@ -11,7 +11,7 @@ import (
 
 // addTiers turns a port that uses NAT into one that routes directly where it can.
 func (v *draft) addTiers(p *model.Port, c claim, in model.Snapshot) {
-	v.Link = in.Link
+	v.Link, v.KeepsClient = in.Link, true
 	p.Tiers = &model.Tiers{Second: p.Balancer, Inside: p.Balancer}
 	p.Destinations, p.Tiers.Second.Destinations = slices.Clone(p.Destinations), slices.Clone(p.Destinations)
 	first, second := p.Destinations, p.Tiers.Second.Destinations
@@ -61,13 +61,15 @@ func (v *draft) routeToBackends(p *model.Port, c claim, in model.Snapshot, carri
 	for i, d := range p.Destinations {
 		b := c.backends[d.Address]
 		direct := d.Address.Port() == p.Key.Address.Port()
+		// A pod on the host network cannot have the VIP. Its node's second tier rewrites the packet, as with DSR.
+		hostPod := p.Owner != model.Name{} && b.onHost(d.Address.Addr())
 		if !direct {
 			v.report(problem.ReachedByNAT, p.Key, "backends on port %d are reached by NAT, since DR cannot change the port; have them listen on the VIP's, or use DSR", d.Address.Port())
-		} else if behindANode := b.node.Name != "" && !slices.Contains(b.node.Addresses, d.Address.Addr()); behindANode && !b.own(in) && b.tier != unusable {
+		} else if behindANode := hostPod || b.node.Name != "" && !b.onHost(d.Address.Addr()); behindANode && !b.own(in) && b.tier != unusable {
 			direct = carried(b, d.Address.Addr())
 		}
-		p.Destinations[i].Direct, p.Destinations[i].Reserved = direct, p.Scheduler == "mh" && b.tier != unusable
-		p.Tiers.Second.Destinations[i].Direct = direct && b.own(in)
+		p.Destinations[i].Direct, p.Destinations[i].Reserved = direct && (!hostPod || !b.own(in)), p.Scheduler == "mh" && b.tier != unusable
+		p.Tiers.Second.Destinations[i].Direct = direct && b.own(in) && !hostPod
 	}
 }
 

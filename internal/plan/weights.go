@@ -22,6 +22,8 @@ func (v *draft) weigh(c claim, in model.Snapshot) model.Port {
 			v.Probes = append(v.Probes, b.node.Addresses[0])
 			if in.Health.Dead[b.node.Addresses[0]] {
 				suspicion = "its node does not answer pings"
+			} else if in.Health.Unreachable[b.node.Addresses[0]] && !b.onHost(addr.Addr()) && c.masquerades() {
+				suspicion = "this node cannot reach its node's pods"
 			}
 		}
 		if check, checked := c.check(addr); checked && b.tier != unusable {

@@ -69,10 +69,14 @@ func (c *Client) Core() rest.Interface { return c.core }
 // Coordination returns the client of the API group that has Leases.
 func (c *Client) Coordination() rest.Interface { return c.coordination }
 
-// Ping checks that the server answers and is ready, before ctx ends.
+// Ping checks that the server answers and can serve, before ctx ends.
 func (c *Client) Ping(ctx context.Context) error {
 	err := c.core.Get().AbsPath("/readyz").MaxRetries(0).Do(ctx).Error()
 	if apierrors.IsForbidden(err) { // a hardened server, but one that answers
+		return nil
+	}
+	// It is not ready while any one of its checks fails, though most have no bearing on reads.
+	if apierrors.IsInternalError(err) && c.core.Get().Namespace(metav1.NamespaceDefault).Resource("services").Param("limit", "1").MaxRetries(0).Do(ctx).Error() == nil {
 		return nil
 	}
 	return err

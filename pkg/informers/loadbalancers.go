@@ -1,6 +1,7 @@
 package informers
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"net/netip"
@@ -24,6 +25,8 @@ type Record struct {
 	Ingress              []netip.Addr
 	// Proxied means that every ingress address has ipMode: Proxy.
 	Proxied bool
+	// IngressWriter is the field manager that wrote the ingress, if that is known.
+	IngressWriter string
 	// Conditions are those whose type has the Prefix.
 	Conditions []metav1.Condition
 }
@@ -66,6 +69,11 @@ func recordOf(in *corev1.Service) Record {
 	for _, ingress := range in.Status.LoadBalancer.Ingress {
 		addr, _ := netip.ParseAddr(ingress.IP) // zero for a host name
 		r.Ingress, r.Proxied = append(r.Ingress, addr), r.Proxied && valueOr(ingress.IPMode, "") == corev1.LoadBalancerIPModeProxy
+	}
+	for _, entry := range in.ManagedFields {
+		if entry.Subresource == "status" && entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(`"f:ingress"`)) {
+			r.IngressWriter = entry.Manager
+		}
 	}
 	for _, condition := range in.Status.Conditions {
 		if strings.HasPrefix(condition.Type, Prefix) {

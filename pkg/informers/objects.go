@@ -75,7 +75,11 @@ func trimSlice(in *discoveryv1.EndpointSlice) (Slice, string) {
 }
 
 func trimNode(in *corev1.Node, selector labels.Selector) (Node, string) {
-	out := Node{Name: in.Name, Selected: selector.Matches(labels.Set(in.Labels)), Cordoned: in.Spec.Unschedulable}
+	out := Node{Name: in.Name, Selected: selector.Matches(labels.Set(in.Labels)), Cordoned: in.Spec.Unschedulable, Distribution: distribution(in)}
+	_, excluded := in.Labels[corev1.LabelNodeExcludeBalancers] // Any value counts.
+	out.Avoided = excluded || slices.ContainsFunc(in.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeNetworkUnavailable && c.Status == corev1.ConditionTrue
+	})
 	for _, kind := range []corev1.NodeAddressType{corev1.NodeInternalIP, corev1.NodeExternalIP} {
 		for _, a := range in.Status.Addresses {
 			if addr, err := netip.ParseAddr(a.Address); err == nil && a.Type == kind && !slices.Contains(out.Addresses, addr) {
@@ -90,6 +94,20 @@ func trimNode(in *corev1.Node, selector labels.Selector) (Node, string) {
 		}
 	}
 	return out, in.Name
+}
+
+func distribution(in *corev1.Node) string {
+	switch info := in.Status.NodeInfo; {
+	case strings.HasPrefix(info.OSImage, "Talos"):
+		return "Talos"
+	case strings.Contains(info.KubeletVersion, "+k3s"):
+		return "k3s"
+	case strings.Contains(info.KubeletVersion, "+rke2"):
+		return "RKE2"
+	case in.Annotations["kubeadm.alpha.kubernetes.io/cri-socket"] != "": // Later versions of kubeadm leave no sign.
+		return "kubeadm"
+	}
+	return ""
 }
 
 func trimConfigMap(in *corev1.ConfigMap) (ConfigMap, string) {

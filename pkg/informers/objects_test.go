@@ -55,3 +55,13 @@ func TestOnlyChangesThatWeReadAreReported(t *testing.T) {
 		t.Error("the deleted Node is still cached")
 	}
 }
+
+func TestDistributions(t *testing.T) {
+	for info, want := range map[corev1.NodeSystemInfo]string{
+		{KubeletVersion: "v1.34.1+k3s1"}: "k3s", {KubeletVersion: "v1.34.1+rke2r1"}: "RKE2", {OSImage: "Talos (v1.11.2)"}: "Talos", {KubeletVersion: "v1.34.1"}: "",
+	} {
+		if node, _ := trimNode(&corev1.Node{Status: corev1.NodeStatus{NodeInfo: info}}, labels.Everything()); node.Distribution != want {
+			t.Errorf("got %q, want %q", node.Distribution, want)
+		}
+	}
+}

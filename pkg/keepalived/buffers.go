@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"strconv"
-	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -19,11 +18,7 @@ const announcementBuffer = 8 << 20
 // after the first few hundred. Their clients would wait 5 s for the repeat. keepalived has no
 // setting for this, and net.core.wmem_default would change the whole host.
 func (p *process) enlargeBuffers() error {
-	text, err := os.ReadFile(p.files.path("vrrp.pid"))
-	if err != nil {
-		return err
-	}
-	pid, err := strconv.Atoi(strings.TrimSpace(string(text)))
+	pid, err := p.child()
 	if err != nil {
 		return err
 	}

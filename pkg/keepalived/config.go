@@ -26,13 +26,16 @@ func (id ID) String() string { return fmt.Sprintf("%s-%d", id.Interface, id.VRID
 
 // Instance is one VRRPv3 election on one link. It never preempts a master.
 type Instance struct {
-	ID       ID
-	Priority uint8
+	ID ID
+	// LinkIndex, if set, has keepalived reload when the link is made again. Its
+	// timers stop with the old link's sockets, so a backup would never take over.
+	LinkIndex int
+	Priority  uint8
 	// Interval is the time between adverts, a multiple of 10 ms.
 	Interval time.Duration
 	// Anchor is the one address in the adverts, and decides their family. It
 	// must be the same on all nodes: up to 2.3.2, keepalived discards adverts that
-	// differ. Later versions accept them, so only the VRID keeps elections apart.
+	// differ. Later versions accept them; see AcceptsAnyAnchor.
 	Anchor netip.Addr
 	// Addresses are held by the master but not advertised, so nodes may
 	// disagree on them without splitting the election.
@@ -62,11 +65,15 @@ var configTemplate = template.Must(template.New("keepalived.conf").Parse(templat
 
 // Render returns the config of a keepalived whose files are in dir.
 func Render(dir string, instances []Instance) ([]byte, error) {
-	if err := errors.Join(files(dir).validate(), validate(instances)); err != nil {
+	return render(view{files(dir), instances, true})
+}
+
+func render(v view) ([]byte, error) {
+	if err := errors.Join(v.validate(), validate(v.Instances)); err != nil {
 		return nil, err
 	}
 	var text bytes.Buffer
-	err := configTemplate.Execute(&text, view{files(dir), instances})
+	err := configTemplate.Execute(&text, v)
 	return text.Bytes(), err
 }
 
@@ -102,6 +109,8 @@ func validate(instances []Instance) error {
 type view struct {
 	files
 	Instances []Instance
+	// Tracks means that the instances follow the track files.
+	Tracks bool
 }
 
 // Peers never returns an empty list, which keepalived would take for multicast

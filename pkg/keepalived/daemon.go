@@ -6,11 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"os"
 	"os/exec"
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -28,6 +30,9 @@ type Options struct {
 	// It may have left addresses behind. The error is nil if it was asked to
 	// stop; otherwise the next Apply starts it again.
 	OnExit func(error)
+	// OnUnwatched, if set, runs once keepalived has proved to be out of inotify, and from then on
+	// whenever it takes an Apply to tell it of its eligibility or its penalty. It must not block.
+	OnUnwatched func()
 }
 
 // Daemon runs one keepalived. Apply and Stop must not overlap; the other
@@ -41,6 +46,9 @@ type Daemon struct {
 	mu      sync.Mutex // guards the fields below
 	process *process
 	tracked map[string]int // what each track file holds
+	leftOut []ID           // the instances that are not eligible, while unwatched
+
+	unwatched atomic.Bool
 }
 
 // New prepares a Daemon. keepalived starts with the first Apply.
@@ -64,12 +72,33 @@ func New(o Options) (*Daemon, error) {
 // whether it acted. A config that fails validation changes nothing. With no
 // instances there is no process.
 func (d *Daemon) Apply(ctx context.Context, instances []Instance) (changed bool, err error) {
+	if !d.unwatched.Load() {
+		if changed, err = d.apply(ctx, instances, true); !changed || err != nil {
+			return changed, err
+		}
+		if p := d.running(); p == nil || !p.unwatched() {
+			return true, nil
+		}
+		d.unwatched.Store(true)
+		d.needsApply()
+	}
+	defer d.options.OnChange()
+	return d.apply(ctx, d.withoutTracking(instances), false)
+}
+
+func (d *Daemon) needsApply() {
+	if d.unwatched.Load() && d.options.OnUnwatched != nil {
+		d.options.OnUnwatched()
+	}
+}
+
+func (d *Daemon) apply(ctx context.Context, instances []Instance, tracks bool) (changed bool, err error) {
 	running := d.running()
 	if len(instances) == 0 {
 		d.Stop()
 		return running != nil, nil
 	}
-	text, err := Render(string(d.files), instances)
+	text, err := render(view{d.files, instances, tracks})
 	if err != nil {
 		return false, err
 	}
@@ -132,10 +161,14 @@ func (d *Daemon) Stop() {
 func (d *Daemon) States() map[ID]State {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.process == nil {
-		return nil
+	states := map[ID]State{}
+	for _, id := range d.leftOut {
+		states[id] = Fault
 	}
-	return d.process.states.snapshot()
+	if d.process != nil {
+		maps.Copy(states, d.process.states.snapshot())
+	}
+	return states
 }
 
 // SetEligible lets an instance take part in its election, or puts it in state
@@ -171,6 +204,7 @@ func (d *Daemon) track(path string, value int, overwrite bool) error {
 		return err
 	}
 	d.tracked[path] = value
+	d.needsApply()
 	return nil
 }
 

@@ -15,6 +15,7 @@ import (
 // standIn plays keepalived: it refuses VRID 13, and reports each instance of
 // its config at the start and on SIGHUP.
 const standIn = `#!/bin/sh
+if [ "$1" = --version ]; then exit; fi
 if [ "$1" = --config-test ]; then ! grep 'virtual_router_id 13' "$3"; exit; fi
 report() { sed -n 's/^vrrp_instance \(.*\) {/INSTANCE "\1" BACKUP 200/p' "$TMPDIR/keepalived.conf" >"$TMPDIR/states.fifo"; }
 trap report HUP

@@ -8,6 +8,8 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"strconv"
+	"strings"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -30,6 +32,8 @@ type process struct {
 	files  files
 	cmd    *exec.Cmd
 	states *states
+	// watchdog is nil if it could not be started.
+	watchdog *watchdog
 
 	loading  atomic.Bool // it is reading its config, and answers no ping
 	stopping atomic.Bool
@@ -57,6 +61,7 @@ func startProcess(binary string, f files, o Options, instances []Instance) (*pro
 	p.loading.Store(true)
 	p.cmd = exec.Command(binary, "--dont-fork", "--dont-respawn", "--vrrp", "--log-console", "--no-syslog",
 		"--use-file", f.path("keepalived.conf"), "--pid", parentPID, "--vrrp_pid", childPID)
+	p.cmd.Args = append(p.cmd.Args, pidFlags(version(), f)...)
 	p.cmd.Env = []string{"TMPDIR=" + string(f)}
 	p.cmd.Stderr = &logWriter{logger: o.Logger}
 	p.cmd.WaitDelay = 50 * time.Millisecond // an orphaned child keeps stderr open
@@ -71,10 +76,15 @@ func startProcess(binary string, f files, o Options, instances []Instance) (*pro
 		// node is then less likely to be taken for dead.
 		_ = unix.Setpriority(unix.PRIO_PROCESS, unix.Gettid(), -20)
 		err := p.cmd.Start()
-		started <- err
-		if err == nil {
-			p.supervise(o.OnExit)
+		if err != nil {
+			started <- err
+			return
 		}
+		if p.watchdog, err = startWatchdog(p.cmd.Process.Pid); err != nil {
+			o.Logger.Warn("keepalived would keep its addresses if this process stalled", "error", err)
+		}
+		started <- nil
+		p.supervise(o.OnExit)
 	}()
 	if err := <-started; err != nil {
 		states.close()
@@ -96,7 +106,9 @@ func (p *process) supervise(onExit func(error)) {
 			break
 		}
 	}
-	p.states.close()
+	if p.states.close(); p.watchdog != nil {
+		p.watchdog.close()
+	}
 
 	if cause := p.killedBy.Load(); cause != nil {
 		p.err = *cause
@@ -174,4 +186,13 @@ func (p *process) stop() {
 func (p *process) kill(cause error) {
 	p.killedBy.CompareAndSwap(nil, &cause)
 	_ = p.cmd.Process.Kill() // supervise kills the child
+}
+
+// child returns the process ID of the VRRP child.
+func (p *process) child() (int, error) {
+	text, err := os.ReadFile(p.files.path("vrrp.pid"))
+	if err != nil {
+		return 0, err
+	}
+	return strconv.Atoi(strings.TrimSpace(string(text)))
 }

@@ -24,7 +24,7 @@ func rest(l *lab.Lab) {
 	for _, n := range l.Nodes {
 		n.Await("grep -qx 0 /run/lbctl/keepalived/penalty && grep -qx 1 /run/lbctl/keepalived/eligible-*")
 	}
-	l.Client.Reaches(web, l.Pods...)
+	l.Served(vip)
 }
 
 // forget rests, and empties the nodes' connection tables, so that the next fault is measured

@@ -129,7 +129,7 @@ func (b *testbed) startGuest() error {
 		// With random addresses, the emulator would translate a program anew at each
 		// start, and stall the whole guest whenever its cache overflowed. Without
 		// tsc=reliable, the guest reads the time from an emulated device, which is slow.
-		"-append", fmt.Sprintf("console=ttyS0 quiet panic=-1 mitigations=off norandmaps tsc=reliable highres=%s net.ifnames=0 labd=%q modules=%q", timers, binary("labd"), modules),
+		"-append", fmt.Sprintf("console=ttyS0 quiet panic=-1 mitigations=off init_on_alloc=0 transparent_hugepage=never rcupdate.rcu_expedited=1 norandmaps tsc=reliable highres=%s net.ifnames=0 labd=%q modules=%q", timers, binary("labd"), modules),
 		"-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap",
 		"-netdev", "tap,id=a,ifname=lan-a,script=no,downscript=no", "-device", "virtio-net-pci,netdev=a,romfile=",
 		"-netdev", "tap,id=b,ifname=lan-b,script=no,downscript=no", "-device", "virtio-net-pci,netdev=b,romfile="))

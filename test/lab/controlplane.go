@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"syscall"
 	"time"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
@@ -74,7 +75,7 @@ func (b *testbed) AdminConfig() *rest.Config {
 func (b *testbed) apiServerCommand(port int) *exec.Cmd {
 	return b.Command("kube-apiserver", fmt.Sprint("--secure-port=", port),
 		"--etcd-servers=http://127.0.0.1:2379", "--cert-dir="+b.path("certs"), "--bind-address=::", "--advertise-address="+api4,
-		"--token-auth-file="+b.path("tokens.csv"), "--authorization-mode=RBAC", "--allow-privileged",
+		"--token-auth-file="+b.path("tokens.csv"), "--authorization-mode=RBAC", "--allow-privileged", "--shutdown-delay-duration=1h",
 		"--service-account-issuer=https://lab", "--service-account-key-file="+b.path("accounts.key"), "--service-account-signing-key-file="+b.path("accounts.key"),
 		"--service-cluster-ip-range=10.96.0.0/16,fd00:10:96::/112", "--endpoint-reconciler-type=none", "--delete-collection-workers=8", "--kubelet-preferred-address-types=InternalIP")
 }
@@ -138,4 +139,17 @@ func (l *Lab) StopAPIServer() {
 func (l *Lab) StartAPIServer() {
 	l.T.Helper()
 	l.must(l.startAPIServer())
+}
+
+// FailAPIServersReadiness has one check of its /readyz fail for the rest of the scenario, while it serves as before.
+func (l *Lab) FailAPIServersReadiness() {
+	l.T.Helper()
+	l.must(l.apiServer.Process.Signal(syscall.SIGTERM)) // It waits an hour before it shuts down.
+	l.T.Cleanup(l.StopAPIServer)
+	l.Eventually("/readyz fails", func() error {
+		if l.api.RESTClient().Get().AbsPath("/readyz").Do(background).Error() == nil {
+			return errors.New("it passes")
+		}
+		return nil
+	})
 }

@@ -33,8 +33,18 @@ func (b *testbed) favourPackets() error {
 	if !b.lenient() {
 		return nil
 	}
-	_, err := b.run(wire.Script{Text: "renice -n -20 -p $(pgrep ksoftirqd)"})
+	// Each switch between processes costs the emulator its caches, so a program that wakes waits for the next tick.
+	_, err := b.run(wire.Script{Text: `renice -n -20 -p $(pgrep ksoftirqd)
+		mount -t debugfs debugfs /sys/kernel/debug; echo NO_WAKEUP_PREEMPTION >/sys/kernel/debug/sched/features`})
 	return err
+}
+
+// agentPrefix comes before an agent's command. It lets the kernel wake the agent once for several of its timers.
+func (b *testbed) agentPrefix() string {
+	if b.lenient() {
+		return "echo 40000000 >/proc/self/timerslack_ns;"
+	}
+	return ""
 }
 
 // pace is that of traffic and of samples in the background: two for each advert.

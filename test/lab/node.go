@@ -152,8 +152,8 @@ func (n *Node) startAgent(command string, flags []string) {
 	if !n.lab.ipvs {
 		n.Listen(80)
 	}
-	n.agents = append(n.agents, n.Start("%s exec '%s' %s --state-dir %s %s %s",
-		n.Env, n.Program, command, StateDir, n.lab.agentFlags(), strings.Join(flags, " ")))
+	n.agents = append(n.agents, n.Start("%s %s exec '%s' %s --state-dir %s %s %s",
+		n.lab.agentPrefix(), n.Env, n.Program, command, StateDir, n.lab.agentFlags(), strings.Join(flags, " ")))
 }
 
 // StartAgents starts an agent on every node, and waits until all are ready.

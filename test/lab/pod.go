@@ -2,6 +2,7 @@ package lab
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/lbctl/lbctl/test/lab/wire"
 )
@@ -11,8 +12,9 @@ type Pod struct {
 	*Host
 	Node       *Node
 	IPv4, IPv6 string
-	// Terminating is what the next SetEndpoints says of it.
-	Terminating bool
+	// Terminating is what the next SetEndpoints says of it. With Published, that is as for
+	// a Service with publishNotReadyAddresses and a pod that is not ready.
+	Terminating, Published bool
 }
 
 // AddPod starts a pod on the node.
@@ -46,6 +48,20 @@ END
 END`, p.Name, n.Name, l.podCount, n.Number, p.IPv4, p.IPv6)
 	p.SetReady(true)
 	return p
+}
+
+// AddHostNetworkPod starts a pod in the node's own network namespace. It answers with the node's name.
+func (n *Node) AddHostNetworkPod() *Pod {
+	n.lab.T.Helper()
+	p := &Pod{Host: n.Host, Node: n, IPv4: n.IPv4, IPv6: n.IPv6}
+	p.SetReady(true)
+	return p
+}
+
+// Link names the node's end of the pod's link.
+func (p *Pod) Link() string {
+	name, _, _ := strings.Cut(p.Name, "-")
+	return name
 }
 
 // SetReady starts the pod's servers if need be, and sets what /ready answers.

@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"syscall"
 
 	"github.com/vishvananda/netns"
 )
@@ -47,6 +48,24 @@ func (b *testbed) Dial(network, address string) (conn net.Conn, err error) {
 		return err
 	})
 	return conn, err
+}
+
+// DialFromOnePort opens a connection from the client to each address, all from the same port.
+func (b *testbed) DialFromOnePort(network string, addresses ...string) (conns []net.Conn, err error) {
+	dialer := net.Dialer{Timeout: patience, Control: func(_, _ string, conn syscall.RawConn) error {
+		return conn.Control(func(fd uintptr) { _ = syscall.SetsockoptInt(int(fd), syscall.SOL_SOCKET, syscall.SO_REUSEADDR, 1) })
+	}}
+	err = b.asClient(func() error {
+		for _, address := range addresses {
+			conn, err := dialer.Dial(network, address)
+			if err != nil {
+				return err
+			}
+			conns, dialer.LocalAddr = append(conns, conn), conn.LocalAddr()
+		}
+		return nil
+	})
+	return conns, err
 }
 
 // Transport makes requests from the client, and believes any certificate.

@@ -100,6 +100,19 @@ func (h *Host) Fails(target, text string) {
 	})
 }
 
+// NeverGets makes n requests at once, none of which may be answered.
+func (h *Host) NeverGets(target string, n int) {
+	h.lab.T.Helper()
+	var all sync.WaitGroup
+	answers := make([]string, n)
+	for i := range n {
+		all.Go(func() { answers[i], _ = h.Fetch(target, time.Second) })
+	}
+	if all.Wait(); strings.Join(answers, "") != "" {
+		h.lab.T.Fatalf("%s got %q from %s", h.Name, answers, target)
+	}
+}
+
 // Attempt is one connection of a Traffic.
 type Attempt struct {
 	Start, End time.Time

@@ -179,7 +179,6 @@ func TestDSRNeitherLoopsNorLeaks(t *testing.T) {
 }
 
 func TestDSRWithStrictRPFilterOnAnotherLink(t *testing.T) {
-	const onB = "198.51.100.10"
 	l := forwarding(t, lab.Options{Nodes: 2})
 	l.Service("web", l.Pods, lab.HTTP)
 	l.Configure(full(dsr(onB)))

@@ -106,7 +106,7 @@ func holderVanishesAndReturns(t lab.T, l *lab.Lab, vip string) {
 	first.AwaitPenalty(true)
 	second.AwaitPenalty(false)
 
-	first.Plug() // still a master, and the one that won before
+	first.Plug() // the one that won before
 	equal(t, "holder after the return", l.Holder(vip), second)
 	l.Served(vip)
 	first.AwaitPenalty(false)
@@ -170,7 +170,7 @@ func TestPeersFollowTheNodeSelector(t *testing.T) {
 
 func TestSeveralLinks(t *testing.T) {
 	inModes(t, native, []mode{multicast, unicast}, 2, func(t lab.T, l *lab.Lab, m mode) {
-		const onB, nowhere = "198.51.100.10", "192.0.2.11"
+		const nowhere = "192.0.2.11"
 		l.Service("web", l.Pods, lab.HTTP)
 		l.Configure(full(entry(vip), entry(onB), entry(nowhere)+", interface: eth7"))
 		l.StartAgents(m.flags...)

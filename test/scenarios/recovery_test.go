@@ -68,7 +68,8 @@ func TestRouteIsDeletedBeforeTheAgentSeesIt(t *testing.T) {
 		// The route must come back each time, but the agent must be seen to do it.
 		l.Eventually("the agent repairs the route", func() error {
 			before := n.Metric(repairs)
-			// The addresses expire, and keepalived adds them anew.
+			// With no watchdog, the addresses expire, and keepalived adds them anew.
+			n.Agent().Sh("pkill -STOP -f '^/bin/sh .* watchdog$'")
 			resume := n.Agent().Pause()
 			awaitAll("permanent")
 			last := strings.TrimSpace(n.Sh(held+" | tail -1 | awk '{ print $4 }'", family, ""))
@@ -217,7 +218,7 @@ func TestDriftIsRepaired(t *testing.T) {
 				node.UseLegacyIPTables()
 			}
 			l.Serve(vip)
-			state := fmt.Sprintf("ipvsadm -Sn; iptables-%s-save | grep '^-A.*LBCTL' | sort; ipset save | grep ^add | sort; ip rule; ip route show table 108000000; sysctl net.ipv4.ip_forward net.ipv4.vs.conntrack", backend)
+			state := fmt.Sprintf("ipvsadm -Sn; iptables-%s-save | grep '^-A.*LBCTL' | sort; ipset save | grep ^add | sort; ip rule; ip route show table 108000000; nft list table ip lbctl; sysctl net.ipv4.ip_forward net.ipv4.vs.conntrack", backend)
 			whole := node.Sh("%s", state)
 
 			for _, drift := range []struct{ kind, script string }{
@@ -230,6 +231,8 @@ func TestDriftIsRepaired(t *testing.T) {
 				{"route", "ip route flush table 108000000"},
 				{"route", "ip rule delete priority 108"},
 				{"ipset", "ipset flush"},
+				{"nftables", "nft flush chain ip lbctl replies"},
+				{"nftables", "nft delete table ip lbctl"},
 				{"sysctl", "sysctl -w net.ipv4.vs.conntrack=0"},
 				{"sysctl", "sysctl -w net.ipv4.ip_forward=0"},
 			} {
@@ -251,7 +254,6 @@ func TestDriftIsRepaired(t *testing.T) {
 func TestFirewalld(t *testing.T) {
 	l, node := alone(t) // so far with no bus
 	node.StartBus()
-	node.AwaitLog("watching for firewalld")
 	whole := func(signal string, count int) {
 		t.Helper()
 		l.Eventually("the agent hears "+signal, func() error {
@@ -260,12 +262,12 @@ func TestFirewalld(t *testing.T) {
 			}
 			return nil
 		})
-		node.Await("test $(iptables-save | grep -c -- '-j LBCTL-') = 10")
+		node.Await("test $(iptables-save | grep -c -- '-j LBCTL-') = 12")
 		l.Client.Reaches(web, l.Pods...)
 	}
 
 	firewalld := node.StartFirewalld()
-	whole("NameOwnerChanged", 1)
+	whole("watching for firewalld", 1)
 	repairs := node.Metric(`lbctl_drift_repairs_total{kind="iptables"}`)
 
 	says(l, onNode(node, "lbctl doctor"), 0, `^firewalld +ok`)
@@ -277,7 +279,7 @@ func TestFirewalld(t *testing.T) {
 	says(l, onNode(node, "lbctl doctor"), 2, `^FirewalldBlocks eth0.*--zone=public --add-protocol=vrrp,`)
 	firewalld.Stop(syscall.SIGTERM)
 	node.StartFirewalld()
-	whole("NameOwnerChanged", 3)
+	whole("NameOwnerChanged", 2)
 
 	// The same settings let a peer in: it is heard, and stays a backup.
 	peer := l.AddNode()
@@ -286,10 +288,19 @@ func TestFirewalld(t *testing.T) {
 	pod := peer.AddPod()
 	l.Service("web", []*lab.Pod{pod}, lab.HTTP)
 	l.Client.Reaches(web, pod)
+	peer.Await("! lbctl status | grep NodeUnhealthy") // These settings have kept it from the first pod.
 	node.Sh("lbctl drain; lbctl undrain")
 	l.Holder(vip, node)
 	watch := l.WatchHolders(vip)
 	node.AwaitAdverts()
 	l.Client.Reaches(web, pod)
 	stayed(t, watch())
+
+	// It forwards what is recirculated, and its check of IPv6 sources passes.
+	l.Service("web", l.Pods, lab.HTTP)
+	l.Configure(full(dsr(vip), dsr(vip6)))
+	peer.StopAgent()
+	node.CallFirewalld("zone.addSource string:trusted string:fd00:10:244::/48")
+	l.Client.Answers(web+"/who", lab.Sees(client, l.Pods...)...)
+	l.Client.Answers(web6+"/who", lab.Sees(client6, l.Pods...)...)
 }

@@ -35,7 +35,7 @@ type node struct {
 	*world
 	agent *agent // nil while none runs
 	// These count the faults of each kind that it has now.
-	down, paused, apiLost, staleCache, kernelFails, drained int
+	down, paused, apiLost, staleCache, kernelFails, drained, podsLost, conntrackFull int
 }
 
 // agent is one run of lbctl. It implements the drivers, which do nothing once it is dead.
@@ -88,8 +88,8 @@ func (n *node) boot() {
 		var err error
 		a.announcer, err = vrrp.New(vrrp.Options{
 			Options: policy.Options{Node: n.name, Settings: n.settings, Probe: true},
-			Drivers: vrrp.Drivers{NewDaemon: a.newDaemon, Host: a, Adverts: a, Heartbeats: a},
-			Owned:   forwarder{a}.Owns, APIContact: a.inTouch, OnChange: a.controller.AnnouncerChanged, Logger: logger, Problems: board, Metrics: counters,
+			Drivers: vrrp.Drivers{NewDaemon: a.newDaemon, Host: a, Adverts: a, Heartbeats: a, Pinger: &pinger{agent: a}},
+			Owned:   forwarder{a}.Owns, APIContact: a.inTouch, Symptoms: a.symptoms, OnChange: a.controller.AnnouncerChanged, Logger: logger, Problems: board, Metrics: counters,
 		})
 		if err != nil {
 			panic(err) // No modelled driver fails at the start.

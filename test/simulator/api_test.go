@@ -72,7 +72,7 @@ func (c *cluster) edit(change func(*objects)) {
 	}
 }
 
-func (n *node) reachesAPI() bool { return n.online() && n.apiLost+n.apiDown == 0 }
+func (n *node) reachesAPI() bool { return n.online() && n.deaf+n.apiLost+n.apiDown == 0 }
 
 // watch brings the agent's cache up to date, if it can.
 func (n *node) watch() {

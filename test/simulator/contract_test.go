@@ -153,6 +153,14 @@ var contract = map[string]func(pair){
 		go p.daemon(low).Stop()
 		p.expect(" MASTER+")
 	},
+	"a master whose watchdog is not fed hands over": func(p pair) {
+		p.slowDown()
+		p.call(func() error {
+			p.daemon(low).Feed(policy.StallAfter)
+			return nil
+		})
+		p.expect(" MASTER+")
+	},
 	"a master that loses its group hands over": func(p pair) {
 		p.slowDown()
 		p.load(low)

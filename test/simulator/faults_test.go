@@ -10,6 +10,26 @@ type fault struct {
 
 const isolation = "isolation"
 
+// A node with one of these is alive, and cannot serve.
+var (
+	paused = fault{"the agent is paused", false, func(n, _ *node, change int) {
+		n.paused += change
+		n.wakeUp()
+	}}
+	pairCut = fault{"a pair is cut", true, func(n, other *node, change int) {
+		block(n, other, change)
+		block(other, n, change)
+	}}
+	deaf     = fault{"it receives nothing", true, func(n, _ *node, change int) { n.deaf += change }}
+	lossy    = fault{"it loses 30 % of its packets", true, func(n, _ *node, change int) { n.lossy += change }}
+	podsLost = fault{"it loses its routes to the pods", false, func(n, _ *node, change int) {
+		n.after(n.delay(600*ms, 1100*ms, n.index), func() { n.podsLost += change })
+	}}
+	conntrackFull = fault{"its conntrack table is full", false, func(n, _ *node, change int) {
+		n.after(n.delay(300*ms, 600*ms, n.index), func() { n.conntrackFull += change })
+	}}
+)
+
 var faults = []fault{
 	{"the agent is killed", false, func(n, _ *node, change int) { n.keepDown(change) }},
 	{"all agents are killed", false, func(n, _ *node, change int) {
@@ -41,10 +61,7 @@ var faults = []fault{
 			n.agent.daemon.kill()
 		}
 	}},
-	{"the agent is paused", false, func(n, _ *node, change int) {
-		n.paused += change
-		n.wakeUp()
-	}},
+	paused,
 	{"the machine is frozen", true, func(n, _ *node, change int) {
 		n.frozen += change
 		n.wakeUp()
@@ -74,9 +91,9 @@ var faults = []fault{
 		}
 	}},
 	{"one way of a pair is cut", true, block},
-	{"a pair is cut", true, func(n, other *node, change int) {
-		block(n, other, change)
-		block(other, n, change)
+	pairCut, deaf, lossy, podsLost, conntrackFull,
+	{"the Node is excluded", false, func(n, _ *node, change int) {
+		n.edit(func(o *objects) { o.nodes[n.index].Avoided = change > 0 })
 	}},
 	{"it loses the API server", false, func(n, _ *node, change int) { n.apiLost += change }},
 	{"the API server is down", false, func(n, _ *node, change int) { n.apiDown += change }},

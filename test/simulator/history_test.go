@@ -30,11 +30,10 @@ var vips, names = func() (list []netip.Addr, names map[netip.Addr]string) {
 // The config begins without these two.
 var spare, squatted = vips[len(vips)-2], vips[len(vips)-1]
 
-// newCluster returns the cluster that a seed stands for, with its faults scheduled.
-func newCluster(seed uint64, tracing bool) (c *cluster, healed time.Duration) {
-	r := rand.New(rand.NewPCG(seed, 0))
-	c = &cluster{
-		world:    newWorld(seed, pick(r, 2, 3, 3, 3, 3, 3, 4, maxNodes)),
+// newCluster returns one whose agents are about to start.
+func newCluster(seed uint64, r *rand.Rand, nodes int, tracing bool) *cluster {
+	c := &cluster{
+		world:    newWorld(seed, nodes),
 		settings: policy.Settings{FirstVRID: 50, Groups: pick[uint8](r, 1, 2, 2, 4), Interval: 100 * ms, Unicast: r.IntN(4) == 0},
 		objects:  &objects{config: model.ConfigMap{Data: map[string]string{}, Version: 1}, pod: netip.MustParseAddr("10.0.0.1")},
 	}
@@ -53,7 +52,13 @@ func newCluster(seed uint64, tracing bool) (c *cluster, healed time.Duration) {
 		c.every(between(r, 0, time.Second), time.Second, n.expire)
 	}
 	c.watchPromises()
+	return c
+}
 
+// schedule plans a history, and returns the time of its end.
+func (c *cluster) schedule(r *rand.Rand) (healed time.Duration) {
+	c.Lock()
+	defer c.Unlock()
 	// A history with few kinds of fault has them meet more often than one with all.
 	kinds := slices.Clone(faults)
 	r.Shuffle(len(kinds), func(i, j int) { kinds[i], kinds[j] = kinds[j], kinds[i] })
@@ -75,7 +80,7 @@ func newCluster(seed uint64, tracing bool) (c *cluster, healed time.Duration) {
 		healed = max(healed, at)
 	}
 	c.after(healed+ms, func() { c.healed = true })
-	return c, healed
+	return healed
 }
 
 func (c *cluster) inject(f fault, n, other *node, at, length time.Duration) {
@@ -101,12 +106,21 @@ func (w *world) every(first, period time.Duration, do func()) {
 
 // play runs a history, and returns the first broken promise, if any.
 func play(seed uint64, tracing bool) (broken string, trace []string) {
-	c, healed := newCluster(seed, tracing)
+	r := rand.New(rand.NewPCG(seed, 0))
+	c := newCluster(seed, r, pick(r, 2, 3, 3, 3, 3, 3, 4, maxNodes), tracing)
+	healed := c.schedule(r)
 	inTime := c.run(healed+settlingTime, func() bool { return c.broken != "" || c.settled() })
 	c.Lock()
 	if !inTime {
 		c.fail("%s after the last fault, %s", settlingTime, c.unsettled())
 	}
+	c.Unlock()
+	return c.end()
+}
+
+// end stops the agents, and returns the first broken promise, if any.
+func (c *cluster) end() (broken string, trace []string) {
+	c.Lock()
 	broken, trace = c.broken, c.trace
 	c.tracing, c.onEvent = false, func() {}
 	for _, n := range c.nodes {

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lbctl/lbctl/internal/announce/vrrp/policy"
 	"github.com/lbctl/lbctl/internal/linux/lan"
 	"github.com/lbctl/lbctl/pkg/keepalived"
 )
@@ -31,6 +32,8 @@ type daemon struct {
 	ended bool
 	// crashed means that the process was killed, and has not been started again.
 	crashed bool
+	// starves is when the watchdog ends the process, or 0 if it has not been fed.
+	starves time.Duration
 }
 
 type instance struct {
@@ -78,7 +81,9 @@ func (d *daemon) wait(least, most time.Duration) {
 func (d *daemon) load(wanted []keepalived.Instance) {
 	d.log("%s loads %d groups", d.name, len(wanted))
 	old, starting := d.instances, d.instances == nil
-	d.instances, d.loaded = nil, map[netip.Addr]bool{}
+	if d.instances, d.loaded = nil, map[netip.Addr]bool{}; starting {
+		d.starves = 0
+	}
 	for _, config := range wanted {
 		in := &instance{}
 		if i := slices.IndexFunc(old, func(in *instance) bool { return in.ID == config.ID }); i >= 0 {
@@ -136,6 +141,40 @@ func (d *daemon) kill() {
 		d.options.OnChange()
 		d.options.OnExit(errors.New("keepalived ended unasked"))
 	})
+}
+
+func (d *daemon) Feed(patience time.Duration) {
+	d.Lock()
+	defer d.Unlock()
+	running := make(chan struct{})
+	d.deliver(func() { close(running) })
+	d.unlocked(func() { <-running })
+	if d.instances == nil {
+		return
+	}
+	if d.starves == 0 {
+		d.after(policy.StallAfter, d.watch)
+	}
+	d.starves = d.now() + patience
+}
+
+// watch is the watchdog. Its clock stands still with the machine's.
+func (d *daemon) watch() {
+	if d.instances == nil || d.starves == 0 {
+		return
+	}
+	if d.frozen > 0 {
+		d.starves = d.now() + policy.StallAfter
+	}
+	if rest := d.starves - d.now(); rest > 0 {
+		d.after(min(rest, policy.StallAfter), d.watch)
+		return
+	}
+	d.log("%s has stalled", d.name)
+	for _, in := range d.instances {
+		d.enter(in, "")
+	}
+	d.kill()
 }
 
 func (d *daemon) States() map[keepalived.ID]keepalived.State {

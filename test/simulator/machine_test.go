@@ -3,6 +3,7 @@ package simulator
 import (
 	"fmt"
 	"math"
+	"math/rand/v2"
 	"net/netip"
 	"slices"
 	"time"
@@ -21,12 +22,13 @@ type machine struct {
 	address netip.Addr
 
 	// These count the faults of each kind that it has now.
-	off, frozen, linkDown int
+	off, frozen, linkDown, deaf, lossy int
 	// addresses has when each VIP or anchor expires, or forever.
 	addresses map[netip.Addr]time.Duration
 	// forwards has the plans that the kernel has.
 	forwards map[netip.Addr]model.VIP
 	lastGood []byte
+	losses   *rand.Rand
 
 	daemon *daemon             // the last one made
 	loaded map[netip.Addr]bool // the VIPs in its last config
@@ -40,11 +42,14 @@ const forever = time.Duration(math.MaxInt64)
 func newMachine(w *world, index int) *machine {
 	return &machine{
 		world: w, index: index, name: fmt.Sprint("node", index+1), address: netip.AddrFrom4([4]byte{192, 0, 2, byte(index + 1)}),
-		addresses: map[netip.Addr]time.Duration{}, forwards: map[netip.Addr]model.VIP{},
+		addresses: map[netip.Addr]time.Duration{}, forwards: map[netip.Addr]model.VIP{}, losses: rand.New(rand.NewPCG(w.seed, uint64(1+index))),
 	}
 }
 
 func (m *machine) online() bool { return m.off+m.frozen+m.linkDown == 0 }
+
+// loses decides on one packet.
+func (m *machine) loses() bool { return m.lossy > 0 && m.losses.IntN(100) < 30 }
 
 func (m *machine) has(addr netip.Addr) bool { return m.addresses[addr] != 0 }
 

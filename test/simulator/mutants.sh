@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # Shows that the simulator can fail:  mutants.sh [HISTORIES]
-# It breaks one rule at a time, in a copy of its file, and lists the seeds that catch it.
+# It breaks one rule at a time, in a copy of its file, and lists the first seeds that catch it.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
-histories=${1:-1000}
+histories=${1:-20000}
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 survivors=0
@@ -16,8 +16,8 @@ mutant() {
 	printf '%s\n' "${text/"$3"/"$4"}" >"$work/mutant.go"
 	printf '{"Replace": {"%s": "%s"}}' "$file" "$work/mutant.go" >"$work/overlay.json"
 	go test -c -vet=off -overlay "$work/overlay.json" -o "$work/simulator" ./test/simulator
-	mapfile -t seeds < <("$work/simulator" -test.run TestHistories -histories "$histories" | sed -n 's/.*: seed \([0-9]*\):.*/\1/p')
-	echo "$1: caught by ${#seeds[@]} of $histories seeds: ${seeds[*]:0:5}"
+	mapfile -t seeds < <("$work/simulator" -test.run TestHistories -histories "$histories" -enough 2 | sed -n 's/.*: seed \([0-9]*\):.*/\1/p')
+	echo "$1: first caught by: ${seeds[*]:-none of $histories seeds}"
 	[ ${#seeds[@]} -gt 0 ] || survivors=$((survivors + 1))
 }
 
@@ -33,4 +33,6 @@ mutant "a drained node does not yield" $policy/demotion.go 'in.Drained || in.Cor
 mutant "a node with no API server does not yield" $policy/demotion.go 'lasted(d.aloneSince, cutOffAfter, now)' 'false'
 mutant "a VIP is announced that cannot be forwarded" controller/announce.go 'if v.ready {' 'if v.tried {'
 mutant "a new address gets no lease" $policy/leases.go '(due || !h.Leased)' 'due && h.Leased'
+mutant "a node with a symptom is not demoted" $policy/symptoms.go 'self.Demotion += model.Unhealthy' 'self.Demotion += 0'
+mutant "an excluded node does not yield" $policy/config.go 't.avoided || vip.Avoided' 'false'
 exit $survivors

@@ -28,6 +28,10 @@ const (
 	staleAloneTime, staleTime = time.Second, 10 * time.Second
 	// A master beside a backup that is better: since the master is drained or stopping, or for any other cause.
 	handOverTime, yieldTime = time.Second, 10 * time.Second
+	// The same for a symptom, beside a backup that may have only just started.
+	symptomTime = 5 * time.Second
+	// How long a node stays away after a symptom, and the time to notice that it has gone.
+	awayTime = 23 * time.Second
 )
 
 // promises is what the checks remember.
@@ -39,6 +43,8 @@ type promises struct {
 	checkedAt              time.Duration
 	// mayYield has until when each node has a reason to give up its VIPs.
 	mayYield [maxNodes]time.Duration
+	// unwell has until when each node may be demoted for a symptom.
+	unwell [maxNodes]time.Duration
 	// What each node has told its peers, and until when they go by that.
 	saidVersion        [maxNodes]uint64
 	saidAPI, saidUntil [maxNodes]time.Duration
@@ -91,6 +97,7 @@ func (c *cluster) watchPromises() {
 		c.changed, c.checkedAt, c.breaches, c.lastBreaches = false, c.now(), c.lastBreaches, c.breaches
 		clear(c.breaches)
 		for _, n := range c.nodes {
+			c.noteSymptoms(n)
 			c.noteReasons(n)
 			c.checkYielding(n)
 		}
@@ -122,7 +129,7 @@ func (n *node) version() uint64 {
 
 func (n *node) demoted() bool {
 	seen := n.agent.cache.Load()
-	return n.drained > 0 || seen == nil || seen.nodes[n.index].Cordoned
+	return n.drained > 0 || seen == nil || seen.nodes[n.index].Cordoned || seen.nodes[n.index].Avoided || n.now() < n.unwell[n.index]
 }
 
 func (c *cluster) checkHolders(vip netip.Addr) {
@@ -130,7 +137,7 @@ func (c *cluster) checkHolders(vip netip.Addr) {
 	for i, n := range c.nodes {
 		group := n.group(vip)
 		held, allHaveIt = held || n.has(vip) && n.online(), allHaveIt && (group != nil || n.agent == nil || n.agent.daemon.instances == nil)
-		ready = ready || group != nil && n.runs() && n.online() && c.checkedAt-n.agent.daemon.firstLoad > startTime
+		ready = ready || group != nil && n.runs() && n.online() && n.deaf == 0 && c.checkedAt-n.agent.daemon.firstLoad > startTime
 		if !n.has(vip) {
 			continue
 		}

@@ -12,6 +12,7 @@ import (
 var (
 	firstSeed = flag.Uint64("seed", 1, "the first history to play")
 	histories = flag.Uint64("histories", 30, "how many to play")
+	enough    = flag.Int("enough", 0, "stop once so many have failed")
 	verbose   = flag.Bool("logs", false, "print the agents' logs")
 )
 
@@ -24,12 +25,13 @@ func history(t *testing.T, seed uint64, tracing bool) (broken string, trace []st
 func TestHistories(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))    // Goroutines then take their turns in the same order each time.
 	defer debug.SetGCPercent(debug.SetGCPercent(1000)) // The heap is small, and all garbage.
-	for seed := *firstSeed; seed < *firstSeed+*histories; seed++ {
+	for seed, failed := *firstSeed, 0; seed < *firstSeed+*histories && (*enough == 0 || failed < *enough); seed++ {
 		broken, trace := history(t, seed, *histories == 1)
 		if *histories == 1 {
 			t.Log("\n" + strings.Join(trace, "\n"))
 		}
 		if broken != "" {
+			failed++
 			t.Errorf("seed %d: %s (\"make simulate SEED=%[1]d HISTORIES=1\" replays it)", seed, broken)
 		}
 	}

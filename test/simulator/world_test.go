@@ -104,12 +104,20 @@ func (w *world) delay(least, most time.Duration, salt int) time.Duration {
 	return least + time.Duration(rand.NewPCG(w.seed+uint64(salt)<<40, uint64(w.now())).Uint64()%uint64(most-least))
 }
 
-// passes reports whether a packet gets from one machine to another.
-func (w *world) passes(from, to *machine) bool {
-	return from != to && from.online() && to.online() && w.blocked[from.index][to.index] == 0
+// leads reports whether packets can get from one machine to another.
+func (w *world) leads(from, to *machine) bool {
+	return from != to && from.online() && to.online() && to.deaf == 0 && w.blocked[from.index][to.index] == 0
 }
 
-func (w *world) connected(a, b *machine) bool { return w.passes(a, b) && w.passes(b, a) }
+// passes reports whether one packet does.
+func (w *world) passes(from, to *machine) bool {
+	return w.leads(from, to) && !from.loses() && !to.loses()
+}
+
+// connected means that all do, both ways.
+func (w *world) connected(a, b *machine) bool {
+	return w.leads(a, b) && w.leads(b, a) && a.lossy+b.lossy == 0
+}
 
 // log notes something that the promises depend on.
 func (w *world) log(format string, args ...any) {

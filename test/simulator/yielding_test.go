@@ -46,6 +46,8 @@ func (c *cluster) checkYielding(n *node) {
 			}
 			seen := n.agent.cache.Load()
 			lasts("is drained", n.drained > 0 || seen != nil && seen.nodes[n.index].Cordoned, handOverTime)
+			lasts("is excluded", seen != nil && seen.nodes[n.index].Avoided, handOverTime)
+			lasts("cannot serve", n.podsLost+n.conntrackFull > 0, symptomTime)
 			lasts("is stopping", n.agent.terminating, handOverTime)
 			lasts("has lost the API server", !n.agent.hasAPI(), yieldTime)
 			lasts("has an old config", n.version() > 0 && n.version() < other.agent.cleanVersion && n.agent.cleanVersion > 0, yieldTime)
@@ -93,6 +95,19 @@ func (c *cluster) checkStaleHolder(vip netip.Addr, n *node, group *instance) {
 		if alone && c.lasts(breach{"stale and alone", vip, n, other}, staleAloneTime) || stands && c.lasts(breach{"stale", vip, n, other}, staleTime) {
 			c.fail("%s holds %s, which %s knows to be deleted", n.name, vip, other.name)
 		}
+	}
+}
+
+// noteSymptoms looks for a fault that could show as one on the node.
+func (c *cluster) noteSymptoms(n *node) {
+	missesOne := func(other *node) bool {
+		return other != n && !c.leads(other.machine, n.machine) && slices.ContainsFunc(c.nodes, func(third *node) bool {
+			return c.leads(other.machine, third.machine) && c.leads(third.machine, n.machine)
+		})
+	}
+	stalls := n.paused+n.frozen > 0 && c.lasts(breach{"stalled", netip.Addr{}, n, nil}, time.Second)
+	if stalls || n.deaf+n.podsLost+n.conntrackFull > 0 || slices.ContainsFunc(c.nodes, func(other *node) bool { return other.lossy > 0 || missesOne(other) }) {
+		c.unwell[n.index] = c.checkedAt + awayTime
 	}
 }
 

@@ -35,7 +35,9 @@ type Options struct {
 	Owned func(netip.Addr) bool
 	// APIContact reports whether the node is in touch with an API server.
 	APIContact func() bool
-	// OnChange runs when Cleared or Carries has changed for some VIP.
+	// Symptoms returns those that the node shows apart from the elections.
+	Symptoms func() []model.Symptom
+	// OnChange runs when LosesPackets has changed, or Cleared or Carries for some VIP.
 	OnChange func()
 	// OnState, if set, is told of each transition. It must not block.
 	OnState func(state model.VRRPState, priority uint8)
@@ -79,7 +81,9 @@ func New(o Options) (a *Announcer, err error) {
 	if a.in.Links, err = o.Host.Links(); err != nil {
 		return nil, err
 	}
-	a.daemon, err = o.NewDaemon(keepalived.Options{Dir: KeepalivedDir(o.RunDir), Logger: o.Logger, OnChange: a.statesChanged, OnExit: a.keepalivedEnded})
+	a.daemon, err = o.NewDaemon(keepalived.Options{
+		Dir: KeepalivedDir(o.RunDir), Logger: o.Logger, OnChange: a.statesChanged, OnExit: a.keepalivedEnded, OnUnwatched: a.inotifyFailed,
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -94,7 +98,7 @@ func KeepalivedDir(runDir string) string { return filepath.Join(runDir, "keepali
 func (a *Announcer) Run(ctx context.Context) error {
 	running, stop := context.WithCancel(context.WithoutCancel(ctx))
 	loops, ctx := errgroup.WithContext(ctx)
-	for _, loop := range []func(context.Context){a.decide, a.leases.run, func(ctx context.Context) { a.loader.Run(ctx, a.work) }} {
+	for _, loop := range []func(context.Context){a.decide, a.feedWatchdog, a.leases.run, func(ctx context.Context) { a.loader.Run(ctx, a.work) }} {
 		loops.Go(func() error {
 			loop(running)
 			return nil
@@ -109,6 +113,7 @@ func (a *Announcer) Run(ctx context.Context) error {
 	a.daemon.Stop()
 	// A last word, so that no one waits for our silence.
 	a.mesh.Send(model.Heartbeat{Node: a.Node, Demotion: model.Stopping}, nil)
+	a.Pinger.Close()
 	return errors.Join(err, a.Heartbeats.Close(), a.Adverts.Close())
 }
 

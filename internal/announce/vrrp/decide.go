@@ -22,6 +22,7 @@ func (a *Announcer) decide(ctx context.Context) {
 	defer ticker.Stop()
 	var (
 		state  policy.State
+		pings  pings
 		probes sync.WaitGroup
 	)
 	defer probes.Wait()
@@ -35,9 +36,11 @@ func (a *Announcer) decide(ctx context.Context) {
 		api := a.APIContact()
 		a.mu.Lock()
 		in := a.in
-		a.in.Probed = nil
+		a.in.Probed, a.in.Listened = nil, nil
 		a.mu.Unlock()
 		in.PeerStates, in.Speakers, in.API = a.mesh.Peers(), a.speakers(), api
+		in.Pinged, in.PingsDue = pings.collect(a.Pinger)
+		in.Symptoms = a.Symptoms()
 
 		var actions policy.Actions
 		state, actions = policy.Step(state, in, time.Now())
@@ -45,6 +48,10 @@ func (a *Announcer) decide(ctx context.Context) {
 		for _, p := range actions.Probes {
 			probes.Go(func() { a.probe(p) })
 		}
+		for _, l := range actions.Listens {
+			probes.Go(func() { a.listen(l) })
+		}
+		pings.send(a.Drivers, actions.Pings)
 	}
 }
 
@@ -55,6 +62,9 @@ func (a *Announcer) act(next policy.Actions) {
 	a.mu.Unlock()
 	if next.Heartbeat.Demotion != last.Heartbeat.Demotion {
 		a.Logger.Info("demotion changed", "reasons", strings.Join(next.Reasons, ", "))
+	}
+	if losesPackets(next.Heartbeat) != losesPackets(last.Heartbeat) {
+		a.OnChange()
 	}
 	if next.Penalty != last.Penalty {
 		a.Logger.Info("priorities changed", "outnumbered", next.Penalty > 0)

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/lbctl/lbctl/internal/linux/firewall"
 	"github.com/lbctl/lbctl/internal/linux/host"
 	"github.com/lbctl/lbctl/internal/linux/lan"
 	"github.com/lbctl/lbctl/internal/model"
@@ -18,6 +19,21 @@ type Drivers struct {
 	Host       Host
 	Adverts    Adverts
 	Heartbeats peer.Transport
+	Pinger     Pinger
+	// Screen is nil if the Daemon ignores other clusters' adverts by itself.
+	Screen Screen
+}
+
+// Pinger is a lan.Pinger.
+type Pinger interface {
+	Send(netip.Addr)
+	Answers() map[netip.Addr]int
+	Close()
+}
+
+// Screen keeps other clusters' adverts from the Daemon; see firewall.AdvertScreen.
+type Screen interface {
+	Ensure([]firewall.Election) error
 }
 
 // Daemon speaks VRRP; see keepalived.Daemon.
@@ -27,6 +43,7 @@ type Daemon interface {
 	States() map[keepalived.ID]keepalived.State
 	SetEligible(keepalived.ID, bool) error
 	SetPenalty(points uint8) error
+	Feed(patience time.Duration)
 }
 
 // Host is the node's links and addresses; see packages host and lan.
@@ -35,6 +52,9 @@ type Host interface {
 	// WatchLinks calls onChange whenever Links may have changed, until ctx ends.
 	WatchLinks(ctx context.Context, onChange func()) error
 	Probe(link string, addresses []netip.Addr) lan.Answers
+	Neighbours(link string, except []netip.Addr, limit int) []netip.Addr
+	Listen(link string, peers []netip.Addr) (lan.Reception, error)
+	Announce(link string, addresses []netip.Addr) error
 
 	Addresses(match func(netip.Addr) bool) ([]host.Address, error)
 	Renew([]host.Address, time.Duration) error
@@ -50,8 +70,14 @@ type Adverts interface {
 	Close() error
 }
 
-// OpenDrivers opens those of a real node.
-func OpenDrivers(heartbeatPort uint16) (d Drivers, err error) {
+// OpenDrivers opens those of a real node. name is that of the installation.
+func OpenDrivers(name string, heartbeatPort uint16) (d Drivers, err error) {
+	if d.Pinger, err = lan.NewPinger(); err != nil {
+		return d, err
+	}
+	if keepalived.AcceptsAnyAnchor() {
+		d.Screen = firewall.NewAdvertScreen(name)
+	}
 	d.Host, d.NewDaemon = Linux{}, func(o keepalived.Options) (Daemon, error) { return keepalived.New(o) }
 	if d.Adverts, err = lan.ListenAdverts(); err != nil {
 		return d, err
@@ -81,6 +107,21 @@ func (Linux) WatchLinks(ctx context.Context, onChange func()) error {
 // Probe implements Host.
 func (Linux) Probe(link string, addresses []netip.Addr) lan.Answers {
 	return lan.Probe(link, addresses)
+}
+
+// Neighbours implements Host.
+func (Linux) Neighbours(link string, except []netip.Addr, limit int) []netip.Addr {
+	return lan.Neighbours(link, except, limit)
+}
+
+// Listen implements Host.
+func (Linux) Listen(link string, peers []netip.Addr) (lan.Reception, error) {
+	return lan.Listen(link, peers)
+}
+
+// Announce implements Host.
+func (Linux) Announce(link string, addresses []netip.Addr) error {
+	return lan.Announce(link, addresses)
 }
 
 // Addresses implements Host.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/lbctl/lbctl/internal/announce/vrrp/policy"
+	"github.com/lbctl/lbctl/internal/linux/firewall"
 	"github.com/lbctl/lbctl/internal/model"
 	"github.com/lbctl/lbctl/internal/model/problem"
 	"github.com/lbctl/lbctl/pkg/keepalived"
@@ -21,6 +22,8 @@ const (
 	readLinks job = iota
 	loadConfig
 )
+
+const screenEvery = 2 * time.Second
 
 func (a *Announcer) work(ctx context.Context, jobs []job) (failed []job) {
 	var err error
@@ -42,7 +45,7 @@ func (a *Announcer) work(ctx context.Context, jobs []job) (failed []job) {
 // load gives keepalived the latest Config.
 func (a *Announcer) load(ctx context.Context) error {
 	a.mu.Lock()
-	config, crash := a.last.Config, a.crash
+	config, loaded, crash := a.last.Config, a.in.Loaded, a.crash
 	a.mu.Unlock()
 	if config == nil {
 		return nil
@@ -56,6 +59,7 @@ func (a *Announcer) load(ctx context.Context) error {
 		}
 	}
 
+	a.screen(config.Groups)
 	// Until keepalived confirms, it may hold addresses of either config.
 	a.leases.add(config.Groups)
 	changed, err := a.daemon.Apply(ctx, instances(config.Groups))
@@ -63,6 +67,7 @@ func (a *Announcer) load(ctx context.Context) error {
 		return err
 	}
 	a.leases.set(config.Groups)
+	a.announceNewMACs(loaded, config)
 	if changed {
 		a.Metrics.KeepalivedLoads.Inc()
 		a.Logger.Info("keepalived has a new config", "groups", len(config.Groups))
@@ -83,10 +88,42 @@ func (a *Announcer) load(ctx context.Context) error {
 	return nil
 }
 
+// screen comes before keepalived runs the groups, and now and then afterwards, in case the rules have been flushed.
+func (a *Announcer) screen(groups []policy.Group) {
+	if a.Screen == nil {
+		return
+	}
+	elections := make([]firewall.Election, len(groups))
+	for i, g := range groups {
+		elections[i] = firewall.Election{LinkIndex: g.LinkIndex, VRID: g.ID.VRID, Anchor: g.Anchor}
+	}
+	a.Problems.Report("screen", problem.ApplyFailed, "nftables", a.Screen.Ensure(elections))
+	a.loader.AddAfter(loadConfig, screenEvery)
+}
+
+// announceNewMACs tells the LAN of the held VIPs whose link has another MAC address. keepalived would do so within 30 s.
+func (a *Announcer) announceNewMACs(last, next *policy.Config) {
+	states := a.states()
+	for _, g := range next.Groups {
+		if last != nil && states[g.ID] == model.Master && slices.ContainsFunc(last.Groups, func(was policy.Group) bool { return was.ID == g.ID && was.MAC != g.MAC }) {
+			if err := a.Host.Announce(g.ID.Interface, g.Addresses); err != nil {
+				a.Logger.Warn("cannot announce a new MAC address", "link", g.ID.Interface, "error", err)
+			}
+		}
+	}
+}
+
+// inotifyFailed is told whenever keepalived needs a reload to hear of a change.
+func (a *Announcer) inotifyFailed() {
+	a.Problems.Set("inotify", problem.New(problem.InotifyExhausted, a.Node,
+		"keepalived cannot watch its files, so each handover takes a reload; raise fs.inotify.max_user_instances and max_user_watches, then restart lbctl"))
+	a.loader.Add(loadConfig)
+}
+
 func instances(groups []policy.Group) []keepalived.Instance {
 	list := make([]keepalived.Instance, len(groups))
 	for i, g := range groups {
-		list[i] = keepalived.Instance{ID: keepalived.ID(g.ID), Priority: g.Priority, Interval: g.Interval, Anchor: g.Anchor, Addresses: g.Addresses, Source: g.Source, Peers: g.Peers}
+		list[i] = keepalived.Instance{ID: keepalived.ID(g.ID), LinkIndex: g.LinkIndex, Priority: g.Priority, Interval: g.Interval, Anchor: g.Anchor, Addresses: g.Addresses, Source: g.Source, Peers: g.Peers}
 	}
 	return list
 }

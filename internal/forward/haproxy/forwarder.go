@@ -29,6 +29,7 @@ type Options struct {
 	AccessLog io.Writer
 	// DrainTimeout is how long a server that is no longer listed keeps its connections.
 	DrainTimeout time.Duration
+	IdleTimeout  time.Duration
 	// OnChange is told of a VIP for which Apply would now return another Outcome.
 	OnChange func(netip.Addr)
 	Logger   *slog.Logger

@@ -75,7 +75,7 @@ func (d *daemon) retire(p *process) {
 
 func (d *daemon) start(listeners []model.Listener) (p *process, err error) {
 	d.loads++
-	global := Global{Socket: filepath.Join(d.Dir, fmt.Sprintf("admin-%d.sock", d.loads)), AccessLog: d.AccessLog != nil}
+	global := Global{Socket: filepath.Join(d.Dir, fmt.Sprintf("admin-%d.sock", d.loads)), AccessLog: d.AccessLog != nil, IdleTimeout: d.IdleTimeout}
 	if d.Confine {
 		global.Jail = d.jail()
 	}

@@ -2,11 +2,13 @@ package haproxy
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"text/template"
+	"time"
 
 	"github.com/lbctl/lbctl/internal/model"
 	"github.com/lbctl/lbctl/templates"
@@ -20,6 +22,8 @@ type Global struct {
 	Jail string
 	// AccessLog has every request logged to standard output.
 	AccessLog bool
+	// IdleTimeout is how long an idle connection lasts, or zero for 20 minutes.
+	IdleTimeout time.Duration
 }
 
 type view struct {
@@ -28,6 +32,8 @@ type view struct {
 	Backends  []backend
 	Nobody    int
 }
+
+func (v view) IdleSeconds() int { return int(cmp.Or(v.IdleTimeout, 20*time.Minute).Seconds()) }
 
 func (v view) Sticky() bool {
 	return slices.ContainsFunc(v.Backends, func(b backend) bool { return b.Affinity > 0 })
@@ -45,7 +51,7 @@ func Render(global Global, listeners []model.Listener) ([]byte, error) {
 }
 
 // Describe returns the config that would serve the VIPs, or none if they have no listener.
-func Describe(vips []model.VIP, socket string) ([]byte, error) {
+func Describe(vips []model.VIP, global Global) ([]byte, error) {
 	var listeners []model.Listener
 	for _, vip := range vips {
 		listeners = append(listeners, vip.Listeners()...)
@@ -53,7 +59,7 @@ func Describe(vips []model.VIP, socket string) ([]byte, error) {
 	if len(listeners) == 0 {
 		return nil, nil
 	}
-	return Render(Global{Socket: socket}, listeners)
+	return Render(global, listeners)
 }
 
 // word writes text as one word of the config, with no meaning but its bytes.

@@ -50,8 +50,8 @@ func (c *appliedCache) expire(sums map[ipvs.Key]uint32) {
 	}
 }
 
-// sync brings one service up to date.
-func (a application) sync(service ipvs.Service) (err error) {
+// write brings one service up to date.
+func (a application) write(service ipvs.Service) (err error) {
 	last := a.applied.vips[service.Key.Address.Addr()].services
 	changes := 0
 	switch i := slices.IndexFunc(last, func(s ipvs.Service) bool { return s.Key == service.Key }); {

@@ -33,6 +33,7 @@ func (a application) vip(vip model.VIP) error {
 		}
 	}
 
+	a.recirculators.want(vip)
 	added, err := a.near.want(vip)
 	if a.outcome.SetChanges += added; err == nil && vip.Relays() {
 		err = a.relay(vip)

@@ -10,7 +10,7 @@ import (
 )
 
 // DescribeAll returns what a node with these plans has, as text: its IPVS table, and its rules with their sets.
-func DescribeAll(vips []model.VIP, sets firewall.Sets, marks firewall.Marks) (table, iptables string) {
+func DescribeAll(vips []model.VIP, sets firewall.Sets, marks firewall.Marks, recirculate bool) (table, iptables string) {
 	var entries, members, rules []string
 	layers := map[firewall.Layer]bool{}
 	for _, vip := range vips {
@@ -20,7 +20,11 @@ func DescribeAll(vips []model.VIP, sets firewall.Sets, marks firewall.Marks) (ta
 			members = append(members, sets.Describe(m))
 		}
 		if family := firewall.FamilyOf(vip.Address); vip.Closed {
-			layers[firewall.Layer{Family: family}], layers[firewall.Layer{Family: family, Relay: vip.Relays()}] = true, true
+			for part, needed := range map[firewall.Part]bool{firewall.Base: true, firewall.Relay: vip.Relays(), firewall.Recirculation: vip.KeepsClient && recirculate} {
+				if needed {
+					layers[firewall.Layer{Family: family, Part: part}] = true
+				}
+			}
 		}
 	}
 	for layer := range layers {

@@ -20,7 +20,7 @@ func TestDescribeAllHasEachLayerOnceAndOnlyIfItIsNeeded(t *testing.T) {
 		{[]model.VIP{held, natVIP(10, 1), natVIP(11, 1)}, 4, 1, 0},
 		{[]model.VIP{held, dsrVIP(10, 1), natVIP(11, 1)}, 8, 1, 1},
 	} {
-		table, rules := DescribeAll(c.vips, firewall.Sets{Prefix: "lbctl"}, firewall.Marks{})
+		table, rules := DescribeAll(c.vips, firewall.Sets{Prefix: "lbctl"}, firewall.Marks{}, true)
 		if strings.Count(table, "\n") != c.lines || c.lines > 0 && !strings.HasSuffix(table, "TCP 192.0.2.11:80 rr\nTCP 192.0.2.11:80 -> 10.0.0.1:8080 Masq 1\n") {
 			t.Errorf("the table is:\n%s", table)
 		}

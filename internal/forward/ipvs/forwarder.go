@@ -38,6 +38,8 @@ type Options struct {
 	// Relay has the node take in, or stop taking in, the packets that other nodes
 	// pass on for a VIP. It too is called often.
 	Relay func(vip netip.Addr, on bool) error
+	// Recirculation may be nil, for none.
+	Recirculation Recirculation
 	// ForgetRelayed is that of firewall.Marks.
 	ForgetRelayed func() error
 	// FirstMark starts the firewall.TierMarks marks of direct routing.
@@ -57,6 +59,10 @@ type Forwarder struct {
 	members map[netip.Addr]map[firewall.Member]bool
 	near    nearSet
 	applied appliedCache
+
+	recirculators recirculators
+	// noScheduler has those that the kernel has refused.
+	noScheduler map[string]bool
 	// uncleared are the VIPs for which ForgetRelayed has yet to succeed.
 	uncleared map[netip.Addr]bool
 	// published has a portState for each ipvs.Key.
@@ -67,6 +73,7 @@ type Forwarder struct {
 func New(o Options) (*Forwarder, error) {
 	f := &Forwarder{Options: o, ledger: ledger{ports: map[netip.Addr]map[ipvs.Key]bool{}, marks: map[ipvs.Key]uint32{}}, near: newNearSet(o.Sets)}
 	f.applied.vips, f.uncleared = map[netip.Addr]applied{}, map[netip.Addr]bool{}
+	f.recirculators, f.noScheduler = recirculators{o.Recirculation, map[netip.Addr]bool{}}, map[string]bool{}
 	record, err := o.Record.Load()
 	o.OnRecord(err)
 	f.ledger.restore(record)
@@ -168,6 +175,7 @@ func (f *Forwarder) Apply(vips []model.VIP, prune bool) []model.Outcome {
 	f.forgetRelayed(vips, outcomes)
 	if prune {
 		f.near.sweep()
+		f.recirculators.sweep()
 	}
 	f.save()
 	return outcomes
@@ -197,7 +205,9 @@ func (f *Forwarder) Remove(addresses []netip.Addr) map[netip.Addr]error {
 		f.ledger.removeAddress(addr)
 		delete(f.members, addr)
 	}
-	f.near.sweep()
+	if f.near.sweep(); len(addresses) > 0 {
+		f.recirculators.sweep()
+	}
 	f.save()
 	return failed
 }

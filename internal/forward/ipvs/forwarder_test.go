@@ -113,3 +113,17 @@ func TestAStuckObserveDelaysNoEviction(t *testing.T) {
 		close(release)
 	})
 }
+
+func TestTheNearestSchedulerStandsIn(t *testing.T) {
+	r, vip := newRig(t, Options{}), natVIP(10, 1)
+	vip.Ports[0].Scheduler = "sed" // This kernel lacks lc too.
+	for range 2 {
+		outcome := r.apply(vip)
+		if outcome.Err != nil || !outcome.Ready || len(outcome.Problems) != 1 || outcome.Problems[0].Subject != "ip_vs_sed" {
+			t.Errorf("got %+v", outcome)
+		}
+	}
+	if got := r.kernel.Dump(); !slices.Equal(got, []string{"192.0.2.10:80/TCP rr 0s 10.0.0.1:8080=1"}) {
+		t.Errorf("the kernel has %q", got)
+	}
+}

@@ -3,6 +3,7 @@ package ipvs
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"strings"
 	"time"
@@ -42,6 +43,8 @@ func (g Guard) Run(ctx context.Context) {
 		}
 		g.repairKernel()
 		g.checkRPFilter()
+		tables, err := g.Node.Tables.Repair()
+		g.report(metrics.DriftNFTables, tables, err)
 		if flushed || g.Node.Rules.Due() {
 			chains, err := g.Node.Rules.Repair()
 			g.report(metrics.DriftIPTables, chains, err)
@@ -54,12 +57,19 @@ func (g Guard) repairKernel() {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	sysctls, err := n.EnsureSysctls(n.needs())
-	g.report(metrics.DriftSysctl, sysctls, err)
+	raised, failure := n.EnsureIdleTimeout(n.IdleTimeout)
+	if raised {
+		sysctls = append(sysctls, "the TCP timeout of IPVS")
+	}
+	g.report(metrics.DriftSysctl, sysctls, errors.Join(err, failure))
 
-	var (
-		routes []string
-		errs   []error
-	)
+	routes, err := n.ensureLoop()
+	if err != nil {
+		routes, err = nil, fmt.Errorf("clients of Local and DSR ports reach this node's pods whatever their NetworkPolicy says: %w", err)
+	}
+	g.Problems.Report("recirculation", problem.PolicyBypassed, "recirculation", err)
+
+	var errs []error
 	for layer, prepared := range n.prepared {
 		if prepared {
 			added, err := n.ensureRoutes(layer)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/netip"
 	"sync"
+	"time"
 
 	"github.com/lbctl/lbctl/internal/linux/firewall"
 	"github.com/lbctl/lbctl/internal/linux/host"
@@ -25,9 +26,23 @@ type RoutingTable interface {
 	RemoveRules(ipv4 bool) error
 }
 
+// Tables is the node's nftables tables; see firewall.Tables.
+type Tables interface {
+	Install(firewall.Layer)
+	Uninstall(firewall.Layer) error
+	Repair() (repaired []string, err error)
+}
+
 // NodeOptions are a Node's drivers.
 type NodeOptions struct {
-	Rules Rules
+	Rules  Rules
+	Tables Tables
+	// Loop recirculates packets, unless NoRecirculation is set.
+	Loop            Loop
+	NoRecirculation bool
+	// IdleTimeout is how long an idle TCP connection lasts. EnsureIdleTimeout is that of ipvs.Timeouts.
+	IdleTimeout       time.Duration
+	EnsureIdleTimeout func(time.Duration) (raised bool, err error)
 	// Own routes the node's own connections to VIPs, and Relays the packets that other nodes pass on.
 	Own, Relays RoutingTable
 	// EnsureSysctls is that of package host.
@@ -42,14 +57,21 @@ type Node struct {
 	mu       sync.Mutex
 	prepared map[firewall.Layer]bool
 	relayed  map[netip.Prefix]bool
+	// recirculates has the families that need the Loop, and loopExists is whether there may be one.
+	recirculates map[firewall.Family]bool
+	loopExists   bool
 }
 
 // NewNode returns a Node that takes over the routes of an earlier agent.
 func NewNode(o NodeOptions) (*Node, error) {
 	n := &Node{NodeOptions: o, prepared: map[firewall.Layer]bool{}, relayed: map[netip.Prefix]bool{}}
+	n.recirculates, n.loopExists = map[firewall.Family]bool{}, o.Loop.Exists()
 	routes, err := n.Relays.Routes()
 	for _, route := range routes {
 		n.relayed[route] = true
+	}
+	if err == nil && o.NoRecirculation {
+		err = n.StopRecirculating()
 	}
 	if err == nil {
 		_, err = n.EnsureSysctls(host.Needs{})
@@ -71,6 +93,7 @@ func (n *Node) install(layer firewall.Layer) error {
 	n.prepared[layer] = true
 	_, err := n.EnsureSysctls(n.needs())
 	_, routeErr := n.ensureRoutes(layer)
+	n.Tables.Install(layer)
 	err = errors.Join(err, routeErr, n.Rules.Install(layer))
 	n.prepared[layer] = err == nil
 	return err
@@ -81,7 +104,7 @@ func (n *Node) install(layer firewall.Layer) error {
 func (n *Node) Relay(vip netip.Addr, on bool) (err error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	route, layer := netip.PrefixFrom(vip, vip.BitLen()), firewall.Layer{Family: firewall.FamilyOf(vip), Relay: true}
+	route, layer := netip.PrefixFrom(vip, vip.BitLen()), firewall.Layer{Family: firewall.FamilyOf(vip), Part: firewall.Relay}
 	switch {
 	case on == n.relayed[route]:
 	case on:
@@ -90,7 +113,7 @@ func (n *Node) Relay(vip netip.Addr, on bool) (err error) {
 	default:
 		if err = n.Relays.RemoveRoute(route); err == nil && len(n.relayedIn(layer.Family)) == 1 {
 			n.prepared[layer] = false
-			err = errors.Join(n.Relays.RemoveRules(vip.Is4()), n.Rules.Uninstall(layer))
+			err = errors.Join(n.Relays.RemoveRules(vip.Is4()), n.Rules.Uninstall(layer), n.Tables.Uninstall(layer))
 		}
 		if err == nil {
 			delete(n.relayed, route)
@@ -112,17 +135,18 @@ func (n *Node) relayedIn(family firewall.Family) (routes []netip.Prefix) {
 }
 
 func (n *Node) ensureRoutes(layer firewall.Layer) (added []string, err error) {
-	if layer.Relay {
+	if layer.Part == firewall.Relay {
 		return n.Relays.Ensure(n.relayedIn(layer.Family)...)
 	}
 	return n.Own.Ensure(host.Everything(layer.Family == firewall.IPv4))
 }
 
 func (n *Node) needs() (needs host.Needs) {
+	needs.IdleTimeout = n.IdleTimeout
 	for layer, prepared := range n.prepared {
 		if prepared {
 			needs.IPv4, needs.IPv6 = needs.IPv4 || layer.Family == firewall.IPv4, needs.IPv6 || layer.Family == firewall.IPv6
-			needs.DirectRouting = needs.DirectRouting || layer.Relay
+			needs.DirectRouting = needs.DirectRouting || layer.Part == firewall.Relay
 		}
 	}
 	return needs

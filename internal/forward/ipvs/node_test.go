@@ -38,7 +38,10 @@ func newHost(has ...string) *fakeHost {
 
 func (h *fakeHost) node(t *testing.T) *Node {
 	t.Helper()
-	n, err := NewNode(NodeOptions{Rules: h, Own: fakeTable{h, "own "}, Relays: fakeTable{h, "relay "}, EnsureSysctls: h.sysctls})
+	n, err := NewNode(NodeOptions{
+		Rules: h, Tables: noTables{}, Own: fakeTable{h, "own "}, Relays: fakeTable{h, "relay "}, Loop: fakeLoop{h},
+		EnsureSysctls: h.sysctls, EnsureIdleTimeout: func(time.Duration) (bool, error) { return false, nil },
+	})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -139,6 +142,42 @@ func (f fakeTable) RemoveRules(ipv4 bool) error {
 	return nil
 }
 
+type noTables struct{}
+
+func (noTables) Install(firewall.Layer)         {}
+func (noTables) Uninstall(firewall.Layer) error { return nil }
+func (noTables) Repair() ([]string, error)      { return nil, nil }
+
+type fakeLoop struct{ *fakeHost }
+
+func (f fakeLoop) Ensure(bool) ([]string, error) { return f.ensure("loop"), nil }
+func (f fakeLoop) Exists() bool                  { return f.has["loop"] }
+
+func (f fakeLoop) Remove() error {
+	delete(f.has, "loop")
+	return nil
+}
+
+func TestRecirculationIsRetriedAndReported(t *testing.T) {
+	h, logger := newHost(), slog.New(slog.DiscardHandler)
+	board := problem.NewBoard(logger)
+	guard := Guard{Node: h.node(t), Logger: logger, Problems: board, Metrics: metrics.New(board)}
+	h.failure = errInjected
+	guard.Node.Recirculate(firewall.IPv4)
+	if guard.repairKernel(); len(board.List()) != 1 || board.List()[0].Code != problem.PolicyBypassed {
+		t.Errorf("the problems are %v", board.List())
+	}
+	h.failure = nil
+	if guard.repairKernel(); len(board.List()) > 0 {
+		t.Errorf("the problems are %v", board.List())
+	}
+	h.expect(t, "loop", "chains{4 2}")
+	if err := h.node(t).StopRecirculating(); err != nil { // as the next agent
+		t.Fatal(err)
+	}
+	h.expect(t)
+}
+
 // retried checks that a call fails while the rules cannot be changed, and succeeds afterwards.
 func (h *fakeHost) retried(t *testing.T, call func() error) {
 	t.Helper()
@@ -153,7 +192,7 @@ func TestPrepareIsRetriedAndTouchesOneFamily(t *testing.T) {
 	h := newHost()
 	n := h.node(t)
 	h.retried(t, func() error { return n.Prepare(firewall.IPv6) })
-	h.expect(t, "chains{6 false}", "forward6", "own ::/0", "rule own 6")
+	h.expect(t, "chains{6 0}", "forward6", "own ::/0", "rule own 6")
 }
 
 func TestRelayRulesComeWithTheFirstVIPAndGoWithTheLast(t *testing.T) {
@@ -163,7 +202,7 @@ func TestRelayRulesComeWithTheFirstVIPAndGoWithTheLast(t *testing.T) {
 	if err := n.Relay(vip, false); err != nil {
 		t.Fatal(err)
 	}
-	h.expect(t, "chains{4 true}", "forward4", "sloppy", "relay 192.0.2.9/32", "rule relay 4")
+	h.expect(t, "chains{4 1}", "forward4", "sloppy", "relay 192.0.2.9/32", "rule relay 4")
 	h.retried(t, func() error { return n.Relay(old, false) })
 	h.expect(t, "forward4", "sloppy")
 }
@@ -189,11 +228,11 @@ func TestGuard(t *testing.T) {
 		h.expect(t, kernel...) // No check of the rules is due.
 		flushed.Raise()
 		synctest.Wait()
-		h.expect(t, append(kernel, "chains{4 false}")...)
+		h.expect(t, append(kernel, "chains{4 0}")...)
 
 		h.edit(func() { h.has, h.due = map[string]bool{}, true })
 		tick()
-		h.expect(t, append(kernel, "chains{4 false}")...)
+		h.expect(t, append(kernel, "chains{4 0}")...)
 
 		if got := board.List(); len(got) != 1 || !strings.Contains(got[0].Message, "net.ipv4.conf.eth0/7.rp_filter=2") {
 			t.Errorf("the problems are %v", got)
@@ -204,7 +243,7 @@ func TestGuard(t *testing.T) {
 func TestKubeProxyIsSuspectedOnlyInIPVSModeAndForAWhile(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		board, ipvsMode := problem.NewBoard(slog.New(slog.DiscardHandler)), false
-		deleted := SuspectKubeProxy(board, func() bool { return ipvsMode })
+		deleted := Suspects{KubeProxy: func() bool { return ipvsMode }, KubeRouter: func() bool { return false }}.Suspect(board)
 		expect := func(when string, count int) {
 			if synctest.Wait(); len(board.List()) != count {
 				t.Errorf("%s: the problems are %v", when, board.List())

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 
 	"github.com/coreos/go-iptables/iptables"
@@ -74,6 +75,15 @@ func (b Backend) evidence() (weight int) {
 		}
 	}
 	return weight
+}
+
+// HasChain reports whether the back end has a chain for IPv4.
+func (b Backend) HasChain(table, chain string) bool {
+	if !b.inUse(IPv4) || b == Legacy && !slices.Contains(legacyTables(IPv4), table) { // Asking would load the table.
+		return false
+	}
+	_, err := b.restore(IPv4, fmt.Sprintf("*%s\n-S %s\nCOMMIT\n", table, chain))
+	return err == nil
 }
 
 // Check reports whether the back end's programs are installed.

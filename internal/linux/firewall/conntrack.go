@@ -1,11 +1,15 @@
 package firewall
 
 import (
+	"encoding/binary"
 	"fmt"
+	"strconv"
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
+
+	"github.com/lbctl/lbctl/internal/linux/host"
 )
 
 // From linux/netfilter/nfnetlink_conntrack.h and nf_conntrack_common.h.
@@ -13,6 +17,8 @@ const (
 	attrMarkMask    = 21
 	attrStatusMask  = 26
 	statusSeenReply = 1 << 1
+	getStatsOfCPUs  = 4
+	attrStatsDrop   = 10
 )
 
 // ForgetRelayed has conntrack forget the TCP connections that this node has routed
@@ -30,4 +36,19 @@ func (m Marks) ForgetRelayed() error {
 		return fmt.Errorf("clear conntrack of directly routed connections: %w (lbctl needs the module nf_conntrack_netlink)", err)
 	}
 	return nil
+}
+
+// ConntrackLoad reports whether the connection table is full or nearly so, and if
+// it is, how many packets it has dropped for that. Without conntrack, it is never full.
+func ConntrackLoad() (full bool, dropped uint32) {
+	count, _ := strconv.Atoi(host.Sysctl("net/netfilter/nf_conntrack_count"))
+	if limit, _ := strconv.Atoi(host.Sysctl("net/netfilter/nf_conntrack_max")); limit == 0 || count*100 < limit*98 {
+		return false, 0
+	}
+	_ = askNetfilter(netlink.ConntrackTable<<8|getStatsOfCPUs, unix.NLM_F_DUMP, unix.AF_UNSPEC, func(kind uint16, value []byte) {
+		if kind == attrStatsDrop {
+			dropped += binary.BigEndian.Uint32(value)
+		}
+	})
+	return true, dropped
 }

@@ -8,20 +8,35 @@ import (
 	"time"
 
 	"github.com/godbus/dbus/v5"
+	"github.com/google/nftables"
 )
 
 const (
 	firewalldName = "org.fedoraproject.FirewallD1"
+	firewalldPath = "/org/fedoraproject/FirewallD1"
 	redialAfter   = 2 * time.Second
 )
 
-// WatchFirewalld calls flushed whenever firewalld may have emptied the tables:
-// when it reloads, starts or stops. It runs until ctx ends, and is content to
-// find no system bus.
-func WatchFirewalld(ctx context.Context, logger *slog.Logger, flushed func()) {
-	for {
-		if err := followBus(ctx, logger, flushed); err != nil {
-			logger.Debug("no system bus", "error", err)
+// firewalldRuns looks for its rules. The system bus is asked only once they have been seen, since
+// on Talos its socket leads to a stand-in that a second client can hang. With a back end, it also
+// finds a firewalld that writes iptables rules, which takes running a program.
+func firewalldRuns(backend Backend) bool {
+	if runs := HasTable(nftables.TableFamilyINet, "firewalld"); runs || backend == "" {
+		return runs
+	}
+	return backend.HasChain("filter", "INPUT_ZONES")
+}
+
+// WatchFirewalld calls flushed whenever firewalld may have emptied the tables: when it reloads,
+// starts or stops. It has firewalld forward what arrives on the trusted link, if any, as it forwards what
+// kube-proxy has rewritten. It runs until ctx ends, and is content to find no firewalld.
+func WatchFirewalld(ctx context.Context, logger *slog.Logger, backend Backend, trusted string, flushed func()) {
+	const thoroughEvery = 30
+	for round := 0; ; round++ {
+		if firewalldRuns(map[bool]Backend{true: backend}[round%thoroughEvery == 0]) {
+			if err := followBus(ctx, logger, trusted, flushed); err != nil {
+				logger.Debug("no system bus", "error", err)
+			}
 		}
 		select {
 		case <-ctx.Done():
@@ -31,7 +46,7 @@ func WatchFirewalld(ctx context.Context, logger *slog.Logger, flushed func()) {
 	}
 }
 
-func followBus(ctx context.Context, logger *slog.Logger, flushed func()) error {
+func followBus(ctx context.Context, logger *slog.Logger, trusted string, flushed func()) error {
 	bus, err := dbus.ConnectSystemBus(dbus.WithContext(ctx))
 	if err != nil {
 		return err
@@ -48,11 +63,20 @@ func followBus(ctx context.Context, logger *slog.Logger, flushed func()) error {
 	signals := make(chan *dbus.Signal, 8)
 	bus.Signal(signals)
 	logger.Info("watching for firewalld on the system bus")
-	flushed() // it may have happened while we were away
+	changed := func() {
+		if flushed(); trusted == "" {
+			return
+		}
+		call := bus.Object(firewalldName, firewalldPath).CallWithContext(ctx, firewalldName+".zone.changeZoneOfInterface", dbus.FlagNoAutoStart, "trusted", trusted)
+		if call.Err != nil { // It has stopped, or the link is in that zone already.
+			logger.Debug("firewalld did not change a zone", "link", trusted, "error", call.Err)
+		}
+	}
+	changed() // it may have happened while we were away
 	for signal := range signals {
 		if signal.Name != "org.freedesktop.DBus.NameAcquired" {
 			logger.Info("firewalld changed; checking the rules", "signal", signal.Name)
-			flushed()
+			changed()
 		}
 	}
 	return nil
@@ -60,7 +84,10 @@ func followBus(ctx context.Context, logger *slog.Logger, flushed func()) error {
 
 // FirewalldLacks returns the options of firewall-cmd that it takes to let VRRP and the
 // heartbeats in on a link, and its zone. It returns none if firewalld does not run.
-func FirewalldLacks(ctx context.Context, link string, heartbeatPort uint16) (zone string, options []string) {
+func FirewalldLacks(ctx context.Context, backend Backend, link string, heartbeatPort uint16) (zone string, options []string) {
+	if !firewalldRuns(backend) {
+		return "", nil
+	}
 	bus, err := dbus.ConnectSystemBus(dbus.WithContext(ctx))
 	if err != nil {
 		return "", nil
@@ -68,7 +95,7 @@ func FirewalldLacks(ctx context.Context, link string, heartbeatPort uint16) (zon
 	defer func() { _ = bus.Close() }()
 	call := func(result any, method string, args ...any) {
 		if err == nil {
-			err = bus.Object(firewalldName, "/org/fedoraproject/FirewallD1").CallWithContext(ctx, firewalldName+"."+method, dbus.FlagNoAutoStart, args...).Store(result)
+			err = bus.Object(firewalldName, firewalldPath).CallWithContext(ctx, firewalldName+"."+method, dbus.FlagNoAutoStart, args...).Store(result)
 		}
 	}
 	if call(&zone, "zone.getZoneOfInterface", link); zone == "" {

@@ -3,6 +3,8 @@ package firewall
 import (
 	"fmt"
 	"strings"
+
+	"github.com/lbctl/lbctl/internal/linux/lan"
 )
 
 // chain is one of lbctl's chains.
@@ -13,29 +15,34 @@ type chain struct {
 	rules []rule
 }
 
+func (c chain) id() chainID { return chainID{c.table, c.name} }
+
+// formerHooks are those from which the first release jumps to the chain, and this one does not.
+func (c chain) formerHooks() []string {
+	if strings.HasSuffix(c.name, "-TIERS") {
+		return []string{"PREROUTING"}
+	}
+	return nil
+}
+
 // rule has a comment that explains it to operators.
 type rule struct{ comment, match, target string }
-
-// Marks are the marks that the rules set.
-type Marks struct {
-	// Connection has two bits. The lower says "this connection is to an open
-	// port of a VIP", and the higher "do not masquerade it". These have to be
-	// remembered, since IPVS rewrites the destination. The higher alone says
-	// "routed directly from here"; see ForgetRelayed.
-	Connection uint32
-	// Route is the whole packet mark of host.LocalTable. Only the node's own
-	// unmarked packets get it, and only until they have passed IPVS.
-	Route uint32
-	// Tiers is the first of the TierMarks packet marks of direct routing.
-	Tiers uint32
-}
 
 // Layer is a part of the rules that is installed when it is first needed.
 type Layer struct {
 	Family Family
-	// Relay means the rules of direct routing. They build on the others.
-	Relay bool
+	Part   Part
 }
+
+// Part is what a Layer is for. The others build on Base.
+type Part int
+
+// The parts.
+const (
+	Base          Part = iota
+	Relay              // direct routing
+	Recirculation      // the last hop to a pod that sees the client
+)
 
 // matches writes the matches of one family's rules.
 type matches struct {
@@ -57,28 +64,25 @@ func (m matches) icmp() string {
 
 func (m matches) chain(suffix string) string { return strings.ToUpper(m.Prefix) + "-" + suffix }
 
-func (m Marks) served() uint32 { return m.Connection & -m.Connection }
-
-func (m Marks) direct() uint32 { return m.Connection - m.served() }
-
-func (m Marks) setDirect() string { return fmt.Sprintf("CONNMARK --set-xmark %#x/%#[1]x", m.direct()) }
-
 // layout returns the chains of a layer. None jumps to a later one.
 func layout(sets Sets, layer Layer, marks Marks) []chain {
 	m := matches{sets, layer.Family}
-	if layer.Relay {
+	switch layer.Part {
+	case Relay:
 		return relayLayout(m, marks)
+	case Recirculation:
+		return recirculationLayout(m, marks)
 	}
 	var (
-		open   = m.in(Open, "dst,dst")
 		marked = fmt.Sprintf("-m connmark --mark %#x/%#[1]x", marks.served())
-		routed = fmt.Sprintf("-m mark --mark %#x %s", marks.Route, marked)
+		routed = marks.is(marks.Own()) + " " + marked
 		tiered = m.in(Second, "dst,dst")
 	)
 	return []chain{
 		// In mangle, to come before NodePort and hostPort rules, which are DNAT
-		// rules on every local address.
-		{"mangle", m.chain("GATE"), []string{"PREROUTING", "OUTPUT"}, []rule{
+		// rules on every local address. In INPUT too, since Calico comes first in
+		// PREROUTING, and accepts there what a pre-DNAT policy allows.
+		{"mangle", m.chain("GATE"), []string{"PREROUTING", "INPUT", "OUTPUT"}, []rule{
 			{"not a VIP with ports", m.notIn(Closed, "dst"), "RETURN"},
 			{"reply to this node as a client", "-m conntrack --ctdir REPLY", "RETURN"},
 			{"ping and path MTU", m.icmp(), "RETURN"},
@@ -87,16 +91,16 @@ func layout(sets Sets, layer Layer, marks Marks) []chain {
 			{"served port", "", fmt.Sprintf("CONNMARK --set-xmark %#x/%#[1]x", marks.served())},
 		}},
 		// Only from the VIP's own link: a pod here may be its own backend.
-		{"mangle", m.chain("DIRECT"), []string{"PREROUTING"}, []rule{
+		{"mangle", m.chain("DIRECT"), []string{"PREROUTING", "INPUT"}, []rule{
 			{"let the pod see the client", m.in(Direct, "dst,dst") + " -m addrtype --dst-type LOCAL --limit-iface-in", marks.setDirect()},
 		}},
 		{"mangle", m.chain("ROUTE"), []string{"OUTPUT"}, []rule{
 			// What IPVS sends on passes OUTPUT again, where conntrack routes it anew.
-			{"balanced, so unmark", routed, "MARK --set-mark 0"},
-			{"let this node reach backends on itself", open + " -m mark --mark 0", fmt.Sprintf("MARK --set-mark %#x", marks.Route)},
+			{"balanced, so unmark", routed, marks.set(0)},
+			{"let this node reach backends on itself", m.in(Open, "dst,dst") + " -m addrtype --src-type LOCAL", marks.set(marks.Own())},
 		}},
 		{"nat", m.chain("NO-DNAT"), []string{"PREROUTING", "OUTPUT"}, []rule{
-			{"keep NodePorts and hostPorts off served ports", open, "ACCEPT"},
+			{"keep NodePorts and hostPorts off VIPs", m.in(Closed, "dst"), "ACCEPT"},
 		}},
 		// ACCEPT also keeps a CNI from masquerading.
 		{"nat", m.chain("SNAT"), []string{"POSTROUTING"}, []rule{
@@ -106,11 +110,9 @@ func layout(sets Sets, layer Layer, marks Marks) []chain {
 		}},
 		// Requests pass INPUT, then IPVS, then OUTPUT.
 		{"filter", m.chain("LOCAL"), []string{"INPUT", "OUTPUT"}, []rule{
-			{"balanced, so unmark", routed, "MARK --set-mark 0"},
+			{"balanced, so unmark", routed, marks.set(0)},
 			// IPVS would answer with an ICMP error, and those are rate limited.
 			{"no backend", "-p tcp --syn " + m.in(Refused, "dst,dst"), "REJECT --reject-with tcp-reset"},
-			// Calico comes first, and uses the high bits as it goes.
-			{"restore the mark of direct routing", tiered, fmt.Sprintf("MARK --set-xmark %#x/%#x", marks.Tiers, TierMask)},
 			{"served port", marked, "ACCEPT"},
 			// conntrack sees one direction only, and takes these for INVALID.
 			{"direct routing", tiered, "ACCEPT"},
@@ -118,6 +120,7 @@ func layout(sets Sets, layer Layer, marks Marks) []chain {
 		}},
 		// Replies pass FORWARD, where kube-proxy may drop them as INVALID.
 		{"filter", m.chain("FORWARD"), []string{"FORWARD"}, []rule{
+			{"answers to the probe of host routing", fmt.Sprint("-d ", lan.Nowhere(layer.Family == IPv4)), "DROP"},
 			{"replies from backends", fmt.Sprintf("-m connmark ! --mark 0/%#x -m conntrack --ctdir REPLY", marks.Connection), "ACCEPT"},
 		}},
 	}
@@ -171,10 +174,7 @@ func (c chain) jumpEdits(hook string, listed []string) []string {
 		switch {
 		case line == "-A "+jump:
 			edits = append(edits, "-D "+jump)
-		// Other lbctl installations and Calico also insist on coming first.
-		// Neither gets in our way, so we spare the node an endless fight.
-		case len(edits) == 0 && strings.HasPrefix(line, "-A ") &&
-			!strings.Contains(line, " -j LBCTL-") && !strings.Contains(line, `"cali:`):
+		case len(edits) == 0 && strings.HasPrefix(line, "-A ") && !insistsOnComingFirst(line):
 			overtaken = true
 		}
 	}
@@ -182,4 +182,10 @@ func (c chain) jumpEdits(hook string, listed []string) []string {
 		return nil
 	}
 	return append(edits, "-I "+jump)
+}
+
+// insistsOnComingFirst knows the jumps that their owners put back at the head of a chain: those of other
+// lbctl installations, Calico, and kube-router, which k3s has built in. The rules work behind them too.
+func insistsOnComingFirst(rule string) bool {
+	return strings.Contains(rule, " -j LBCTL-") || strings.Contains(rule, `"cali:`) || strings.Contains(rule, " -j KUBE-ROUTER-")
 }

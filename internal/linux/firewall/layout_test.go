@@ -17,8 +17,9 @@ func TestRulesGolden(t *testing.T) {
 	got := ""
 	plain, long := Sets{"lbctl"}, Sets{"lbctl-abcdefghijkl"}
 	for _, c := range slices.Concat(
-		layout(plain, Layer{IPv4, false}, Marks{0x3000, 0x6c, 0x6c0000}), layout(plain, Layer{IPv4, true}, Marks{0x3000, 0x6c, 0x6c0000}),
-		layout(long, Layer{IPv6, false}, Marks{0x21, 0x6d, 0x4000}), layout(long, Layer{IPv6, true}, Marks{0x21, 0x6d, 0x4000}),
+		layout(plain, Layer{IPv4, Base}, Marks{0x3000, 0x6, 0x6c0000}), layout(plain, Layer{IPv4, Relay}, Marks{0x3000, 0x6, 0x6c0000}),
+		layout(plain, Layer{IPv4, Recirculation}, Marks{0x3000, 0x6, 0x6c0000}), layout(long, Layer{IPv6, Recirculation}, Marks{0x21, 0x18, 0x4000}),
+		layout(long, Layer{IPv6, Base}, Marks{0x21, 0x18, 0x4000}), layout(long, Layer{IPv6, Relay}, Marks{0x21, 0x18, 0x4000}),
 	) {
 		if len(c.name) > 28 {
 			t.Errorf("iptables refuses a name as long as %s", c.name)
@@ -42,6 +43,9 @@ func TestJumpEdits(t *testing.T) {
 		"KUBE LBCTL-X":          "DI",
 		"LBCTL-X LBCTL-X":       "DDI",
 		"LBCTL-OTHER-X LBCTL-X": "",
+
+		"KUBE-ROUTER-INPUT LBCTL-X":      "",
+		"KUBE-ROUTER-INPUT KUBE LBCTL-X": "DI",
 	} {
 		listed, got := []string{"-P INPUT DROP"}, ""
 		for target := range strings.FieldsSeq(targets) {

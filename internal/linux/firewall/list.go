@@ -1,74 +1,76 @@
 package firewall
 
 import (
-	"bufio"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"maps"
 	"os/exec"
 	"slices"
 	"strings"
-	"sync"
 
-	"github.com/coreos/go-iptables/iptables"
 	"golang.org/x/sys/unix"
 )
 
-// lister returns a chain's rules as iptables prints them: "-A CHAIN ...".
-type lister func(table, chain string) ([]string, error)
+// chainID is a chain's table and name.
+type chainID struct{ table, name string }
 
-// lister returns one for a single look at the rules. With nftables it reads only the
-// chains that it is asked for, however many rules others have. The legacy back end can
-// only read whole tables, so there it reads all at once.
-func (b Backend) lister(tool *iptables.IPTables, family Family) lister {
-	if b == Legacy {
-		save := sync.OnceValues(func() (map[[2]string][]string, error) { return b.save(family) })
-		return func(table, chain string) ([]string, error) {
-			chains, err := save()
-			return chains[[2]string{table, chain}], err
+// list returns the rules of some chains as iptables prints them: "-A CHAIN ...". It leaves out those that do not
+// exist. It runs one program, which prints no other chain, however many rules kube-proxy has.
+func (b Backend) list(family Family, ids []chainID) (map[chainID][]string, error) {
+	ids = slices.Compact(slices.SortedFunc(slices.Values(ids), func(a, b chainID) int { return cmp.Or(cmp.Compare(a.table, b.table), cmp.Compare(a.name, b.name)) }))
+	var input strings.Builder
+	for i, id := range ids {
+		if i == 0 || id.table != ids[i-1].table {
+			fmt.Fprintf(&input, "*%s\n", id.table)
+		}
+		if fmt.Fprintf(&input, "-S %s\n", id.name); i == len(ids)-1 || id.table != ids[i+1].table {
+			input.WriteString("COMMIT\n")
 		}
 	}
-	chains := map[[2]string][]string{}
-	return func(table, chain string) ([]string, error) {
-		if rules, listed := chains[[2]string{table, chain}]; listed {
-			return rules, nil
-		}
-		lines, err := tool.List(table, chain)
-		if err != nil {
-			return nil, oneLine(err)
-		}
-		lines = slices.DeleteFunc(lines, func(line string) bool { return !strings.HasPrefix(line, "-A ") })
-		chains[[2]string{table, chain}] = lines
-		return lines, nil
+	out, err := b.restore(family, input.String())
+	if exit := new(exec.ExitError); errors.As(err, &exit) {
+		return b.listEach(family, ids, err)
 	}
+	chains, i := map[chainID][]string{}, -1
+	for line := range strings.Lines(out) {
+		if strings.HasPrefix(line, "-N ") || strings.HasPrefix(line, "-P ") {
+			i++
+			chains[ids[i]] = []string{}
+		} else if strings.HasPrefix(line, "-A ") {
+			chains[ids[i]] = append(chains[ids[i]], strings.TrimSpace(line))
+		}
+	}
+	return chains, err
 }
 
-// save returns the rules of lbctl's chains and of the built-in ones, by table and chain.
-func (b Backend) save(family Family) (map[[2]string][]string, error) {
-	cmd := exec.Command(b.program(family) + "-save")
-	out, err := cmd.StdoutPipe() // kube-proxy's rules can be many megabytes
-	if err == nil {
-		err = cmd.Start()
+// listEach is for when one missing chain has failed the whole list. A built-in one cannot be missing.
+func (b Backend) listEach(family Family, ids []chainID, failure error) (map[chainID][]string, error) {
+	chains := map[chainID][]string{}
+	if len(ids) == 1 {
+		return chains, map[bool]error{false: failure}[strings.HasPrefix(ids[0].name, "LBCTL-")]
 	}
-	if err != nil {
-		return nil, err
-	}
-	chains, table, lines := map[[2]string][]string{}, "", bufio.NewScanner(out)
-	for lines.Scan() {
-		if name, found := strings.CutPrefix(lines.Text(), "*"); found {
-			table = name
-		} else if rule, found := strings.CutPrefix(lines.Text(), "-A "); found {
-			chain, _, _ := strings.Cut(rule, " ")
-			if strings.HasPrefix(chain, "LBCTL-") || slices.Contains([]string{"PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"}, chain) {
-				chains[[2]string{table, chain}] = append(chains[[2]string{table, chain}], lines.Text())
-			}
+	for half := range slices.Chunk(ids, (len(ids)+1)/2) {
+		found, err := b.list(family, half)
+		if err != nil {
+			return nil, err
 		}
-	}
-	_ = out.Close() // or it could block, if the scanner gave up
-	if err := errors.Join(lines.Err(), cmd.Wait()); err != nil {
-		return nil, oneLine(fmt.Errorf("%s: %w", cmd.Args[0], err))
+		maps.Copy(chains, found)
 	}
 	return chains, nil
+}
+
+// restore runs iptables-restore. go-iptables lacks it, and rule by rule a chain would be open meanwhile.
+func (b Backend) restore(family Family, text string) (string, error) {
+	var complaints strings.Builder
+	cmd := exec.Command(b.program(family)+"-restore", "--noflush", "--wait", "5")
+	cmd.Stdin, cmd.Stderr = strings.NewReader(text), &complaints
+	out, err := cmd.Output()
+	if err != nil {
+		return "", fmt.Errorf("%s: %w: %s", cmd.Args[0], err, strings.Join(strings.Fields(complaints.String()), " "))
+	}
+	return string(out), nil
 }
 
 // nftGeneration returns the counter of nftables transactions. It starts at 1, and is 0 if it cannot be read.

@@ -3,6 +3,7 @@
 package firewall
 
 import (
+	"net/netip"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/lbctl/lbctl/internal/linux/netnstest"
+	"github.com/lbctl/lbctl/pkg/ipvs"
 )
 
 // These run the real iptables, in a network namespace of their own.
@@ -32,8 +34,8 @@ func TestEditedRulesAreRepaired(t *testing.T) {
 				}
 				return string(out)
 			}
-			rules := NewRules(sets, backend, Marks{0x3000, 0x6c, 0x6c0000})
-			for _, layer := range layers[:2] {
+			rules := NewRules(sets, backend, Marks{0x3000, 0x6, 0x6c0000})
+			for _, layer := range layers {
 				if err := rules.Install(layer); err != nil {
 					t.Fatal(err)
 				}
@@ -78,5 +80,54 @@ func TestEditedRulesAreRepaired(t *testing.T) {
 				t.Errorf("after the removal (%v):\n%s", err, sh(list))
 			}
 		})
+	}
+}
+
+func TestTablesFollowTheSetsAndAreRepaired(t *testing.T) {
+	nft := func(command string) string {
+		t.Helper()
+		out, err := exec.Command("nft", command).CombinedOutput()
+		if err != nil {
+			t.Fatalf("nft %s: %v: %s", command, err, out)
+		}
+		return string(out)
+	}
+	must := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	member := func(port string, mark uint32) Member {
+		return Member{Set: Second, Key: ipvs.Key{Protocol: ipvs.TCP, Address: netip.MustParseAddrPort(port), Mark: mark}}
+	}
+	tables := NewTables(Sets{"other"}, Marks{0x3000, 0x6, 0x6c0000})
+	_, err := tables.Load()
+	must(err)
+	must(tables.Add(member("192.0.2.10:80", 0x6c0002)))
+	for _, layer := range layers {
+		tables.Install(layer)
+	}
+	must(tables.Add(member("[2001:db8::10]:80", 0x6c0004)))
+	must(tables.Add(member("192.0.2.10:81", 0x6c0006)))
+	must(tables.Remove(member("192.0.2.10:81", 0x6c0006)))
+	list := func() string {
+		return nft("list table ip other") + nft("list table ip6 other") + nft("list table ip other-tiers") + nft("list table ip6 other-tiers")
+	}
+	whole := list()
+	if !strings.Contains(whole, "{ 192.0.2.10 . tcp . 80 : ") || strings.Contains(whole, " . 81 ") || !strings.Contains(whole, "2001:db8::10 . tcp . 80 : ") {
+		t.Errorf("the tables are:\n%s", whole)
+	}
+	for _, edit := range []string{"flush map ip other-tiers second", "add element ip other-tiers inside { 192.0.2.9 . udp . 53 : 1 }", "insert rule ip6 other replies drop", "delete table ip6 other-tiers"} {
+		if repaired, err := tables.Repair(); err != nil || len(repaired) > 0 {
+			t.Errorf("before %q, it repaired %q (%v)", edit, repaired, err)
+		}
+		nft(edit)
+		if repaired, err := tables.Repair(); err != nil || len(repaired) != 1 || list() != whole {
+			t.Errorf("after %q, it repaired %q (%v):\n%s", edit, repaired, err, list())
+		}
+	}
+	if must(Uninstall(tables.Sets)); strings.Contains(nft("list tables"), " other") {
+		t.Errorf("after the removal:\n%s", nft("list tables"))
 	}
 }

@@ -3,7 +3,6 @@ package firewall
 import (
 	"errors"
 	"fmt"
-	"os/exec"
 	"slices"
 	"strings"
 	"sync"
@@ -33,7 +32,6 @@ type Rules struct {
 // installed is a layer whose chains this process has written.
 type installed struct {
 	Layer
-	tool   *iptables.IPTables
 	chains []chain
 	// printed has each chain as iptables listed it right after it was written. Checks compare
 	// with that, since iptables prints a rule in its own way, which differs between versions.
@@ -41,7 +39,7 @@ type installed struct {
 }
 
 // layers is in the order of installation.
-var layers = []Layer{{IPv4, false}, {IPv6, false}, {IPv4, true}, {IPv6, true}}
+var layers = []Layer{{IPv4, Base}, {IPv6, Base}, {IPv4, Relay}, {IPv6, Relay}, {IPv4, Recirculation}, {IPv6, Recirculation}}
 
 // NewRules returns Rules with no chain installed yet.
 func NewRules(sets Sets, backend Backend, marks Marks) *Rules {
@@ -58,11 +56,7 @@ func (r *Rules) Install(layer Layer) error {
 	if r.installed[layer] != nil {
 		return nil
 	}
-	tool, err := r.backend.open(layer.Family)
-	if err != nil {
-		return err
-	}
-	in := &installed{Layer: layer, tool: tool, chains: layout(r.sets, layer, r.marks), printed: map[string][]string{}}
+	in := &installed{Layer: layer, chains: layout(r.sets, layer, r.marks), printed: map[string][]string{}}
 	if r.restore(layer.Family, Describe(r.sets, layer, r.marks)) == nil {
 		r.readBack(in, in.chains)
 	} else if _, err := r.write(in); err != nil { // Some are there, so it takes a look.
@@ -126,23 +120,34 @@ func (r *Rules) repair(layer Layer) (written []string, err error) {
 // write rewrites the chains that are not known to be whole.
 func (r *Rules) write(in *installed) (written []string, err error) {
 	var (
-		list    = r.backend.lister(in.tool, in.Family)
+		ids     []chainID
 		text    strings.Builder
 		damaged []chain
 	)
 	for _, c := range in.chains {
+		for _, name := range slices.Concat(c.hooks, c.formerHooks()) {
+			ids = append(ids, chainID{c.table, name})
+		}
+		if in.printed[c.name] != nil {
+			ids = append(ids, c.id())
+		}
+	}
+	listed, err := r.backend.list(in.Family, ids)
+	if err != nil {
+		return nil, err
+	}
+	for _, c := range in.chains {
 		var edits []string
 		for _, hook := range c.hooks {
-			listed, err := list(c.table, hook)
-			if err != nil {
-				return nil, err
-			}
-			edits = append(edits, c.jumpEdits(hook, listed)...)
+			edits = append(edits, c.jumpEdits(hook, listed[chainID{c.table, hook}])...)
 		}
-		if printed := in.printed[c.name]; printed != nil && len(edits) == 0 {
-			if listed, err := list(c.table, c.name); err == nil && slices.Equal(listed, printed) {
-				continue
+		for _, hook := range c.formerHooks() {
+			if jump := fmt.Sprintf("%s -j %s", hook, c.name); slices.Contains(listed[chainID{c.table, hook}], "-A "+jump) {
+				edits = append(edits, "-D "+jump)
 			}
+		}
+		if printed := in.printed[c.name]; printed != nil && len(edits) == 0 && slices.Equal(listed[c.id()], printed) {
+			continue
 		}
 		text.WriteString(c.restoreText(edits))
 		damaged, written = append(damaged, c), append(written, fmt.Sprintf("IPv%d %s", in.Family, c.name))
@@ -159,21 +164,22 @@ func (r *Rules) write(in *installed) (written []string, err error) {
 // readBack notes how iptables prints chains that have just been written.
 // One that someone has already emptied, or that cannot be read, is left for the next check to rewrite.
 func (r *Rules) readBack(in *installed, chains []chain) {
-	list := r.backend.lister(in.tool, in.Family)
+	var ids []chainID
 	for _, c := range chains {
-		if listed, err := list(c.table, c.name); err == nil && c.resembles(listed) {
-			in.printed[c.name] = listed
+		ids = append(ids, c.id())
+	}
+	listed, _ := r.backend.list(in.Family, ids)
+	for _, c := range chains {
+		if c.resembles(listed[c.id()]) {
+			in.printed[c.name] = listed[c.id()]
 		}
 	}
 }
 
-// restore runs iptables-restore. go-iptables lacks it, and rule by rule a chain
-// would be open meanwhile.
 func (r *Rules) restore(family Family, text string) error {
-	cmd := exec.Command(r.backend.program(family)+"-restore", "--noflush", "--wait", "5")
-	cmd.Stdin = strings.NewReader(text)
-	if out, err := cmd.CombinedOutput(); err != nil {
-		return oneLine(fmt.Errorf("%s: %w: %s (lbctl needs the modules xt_set, xt_mark, xt_addrtype, xt_connmark, xt_conntrack, xt_comment and xt_MASQUERADE, and for direct routing xt_hl and xt_HL)", cmd.Args[0], err, out))
+	if _, err := r.backend.restore(family, text); err != nil {
+		return fmt.Errorf("%w (lbctl needs the modules xt_set, xt_mark, xt_addrtype, xt_connmark, xt_conntrack, xt_comment and xt_MASQUERADE, "+
+			"for direct routing xt_hl and xt_HL, and for recirculation xt_CT; RHEL 10 has them in kernel-modules-extra)", err)
 	}
 	return nil
 }
@@ -188,9 +194,13 @@ func RemoveChains(sets Sets, backend Backend) error {
 	return nil
 }
 
-// Uninstall removes all of an installation's chains, from both back ends, and then its sets.
+// Uninstall removes all of an installation's chains, from both back ends, its tables, and then its sets.
 func Uninstall(sets Sets) error {
-	if err := errors.Join(RemoveChains(sets, NFT), RemoveChains(sets, Legacy)); err != nil {
+	err := errors.Join(RemoveChains(sets, NFT), RemoveChains(sets, Legacy))
+	for _, layer := range layers {
+		err = errors.Join(err, NewTables(sets, Marks{}).Uninstall(layer))
+	}
+	if err != nil {
 		return err
 	}
 	return sets.Destroy()
@@ -204,7 +214,7 @@ func removeLayer(sets Sets, backend Backend, layer Layer) error {
 	if err != nil {
 		return err
 	}
-	for _, c := range layout(sets, layer, Marks{}) {
+	for _, c := range slices.Backward(layout(sets, layer, Marks{})) {
 		if err := removeChain(tool, c); err != nil {
 			return oneLine(err)
 		}
@@ -216,7 +226,7 @@ func removeChain(tool *iptables.IPTables, c chain) error {
 	if exists, err := tool.ChainExists(c.table, c.name); err != nil || !exists {
 		return err
 	}
-	for _, hook := range c.hooks {
+	for _, hook := range append(c.formerHooks(), c.hooks...) {
 		// Delete removes one jump, and fails once there is none. Any other
 		// failure shows below, when the chain proves to be in use.
 		for tool.Delete(c.table, hook, "-j", c.name) == nil {

@@ -1,4 +1,4 @@
-// Package firewall keeps lbctl's iptables chains and ipsets. The rules are the
+// Package firewall keeps lbctl's iptables chains, ipsets and nftables tables. The rules are the
 // same whatever the config: they match on the sets, so a change of VIPs runs
 // no program, and a packet's cost does not grow with their number.
 package firewall

@@ -103,7 +103,7 @@ func (a Address) Delivered() bool {
 	if a.tentative || !a.IP.IsGlobalUnicast() {
 		return true
 	}
-	route, err := routeTo(a.IP)
+	route, err := routeTo(a.IP, 0)
 	if err != nil {
 		return !errors.Is(err, unix.ENETUNREACH)
 	}

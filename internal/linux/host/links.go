@@ -10,7 +10,11 @@ import (
 
 // Link is a network interface.
 type Link struct {
-	Name string
+	Name  string
+	Index int
+	MAC   string
+	// Master is the Index of the bridge or bond that it is a part of, or 0.
+	Master int
 	// Up means that it is up and has carrier.
 	Up bool
 	// DefaultRoute means that a default route leaves through it.
@@ -40,7 +44,7 @@ func Links() ([]Link, error) {
 	for _, l := range all {
 		const running = unix.IFF_UP | unix.IFF_RUNNING
 		if l.flags&unix.IFF_LOOPBACK == 0 {
-			links = append(links, Link{l.name, l.flags&running == running, l.index == defaultLink, byLink[l.index]})
+			links = append(links, Link{l.name, l.index, l.mac, l.master, l.flags&running == running, l.index == defaultLink, byLink[l.index]})
 		}
 	}
 	return links, nil
@@ -55,8 +59,14 @@ func defaultRouteLink() (index int) {
 	return index
 }
 
+// HasOwnRoute reports whether addr is reached by a route other than the default one.
+func HasOwnRoute(addr netip.Addr) bool {
+	route, err := routeTo(addr, unix.RTM_F_FIB_MATCH)
+	return err == nil && route.bits > 0
+}
+
 // LinkTo returns the index of the link by which addr is reached, or 0.
 func LinkTo(addr netip.Addr) (index int) {
-	route, _ := routeTo(addr)
+	route, _ := routeTo(addr, 0)
 	return route.link
 }

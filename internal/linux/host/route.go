@@ -14,6 +14,8 @@ const rulePriority = 108
 
 // LocalTable is a routing table whose routes deliver packets to this node, and the
 // rule that sends it those with a mark. Unlike an address, it answers no ARP.
+//
+// Both claim to be the kernel's own: when systemd-networkd starts, it deletes all others that it does not know.
 type LocalTable struct {
 	Table      int
 	Mark, Mask uint32
@@ -52,16 +54,32 @@ func (l LocalTable) Ensure(routes ...netip.Prefix) (added []string, err error) {
 		}
 	}
 	for _, to := range routes {
-		note(to.String()+" in", netlink.RouteAdd(l.route(to)))
+		route := l.route(to)
+		route.Protocol = unix.RTPROT_KERNEL
+		note(to.String()+" in", netlink.RouteAdd(route))
 	}
 	if len(routes) > 0 {
-		rule := l.rule(routes[0].Addr().Is4())
-		if rule.Mark, rule.Mask = l.Mark, &l.Mask; l.OwnOnly {
-			rule.IifName = "lo"
-		}
-		note("the rule for", netlink.RuleAdd(rule))
+		note("the rule for", l.addRule(routes[0].Addr().Is4()))
 	}
 	return added, err
+}
+
+// addRule adds the rule, and then removes any that an agent with other marks has left.
+func (l LocalTable) addRule(ipv4 bool) error {
+	rule := l.rule(ipv4)
+	if rule.Mark, rule.Mask, rule.Protocol = l.Mark, &l.Mask, unix.RTPROT_KERNEL; l.OwnOnly {
+		rule.IifName = "lo"
+	}
+	if err := netlink.RuleAdd(rule); err != nil {
+		return err
+	}
+	all, err := dump(func() ([]netlink.Rule, error) {
+		return netlink.RuleListFiltered(rule.Family, rule, netlink.RT_FILTER_TABLE)
+	})
+	for range len(all) - 1 { // The kernel deletes the first that matches, and the new one is last.
+		err = errors.Join(err, netlink.RuleDel(l.rule(ipv4)))
+	}
+	return err
 }
 
 // Routes lists the table's routes.

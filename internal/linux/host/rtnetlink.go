@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"sync/atomic"
 
@@ -39,9 +40,9 @@ func ask[T any](request *rawnl.Request, expected int, decode func(body []byte) T
 }
 
 type rawLink struct {
-	index      int
-	flags      uint32
-	name, kind string
+	index, master   int
+	flags           uint32
+	name, kind, mac string
 }
 
 // listLinks returns the link with an index, or for 0 all links.
@@ -59,6 +60,10 @@ func listLinks(index int) ([]rawLink, error) {
 			switch kind {
 			case unix.IFLA_IFNAME:
 				link.name = unix.ByteSliceToString(value)
+			case unix.IFLA_ADDRESS:
+				link.mac = net.HardwareAddr(value).String()
+			case unix.IFLA_MASTER:
+				link.master = int(binary.NativeEndian.Uint32(value))
 			case unix.IFLA_LINKINFO:
 				for kind, value := range rawnl.Attributes(value) {
 					if kind == unix.IFLA_INFO_KIND {
@@ -112,16 +117,16 @@ func listAddresses() ([]rawAddress, error) {
 }
 
 type rawRoute struct {
-	kind uint8
-	link int
+	kind, bits uint8
+	link       int
 }
 
 // routeTo asks the kernel how it would reach addr. That sends nothing.
-func routeTo(addr netip.Addr) (route rawRoute, err error) {
-	header := nl.RtMsg{RtMsg: unix.RtMsg{Family: familyOf(addr), Dst_len: uint8(addr.BitLen())}}
+func routeTo(addr netip.Addr, flags uint32) (route rawRoute, err error) {
+	header := nl.RtMsg{RtMsg: unix.RtMsg{Family: familyOf(addr), Dst_len: uint8(addr.BitLen()), Flags: flags}}
 	request := new(rawnl.Request).Message(unix.RTM_GETROUTE, 0, header.Serialize()).Attribute(unix.RTA_DST, addr.AsSlice())
 	err = rtnetlink.Ask(request, func(body []byte) {
-		route.kind = nl.DeserializeRtMsg(body).Type
+		route.kind, route.bits = nl.DeserializeRtMsg(body).Type, nl.DeserializeRtMsg(body).Dst_len
 		for kind, value := range rawnl.Attributes(body[unix.SizeofRtMsg:]) {
 			if kind == unix.RTA_OIF {
 				route.link = int(binary.NativeEndian.Uint32(value))

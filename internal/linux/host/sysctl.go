@@ -5,13 +5,19 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
+	"time"
 )
 
 const sysctlRoot = "/proc/sys"
 
 // Needs are the optional parts of forwarding.
-type Needs struct{ IPv4, IPv6, DirectRouting bool }
+type Needs struct {
+	IPv4, IPv6, DirectRouting bool
+	// IdleTimeout is how long conntrack must at least keep an idle TCP connection.
+	IdleTimeout time.Duration
+}
 
 // EnsureSysctls turns on the settings that forwarding needs, and returns the
 // names of those that were off.
@@ -39,6 +45,11 @@ func EnsureSysctls(needs Needs) (changed []string, err error) {
 			err = cmp.Or(err, writeSysctl(name, "1")) // one cause, one line
 			changed = append(changed, strings.ReplaceAll(name, "/", "."))
 		}
+	}
+	const established = "net/netfilter/nf_conntrack_tcp_timeout_established"
+	if seconds, missing := strconv.Atoi(Sysctl(established)); missing == nil && seconds < int(needs.IdleTimeout.Seconds()) {
+		err = cmp.Or(err, writeSysctl(established, strconv.Itoa(int(needs.IdleTimeout.Seconds()))))
+		changed = append(changed, strings.ReplaceAll(established, "/", "."))
 	}
 	return changed, err
 }

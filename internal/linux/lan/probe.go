@@ -1,5 +1,5 @@
-// Package lan finds out who else is on a link: who answers for an address, and
-// who sends VRRP adverts.
+// Package lan finds out who else is on a link: who answers for an address or
+// a ping, and who sends VRRP adverts. It can also tell where an answer gets lost.
 package lan
 
 import (
@@ -40,10 +40,18 @@ type Answers map[netip.Addr]Answer
 // asker speaks ARP or neighbour discovery on one link.
 type asker interface {
 	ask(netip.Addr) error
+	announce(netip.Addr) error
 	// hear reads one packet, and returns a zero address if it is no answer.
 	hear() (netip.Addr, net.HardwareAddr, error)
 	SetReadDeadline(time.Time) error
 	Close() error
+}
+
+// openers are by whether the family is IPv4.
+var openers = map[bool]func(*net.Interface) (asker, error){true: openARP, false: openNDP}
+
+func ofFamily(addresses []netip.Addr, ipv4 bool) []netip.Addr {
+	return slices.DeleteFunc(slices.Clone(addresses), func(a netip.Addr) bool { return a.Is4() != ipv4 })
 }
 
 // Probe asks a link who has each address. It takes about 200 ms.
@@ -53,8 +61,8 @@ func Probe(link string, addresses []netip.Addr) Answers {
 		mu       sync.Mutex
 		answers  = Answers{}
 	)
-	for ipv4, open := range map[bool]func(*net.Interface) (asker, error){true: openARP, false: openNDP} {
-		family := slices.DeleteFunc(slices.Clone(addresses), func(a netip.Addr) bool { return a.Is4() != ipv4 })
+	for ipv4, open := range openers {
+		family := ofFamily(addresses, ipv4)
 		if len(family) == 0 {
 			continue
 		}
@@ -123,8 +131,10 @@ func openARP(iface *net.Interface) (asker, error) {
 }
 
 // ask sends an RFC 5227 probe. Having no sender address, it changes no cache.
-func (r resolver) ask(addr netip.Addr) error {
-	probe, err := arp.NewPacket(arp.OperationRequest, r.own, netip.IPv4Unspecified(), make(net.HardwareAddr, len(r.own)), addr)
+func (r resolver) ask(addr netip.Addr) error { return r.request(netip.IPv4Unspecified(), addr) }
+
+func (r resolver) request(sender, addr netip.Addr) error {
+	probe, err := arp.NewPacket(arp.OperationRequest, r.own, sender, make(net.HardwareAddr, len(r.own)), addr)
 	if err != nil {
 		return err
 	}

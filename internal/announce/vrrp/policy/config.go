@@ -45,9 +45,9 @@ type Config struct {
 
 // traits are what a group takes from its VIPs.
 type traits struct {
-	size     int
-	local    model.LocalEndpoints
-	impaired bool
+	size              int
+	local             model.LocalEndpoints
+	impaired, avoided bool
 	// ownConfig means that a VIP comes from this node's file, of which peers know nothing.
 	ownConfig bool
 }
@@ -79,7 +79,7 @@ func (s State) plan(in *Inputs, now time.Time) State {
 	cleared, decided := c.layout.Groups, true
 	if c.Problems = c.layout.Problems; in.Probe {
 		var waiting []problem.Problem
-		s.conflicts, cleared, waiting, decided = s.conflicts.judge(in, now).filter(cleared, in.Links)
+		s.conflicts, cleared, waiting, decided = s.conflicts.judge(in, s.receptions, now).filter(cleared, in.Links)
 		c.Problems = slices.Concat(c.Problems, waiting)
 	}
 	c.fill(cleared, decided, in.Announcement)
@@ -138,6 +138,7 @@ func (c *Config) fill(cleared []Group, decided bool, a model.Announcement) {
 				broken = true
 			case model.Forwards:
 				g.Addresses, t.impaired, t.ownConfig = append(g.Addresses, addr), t.impaired || vip.Impaired, t.ownConfig || !vip.InCluster
+				t.avoided = t.avoided || vip.Avoided
 			}
 		}
 		if t.size = len(g.Addresses); t.size > 0 {

@@ -128,7 +128,7 @@ func (c conflicts) start(speakers []Speaker, now time.Time) (_ conflicts, probes
 }
 
 // judge takes in the Probes that have ended.
-func (c conflicts) judge(in *Inputs, now time.Time) conflicts {
+func (c conflicts) judge(in *Inputs, links receptions, now time.Time) conflicts {
 	if len(in.Probed) == 0 {
 		return c
 	}
@@ -137,7 +137,7 @@ func (c conflicts) judge(in *Inputs, now time.Time) conflicts {
 		old := slices.DeleteFunc(slices.Clone(p.speakers), func(s Speaker) bool { return !in.isPredecessor(s) })
 		var rest probing
 		for _, key := range p.claims {
-			if v, wanted := c.verdicts[key]; wanted && !p.LinkDown {
+			if v, wanted := c.verdicts[key]; wanted && !p.LinkDown && links[p.Link].deaf == 0 {
 				if c.verdicts[key] = v.after(p, key, old, in.Succeeds); c.verdicts[key].probes >= probesBeforeReport {
 					rest.notBefore = now.Add(probePause)
 				}

@@ -59,7 +59,7 @@ func (d demotion) step(v *View, in *Inputs, wanted *Config, staleSince, now time
 					put(&lags, id, l)
 				}
 			}
-			if t := wanted.traits[id]; t.impaired || t.local == model.LocalTerminating || lasted(lags[id].since, wanted.mayLag, now) {
+			if t := wanted.traits[id]; t.impaired || t.local == model.LocalTerminating || lasted(lags[id].since, wanted.mayLag, lags[id].confirmed) {
 				put(&link.Lacks, vrid, true)
 			}
 		}

@@ -54,14 +54,17 @@ func exclusions(in *Inputs, v View) []problem.Problem {
 }
 
 // eligibility says in which groups the node takes part. Unless it is admitted, that is none.
-func eligibility(v View, in *Inputs, wanted *Config, stale staleness, admitted bool) map[GroupID]bool {
+func eligibility(v View, in *Inputs, wanted *Config, stale staleness, links receptions, admitted bool) map[GroupID]bool {
 	eligible, fresh := make(map[GroupID]bool, len(in.Loaded.Groups)), View{v.Self, Heartbeats(in.PeerStates, true)}
 	for _, g := range in.Loaded.Groups {
 		t, kept := wanted.traits[g.ID]
 		if !kept { // It is on its way out of keepalived.
 			t = in.Loaded.traits[g.ID]
 		}
-		eligible[g.ID] = admitted && t.local != model.LocalNone && (t.ownConfig || !stale.deleted(g.ID.VRID)) && !fresh.yields(g.ID)
+		// A backup stays while there is no master. The peer may only just have begun its wait for one.
+		yields := fresh.yields(g.ID) && (in.States[g.ID] != model.Backup || len(v.Holders(g.ID)) > 0)
+		// A deaf master would silence the backups with its adverts, and serve no one.
+		eligible[g.ID] = admitted && !links[g.ID.Interface].isDeaf() && t.local != model.LocalNone && (t.ownConfig || !stale.deleted(g.ID.VRID)) && !yields
 	}
 	return eligible
 }

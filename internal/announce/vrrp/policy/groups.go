@@ -25,9 +25,12 @@ type GroupID struct {
 
 // Group is one election on one link, and the VIPs that its master holds.
 type Group struct {
-	ID       GroupID
-	Priority uint8
-	Interval time.Duration
+	ID GroupID
+	// LinkIndex and MAC are those of its link.
+	LinkIndex int
+	MAC       string
+	Priority  uint8
+	Interval  time.Duration
 	// Anchor is the one address in the adverts.
 	Anchor    netip.Addr
 	Addresses []netip.Addr
@@ -58,11 +61,13 @@ type Layout struct {
 	// not follow. So the next plan needs to know:
 	onSubnet map[netip.Addr]string // the link whose subnet had the VIP
 	hadIPv4  map[string]bool
+	// indexes has that of each link that VIPs go by the name of, to find it when it is renamed.
+	indexes map[string]int
 }
 
 // Lay plans this node's groups, given the last plan.
 func Lay(in LayoutInputs, last Layout) Layout {
-	l := Layout{onSubnet: map[netip.Addr]string{}, hadIPv4: map[string]bool{}}
+	l := Layout{onSubnet: map[netip.Addr]string{}, hadIPv4: map[string]bool{}, indexes: map[string]int{}}
 	maps.Copy(l.hadIPv4, last.hadIPv4)
 	groups := map[GroupID]Group{}
 	in.Links = slices.Clone(in.Links)
@@ -98,7 +103,7 @@ func (l *Layout) place(vip model.Candidate, in LayoutInputs, last Layout) (model
 		}
 	}
 	if name != "" {
-		if link, found := findLink(in.Links, func(k model.Link) bool { return k.Name == name }); found {
+		if link, found := l.follow(name, in.Links, last); found {
 			return link, nil
 		}
 		return model.Link{}, fmt.Errorf("there is no interface %s; create it, or correct the VIP's interface or --interface", name)
@@ -119,6 +124,26 @@ func (l *Layout) place(vip model.Candidate, in LayoutInputs, last Layout) (model
 		}
 	}
 	return link, nil
+}
+
+// follow returns the link that has a name, or had it. If that has become part of a bridge or a bond, it returns that.
+func (l *Layout) follow(name string, links []model.Link, last Layout) (model.Link, bool) {
+	withIndex := func(index int) (model.Link, bool) {
+		return findLink(links, func(k model.Link) bool { return index != 0 && k.Index == index })
+	}
+	link, found := findLink(links, func(k model.Link) bool { return k.Name == name })
+	if !found {
+		link, found = withIndex(last.indexes[name])
+	}
+	l.indexes[name] = link.Index
+	for len(link.Subnets()) == 0 { // One that keeps its addresses is in a VRF, and stays in use.
+		master, enslaved := withIndex(link.Master)
+		if !enslaved {
+			break
+		}
+		link = master
+	}
+	return link, found
 }
 
 // linkOnSubnet names the link with the narrowest subnet that has addr.
@@ -156,7 +181,7 @@ func (l *Layout) group(id GroupID, link model.Link, in LayoutInputs) (Group, err
 	}
 	ipv4 := l.hadIPv4[link.Name]
 	group := Group{
-		ID: id, Priority: Priority(in.Node, id.VRID), Interval: in.Settings.Interval, Anchor: in.Settings.Anchor(id.VRID, ipv4),
+		ID: id, LinkIndex: link.Index, MAC: link.MAC, Priority: Priority(in.Node, id.VRID), Interval: in.Settings.Interval, Anchor: in.Settings.Anchor(id.VRID, ipv4),
 	}
 	if !in.Settings.Unicast {
 		return group, nil

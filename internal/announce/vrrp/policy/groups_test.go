@@ -106,3 +106,19 @@ func BenchmarkLay(b *testing.B) {
 		})
 	}
 }
+
+func TestANamedLinkIsFollowed(t *testing.T) {
+	lan := model.Link{Name: "lan", Index: 7, Addresses: eth1.Addresses}
+	first := Lay(inputs("198.51.100.10%lan", lan), Layout{})
+	for want, links := range map[string][]model.Link{
+		"lan 9":  {{Name: "lan", Index: 9}, {Name: "old", Index: 7}},
+		"dmz 7":  {{Name: "dmz", Index: 7}},
+		"br0 12": {{Name: "lan", Index: 7, Master: 11}, {Name: "bond0", Index: 11, Master: 12}, {Name: "br0", Index: 12}},
+		"lan 7":  {{Name: "lan", Index: 7, Master: 11, Addresses: eth1.Addresses}, {Name: "vrf", Index: 11}},
+	} {
+		in := inputs("198.51.100.10%lan", links...)
+		if got := Lay(in, Lay(in, first)).Groups; len(got) != 1 || fmt.Sprint(got[0].ID.Interface, " ", got[0].LinkIndex) != want {
+			t.Errorf("got %+v, want %s", got, want)
+		}
+	}
+}

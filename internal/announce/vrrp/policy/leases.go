@@ -1,6 +1,11 @@
 package policy
 
-import "time"
+import (
+	"slices"
+	"time"
+
+	"github.com/lbctl/lbctl/internal/model"
+)
 
 // When a container ends, keepalived is killed with no chance to release anything. So a
 // node has each address on a lease, which the kernel ends up to a second late.
@@ -44,4 +49,17 @@ func Lease(h Held, due bool) LeaseAction {
 		return Remove
 	}
 	return Leave
+}
+
+// watchdog returns how long keepalived may outlast a stalled agent. It would win the election that follows the
+// end of a lease, and add the addresses with none. With slow adverts, the operator has asked for patience.
+func watchdog(v View, s Settings) time.Duration {
+	for _, link := range v.Self.Links {
+		for vrid, state := range link.Groups {
+			if state == model.Master && slices.ContainsFunc(v.Heard, func(peer model.Heartbeat) bool { return peer.StateOf(link, vrid) == model.Backup }) {
+				return min(max(StallAfter, 16*s.Interval), LeaseTime)
+			}
+		}
+	}
+	return LeaseTime
 }

@@ -48,6 +48,15 @@ type Inputs struct {
 	States map[GroupID]model.VRRPState
 	// Probed are the Probes that have ended since the last Step, with their Answers.
 	Probed []Probe
+
+	// PingsDue means that a round of Pings may start. Pinged is then the last one, with its Answers.
+	PingsDue bool
+	Pinged   []Ping
+	// Listened are the Listens that have ended since the last Step.
+	Listened []Listen
+	// Symptoms are those that others have found, and StalledAt is when the agent last came back from a stall.
+	Symptoms  []model.Symptom
+	StalledAt time.Time
 }
 
 // Speaker is another machine whose VRRP adverts have arrived lately.
@@ -64,19 +73,21 @@ type Speaker struct {
 // State is a node's memory from one Step to the next. The zero value is a newcomer's.
 // Step never changes what a State points to.
 type State struct {
-	config    *Config
-	plannedAt time.Time
-	conflicts conflicts
-	arrival   arrival
-	staleness staleness
-	demotion  demotion
-	penalty   penalty
-	audit     audit
+	config     *Config
+	plannedAt  time.Time
+	conflicts  conflicts
+	arrival    arrival
+	staleness  staleness
+	demotion   demotion
+	receptions receptions
+	symptoms   symptoms
+	penalty    penalty
+	audit      audit
 	// listeningSince is when the node began to listen for a predecessor.
 	listeningSince time.Time
 }
 
-// Actions is what a node is to do. Carrying out the same Actions twice does no harm, but for Probes.
+// Actions is what a node is to do. Carrying out the same Actions twice does no harm, but for Probes, Pings and Listens.
 type Actions struct {
 	// Config is what keepalived should load, or nil before there is an Announcement.
 	// It is the same pointer until something has changed.
@@ -86,6 +97,11 @@ type Actions struct {
 
 	// The rest is zero until a Config has been loaded.
 
+	// Pings and Listens are to be started.
+	Pings   []Ping
+	Listens []Listen
+	// Watchdog is how long keepalived may go on without a sign of life from the agent.
+	Watchdog time.Duration
 	// Eligible says in which of the loaded groups the node takes part.
 	Eligible map[GroupID]bool
 	// Penalty lowers all its priorities.
@@ -119,6 +135,13 @@ func Step(s State, in Inputs, now time.Time) (State, Actions) {
 	v := View{Self: describe(&in, s.config), Heard: Heartbeats(in.PeerStates, false)}
 	s.staleness = s.staleness.step(v, now)
 	s.demotion, act.Reasons = s.demotion.step(&v, &in, s.config, s.staleness.since, now)
+	s.receptions, act.Pings, act.Listens = s.receptions.step(&in, now)
+	var (
+		ailments []string
+		unwell   []problem.Problem
+	)
+	s.symptoms, ailments, unwell = s.symptoms.step(&v, &in, s.receptions, now)
+	act.Reasons, act.Watchdog = append(act.Reasons, ailments...), watchdog(v, in.Settings)
 	s.arrival = s.arrival.step(&in, now)
 	s.penalty, act.Penalty = s.penalty.step(v.Self, &in, s.arrival.joined, now)
 	s.audit = s.audit.step(v, &in, s.config, now)
@@ -126,7 +149,7 @@ func Step(s State, in Inputs, now time.Time) (State, Actions) {
 	var waits bool
 	s.listeningSince, waits, act.Problems = awaitPredecessor(s.listeningSince, &in, now)
 	act.Problems = append(act.Problems, exclusions(&in, v)...)
-	act.Eligible = eligibility(v, &in, s.config, s.staleness, s.arrival.joined && !waits && len(act.Problems) == 0)
+	act.Eligible = eligibility(v, &in, s.config, s.staleness, s.receptions, s.arrival.joined && !waits && len(act.Problems) == 0)
 
 	for _, p := range in.PeerStates {
 		if p.Fault != nil {
@@ -136,7 +159,7 @@ func Step(s State, in Inputs, now time.Time) (State, Actions) {
 			act.Known = append(act.Known, p.Name)
 		}
 	}
-	act.Problems = append(act.Problems, s.audit.problems...)
+	act.Problems = slices.Concat(act.Problems, s.audit.problems, unwell)
 	act.Heartbeat, act.Settled = v.Self, s.arrival.joined || in.Excluded != ""
 	act.Speaks = s.arrival.joined && !slices.ContainsFunc(v.Heard, func(h model.Heartbeat) bool { return h.API && h.Node < in.Node })
 	return s, act
@@ -155,6 +178,9 @@ func describe(in *Inputs, wanted *Config) model.Heartbeat {
 		for _, g := range in.Loaded.Groups {
 			if state, running := in.States[g.ID]; running && g.ID.Interface == l.Name {
 				put(&link.Groups, g.ID.VRID, state)
+				if wanted.traits[g.ID].avoided {
+					put(&link.Avoids, g.ID.VRID, true)
+				}
 				put(&link.Sizes, g.ID.VRID, min(len(g.Addresses), wanted.traits[g.ID].size))
 			}
 		}

@@ -47,8 +47,14 @@ func (n *stepper) run(d time.Duration) (act Actions) {
 	return act
 }
 
+// hear takes the heartbeat of another stepper for that of the master.
 func (n *stepper) hear(h model.Heartbeat) {
 	h.Node = "a"
+	for _, link := range h.Links {
+		for vrid := range link.Groups {
+			link.Groups[vrid] = model.Master
+		}
+	}
 	n.in.PeerStates = []model.PeerState{{Peer: model.Peer{Name: h.Node}, Last: h, Met: true, Heard: true, Fresh: true}}
 }
 
@@ -191,6 +197,17 @@ func TestLease(t *testing.T) {
 	} {
 		if got := [2]LeaseAction{Lease(held, false), Lease(held, true)}; got != want {
 			t.Errorf("%+v: got %v, want %v", held, got, want)
+		}
+	}
+}
+
+func TestADemotedBackupStaysUntilThereIsAMaster(t *testing.T) {
+	n := newNode(vip)
+	n.in.Drained = true
+	n.hear(newNode(vip).run(time.Second).Heartbeat)
+	for state, want := range map[model.VRRPState]bool{model.Backup: true, model.Master: false} {
+		if n.in.PeerStates[0].Last.Links[0].Groups[50] = state; n.run(time.Second).Eligible[group] != want {
+			t.Errorf("beside a %s, it is eligible: %t", state, !want)
 		}
 	}
 }

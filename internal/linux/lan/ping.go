@@ -1,12 +1,11 @@
-package health
+package lan
 
 import (
 	"bytes"
-	"context"
 	"crypto/rand"
 	"fmt"
 	"net/netip"
-	"time"
+	"strconv"
 
 	"golang.org/x/net/icmp"
 	"golang.org/x/net/ipv4"
@@ -14,49 +13,23 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// ProbeNodes pings the watched nodes until ctx ends. A node's kernel answers,
-// so it need not run lbctl.
-func (m *Monitor) ProbeNodes(ctx context.Context) error {
-	p, err := newPinger()
-	if err != nil {
-		return err
-	}
-	defer p.close()
-	for {
-		// A timer, not a ticker: after a stall each probe still gets a full tick.
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-time.After(tick):
-		}
-		answers := p.answers()
-		m.mu.Lock()
-		changed := m.nodes.judge(answers)
-		picked := m.nodes.pick()
-		m.mu.Unlock()
-		if changed {
-			m.onChange()
-		}
-		for _, addr := range picked {
-			p.send(addr)
-		}
-	}
-}
-
-// pinger has non-blocking raw sockets. Answers wait in the kernel until the
+// Pinger has non-blocking raw sockets. Answers wait in the kernel until the
 // next tick, so none can be overlooked for want of a reader's turn on the CPU.
-type pinger struct {
+type Pinger struct {
 	v4, v6             int    // v6 is -1 on a node without IPv6
 	token              []byte // the payload that marks our pings
 	request4, request6 []byte
 }
 
-func newPinger() (*pinger, error) {
+func newToken() []byte { return []byte("lbctl " + rand.Text()[:10]) }
+
+// NewPinger opens the sockets.
+func NewPinger() (*Pinger, error) {
 	const kind = unix.SOCK_RAW | unix.SOCK_NONBLOCK | unix.SOCK_CLOEXEC
-	p := &pinger{token: []byte("lbctl " + rand.Text()[:10])}
+	p := &Pinger{token: newToken()}
 	var err error
 	if p.v4, err = unix.Socket(unix.AF_INET, kind, unix.IPPROTO_ICMP); err != nil {
-		return nil, fmt.Errorf("open a socket for node probes: %w", err)
+		return nil, fmt.Errorf("open a socket for pings: %w", err)
 	}
 	p.v6, _ = unix.Socket(unix.AF_INET6, kind, unix.IPPROTO_ICMPV6)
 
@@ -82,19 +55,20 @@ func newPinger() (*pinger, error) {
 	return p, err
 }
 
-// send ignores errors: a node that we have no route to is as good as dead.
-func (p *pinger) send(addr netip.Addr) {
+// Send ignores errors: a node that we have no route to is as good as dead.
+func (p *Pinger) Send(addr netip.Addr) {
 	if addr.Is4() {
 		_ = unix.Sendto(p.v4, p.request4, 0, &unix.SockaddrInet4{Addr: addr.As4()})
 	} else {
-		_ = unix.Sendto(p.v6, p.request6, 0, &unix.SockaddrInet6{Addr: addr.As16()})
+		link, _ := strconv.Atoi(addr.Zone()) // 0 if it needs none
+		_ = unix.Sendto(p.v6, p.request6, 0, &unix.SockaddrInet6{Addr: addr.As16(), ZoneId: uint32(link)})
 	}
 }
 
-// answers returns who has answered since the last call.
-func (p *pinger) answers() map[netip.Addr]bool {
+// Answers counts the answers of each address since the last call.
+func (p *Pinger) Answers() map[netip.Addr]int {
 	const mostPackets = 1 << 14 // so that a flood cannot keep us here
-	answers, buffer := map[netip.Addr]bool{}, make([]byte, 128)
+	answers, buffer := map[netip.Addr]int{}, make([]byte, 128)
 	for _, fd := range []int{p.v4, p.v6} {
 		for range mostPackets {
 			n, from, err := unix.Recvfrom(fd, buffer, 0)
@@ -106,16 +80,17 @@ func (p *pinger) answers() map[netip.Addr]bool {
 			}
 			switch from := from.(type) {
 			case *unix.SockaddrInet4:
-				answers[netip.AddrFrom4(from.Addr)] = true
+				answers[netip.AddrFrom4(from.Addr)]++
 			case *unix.SockaddrInet6:
-				answers[netip.AddrFrom16(from.Addr)] = true
+				answers[netip.AddrFrom16(from.Addr)]++
 			}
 		}
 	}
 	return answers
 }
 
-func (p *pinger) close() {
+// Close closes the sockets.
+func (p *Pinger) Close() {
 	_ = unix.Close(p.v4)
 	_ = unix.Close(p.v6)
 }

@@ -55,6 +55,8 @@ func (b *testbed) DialFromOnePort(network string, addresses ...string) (conns []
 	dialer := net.Dialer{Timeout: patience, Control: func(_, _ string, conn syscall.RawConn) error {
 		return conn.Control(func(fd uintptr) { _ = syscall.SetsockoptInt(int(fd), syscall.SOL_SOCKET, syscall.SO_REUSEADDR, 1) })
 	}}
+	// Binding finds a port that no socket has. Connecting alone may pick one that a closed connection still holds.
+	dialer.LocalAddr = map[string]net.Addr{"tcp": &net.TCPAddr{}, "udp": &net.UDPAddr{}}[network]
 	err = b.asClient(func() error {
 		for _, address := range addresses {
 			conn, err := dialer.Dial(network, address)

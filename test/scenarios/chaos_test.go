@@ -69,6 +69,11 @@ func runChaos(l *lab.Lab, random *rand.Rand) {
 	}
 	l.Steady(web)
 	c.check()
+	for _, n := range l.Nodes {
+		if !l.Forwards() { // Such an agent opens its one socket to netfilter at its first check of the node.
+			n.Sh("lbctl doctor || true")
+		}
+	}
 	before, watch := c.usage(), l.WatchHolders(chaosVIPs...)
 
 	steps := *chaosSteps
@@ -245,7 +250,7 @@ func (c *chaos) compareKernel(n *lab.Node, table []string) error {
 	if !slices.Equal(have, table) {
 		return fmt.Errorf("IPVS has\n%s\nand should have\n%s", strings.Join(have, "\n"), strings.Join(table, "\n"))
 	}
-	const rulesAndJumps = 20 + 10
+	const rulesAndJumps = 20 + 12
 	if want := fmt.Sprintf("%d\n%d\n1\n", strings.Count(parts[0], "-A "), rulesAndJumps); parts[1] != want {
 		return fmt.Errorf("open ports, rules and the sysctl are %q, not %q", parts[1], want)
 	}

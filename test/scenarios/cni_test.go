@@ -64,7 +64,7 @@ func TestBesideCalico(t *testing.T) {
 	node.StartAgent("--recirculate=false")
 	stranger.Reaches("192.0.2.100:80", l.Pods[0])
 	says(l, onNode(node, "lbctl doctor"), 2, `^PolicyBypassed DR.*use DSR`, `^method Local +limited +clients pass`)
-	awaitDirect(2+1, l.Nodes...)
+	awaitDirect(2+3, l.Nodes...) // With DR, that includes a node's own pod, in two tiers.
 
 	// A neighbour that does break the path breaks the probes too.
 	holder := l.Holder(vip)

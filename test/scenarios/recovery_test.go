@@ -300,6 +300,7 @@ func TestFirewalld(t *testing.T) {
 	l.Service("web", l.Pods, lab.HTTP)
 	l.Configure(full(dsr(vip), dsr(vip6)))
 	peer.StopAgent()
+	node.Sh("iptables -A FORWARD -d 10.244.0.0/16 -j ACCEPT; ip6tables -A FORWARD -d fd00:10:244::/48 -j ACCEPT") // A CNI restores what firewalld has flushed.
 	node.CallFirewalld("zone.addSource string:trusted string:fd00:10:244::/48")
 	l.Client.Answers(web+"/who", lab.Sees(client, l.Pods...)...)
 	l.Client.Answers(web6+"/who", lab.Sees(client6, l.Pods...)...)

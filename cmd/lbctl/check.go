@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lbctl/lbctl/internal/config"
+	"github.com/lbctl/lbctl/internal/importer"
 	"github.com/lbctl/lbctl/internal/model"
 	"github.com/lbctl/lbctl/internal/source/file"
 )
@@ -53,6 +54,9 @@ func readConfig(cmd *cobra.Command, name string) (result config.Result, data []b
 		return result, nil, err
 	}
 	result = config.ParseAny(data)
+	if other := new(importer.Importer); len(result.Errors) > 0 && len(result.VIPs)+len(result.Pools) == 0 && len(data) <= config.MaxBytes && other.Read(name, data) == nil && other.Recognized() {
+		return result, data, fmt.Errorf("%s is for MetalLB or kube-vip; convert it with \"lbctl import\"", name)
+	}
 	slices.SortStableFunc(result.Errors, func(a, b config.Error) int { return cmp.Compare(a.Line, b.Line) })
 	for _, e := range result.Errors {
 		cmd.PrintErrf("%s: %v\n", name, e)
@@ -75,9 +79,12 @@ func describe(vip model.Entry) string {
 	for _, r := range vip.Site.Routes {
 		parts = append(parts, fmt.Sprintf("route %s to %s", r, r.Target)+when(r.StripPrefix, " with its prefix stripped")+when(r.Target.Cookie != "", " by cookie"))
 	}
-	if len(parts) == 0 {
+	switch {
+	case len(parts) == 0:
 		parts = append(parts, "address only")
-	} else {
+	case vip.Method == model.Delegate:
+		parts = append(parts, "method Delegate")
+	default:
 		parts = append(parts, "method "+string(vip.Method)+when(vip.ProxyProtocol > 0, fmt.Sprint(" v", vip.ProxyProtocol)), "scheduler "+vip.Scheduler)
 	}
 	if site := vip.Site; len(site.Routes) > 0 {
@@ -101,7 +108,9 @@ func describePool(p model.Pool) string {
 		set  bool
 		text string
 	}{
-		{len(p.Namespaces) > 0, fmt.Sprint("only for ", p.Namespaces)}, {p.OnRequest, "on request"},
+		{p.AvoidBuggyIPs, "but none that ends in 0 or 255"}, {p.Priority > 0, fmt.Sprint("priority ", p.Priority)},
+		{len(p.Namespaces) > 0, fmt.Sprint("only for ", p.Namespaces)}, {len(p.NamespaceSelectors) > 0, fmt.Sprintf("for namespaces with %q", p.NamespaceSelectors)},
+		{len(p.ServiceSelectors) > 0, fmt.Sprintf("only for Services with %q", p.ServiceSelectors)}, {p.OnRequest, "on request"}, {p.Method != "", "method " + string(p.Method)},
 		{p.ShareAcrossNamespaces, "shared across namespaces"}, {p.Interface != "", "interface " + p.Interface},
 	} {
 		if option.set {

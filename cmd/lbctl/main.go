@@ -56,7 +56,7 @@ func rootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see \"%s --help\"", err, cmd.CommandPath())
 	})
-	root.AddCommand(runCommand(&agent.Options{}), statusCommand(), explainCommand(), planCommand(), doctorCommand(), checkCommand(), cleanupCommand(), versionCommand())
+	root.AddCommand(runCommand(&agent.Options{}), statusCommand(), explainCommand(), planCommand(), doctorCommand(), checkCommand(), importCommand(), cleanupCommand(), versionCommand())
 	root.AddCommand(moveCommands()...)
 	root.AddCommand(keepalivedVIPCommand(&agent.Options{}), serviceLBCommand())
 	return root

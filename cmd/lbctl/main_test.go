@@ -32,6 +32,17 @@ func TestCheck(t *testing.T) {
 	}
 }
 
+func TestImport(t *testing.T) {
+	const theirs = "kind: ConfigMap\ndata: {range-global: 192.0.2.30-192.0.2.40}"
+	if got := execute(theirs, "check", "-"); !strings.Contains(got, `convert it with "lbctl import"`) {
+		t.Errorf("check says %q", got)
+	}
+	manifest := execute(theirs, "import", "-", "--delegate", "--configmap", "lbctl-system/lbctl")
+	if got := execute(manifest, "check", "-"); !strings.HasPrefix(got, "pool global: [192.0.2.30-192.0.2.40], but none that ends in 0 or 255, method Delegate") {
+		t.Errorf("check says %q of\n%s", got, manifest)
+	}
+}
+
 func TestCommandsExplainThemselves(t *testing.T) {
 	for command, want := range map[string]string{
 		"version":                          "lbctl ",

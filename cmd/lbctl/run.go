@@ -50,6 +50,7 @@ func runCommand(o *agent.Options) *cobra.Command {
 	f.BoolVar(&o.Election.Unicast, "unicast", false, "send adverts to each peer instead of by multicast")
 	f.StringVar(&o.LocalVRIDs, "local-vrids", "100-199", "`RANGE` of VRIDs for Services with externalTrafficPolicy: Local")
 	f.BoolVar(&o.Allocation.OwnClassOnly, "own-class-only", false, "leave Services with no loadBalancerClass to another load balancer")
+	f.StringSliceVar(&o.Allocation.Classes, "also-class", nil, "loadBalancerClass `NAME` of another load balancer, whose Services lbctl serves too")
 	f.StringVar(&o.ClusterID, "cluster-id", "", "`TEXT` that tells this installation from others on the LAN (default: the UID of kube-system)")
 	f.BoolVar(&o.ProbeAddresses, "probe-addresses", true, "claim a VIP only when no other machine answers for it")
 	f.BoolVar(&o.ProbePods, "probe-pods", true, "test whether this node reaches other nodes' pods, and yield the VIPs if it alone does not")

@@ -132,7 +132,7 @@ func showStatus(p *printer, r status.Report, last *sample) {
 		}
 		healthy, total := v.Backends()
 		row := []string{
-			v.Address.String(), list(v.Holders, cmp.Or(when(v.HeldElsewhere, "<unknown>"), "<none>")), list(slices.Compact(slices.Sorted(slices.Values(methods))), "-"), list(services, "-"),
+			v.Address.String(), list(v.Holders, cmp.Or(when(v.HeldElsewhere, "<unknown>"), "<none>")), list(slices.Compact(slices.Sorted(slices.Values(methods))), cmp.Or(when(v.Delegated, "Delegate"), "-")), list(services, "-"),
 			fmt.Sprint(healthy, "/", total), cmp.Or(when(v.Held(), fmt.Sprint(v.Traffic().Active)), "-"),
 		}
 		if last != nil {

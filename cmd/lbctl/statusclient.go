@@ -1,29 +1,26 @@
 package main
 
 import (
-	"errors"
 	"slices"
 
 	"github.com/spf13/cobra"
-	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/lbctl/lbctl/internal/control"
 	"github.com/lbctl/lbctl/internal/installation"
 	"github.com/lbctl/lbctl/internal/model/status"
 	"github.com/lbctl/lbctl/internal/statusclient"
-	"github.com/lbctl/lbctl/pkg/informers"
 )
 
 // statusClient is where reports come from: this node's agent, or all through the cluster.
 type statusClient struct {
 	installation.Installation
-	kubeconfig, context, namespace, selector string
+	cluster             clusterFlags
+	namespace, selector string
 }
 
 func (v *statusClient) register(cmd *cobra.Command) {
 	f := cmd.Flags()
-	f.StringVar(&v.kubeconfig, "kubeconfig", "", "kubeconfig `FILE`; ask all agents, even on a node (default: kubectl's)")
-	f.StringVar(&v.context, "context", "", "kubeconfig context `NAME`")
+	v.cluster.register(cmd, "kubeconfig `FILE`; ask all agents, even on a node (default: kubectl's)")
 	f.StringVarP(&v.namespace, "namespace", "n", "lbctl-system", "`NAMESPACE` of lbctl's Pods")
 	f.StringVarP(&v.selector, "selector", "l", "app.kubernetes.io/name=lbctl", "label `SELECTOR` of lbctl's Pods")
 	installationFlags(cmd, &v.Installation, false)
@@ -41,15 +38,7 @@ func (v *statusClient) open(cmd *cobra.Command) (func() (status.Report, error), 
 			return status.Merge([]status.Report{r}), err
 		}, nil
 	}
-	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	rules.ExplicitPath = v.kubeconfig
-	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: v.context}).ClientConfig()
-	if clientcmd.IsEmptyConfig(err) {
-		return nil, errors.New("no agent answers here, and there is no kubeconfig: run this as root on a node or in an agent's Pod, or pass --kubeconfig")
-	} else if err != nil {
-		return nil, err
-	}
-	client, err := informers.NewClient(config)
+	client, err := v.cluster.open("no agent answers here, and there is no kubeconfig: run this as root on a node or in an agent's Pod, or pass --kubeconfig")
 	return func() (status.Report, error) {
 		return statusclient.OfCluster(cmd.Context(), client, v.namespace, v.selector)
 	}, err

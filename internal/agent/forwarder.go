@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 
@@ -19,14 +20,13 @@ import (
 // newForwarder returns the one that the flags name, and adds the loops that it needs to a.forwarding.
 func (a *agent) newForwarder() (controller.Forwarder, error) {
 	if a.Forwarder == ForwardNothing {
-		forwarder, err := none.New(a.held())
-		if err != nil {
-			a.logger.Warn("starting without the list of this node's VIPs", "error", err)
-		}
-		return forwarder, nil
+		return a.forwardNothing(nil), nil
 	}
 	writer, err := openIPVS()
-	if err != nil {
+	if errors.Is(err, ipvs.ErrUnavailable) {
+		a.logger.Warn("holding only the VIPs that have the method Delegate, or no ports", "error", err)
+		return a.forwardNothing(fmt.Errorf("%w, then restart lbctl; or use the method Delegate", err)), nil
+	} else if err != nil {
 		return nil, err
 	}
 	reader, err := openIPVS()
@@ -52,6 +52,15 @@ func (a *agent) newForwarder() (controller.Forwarder, error) {
 		return nil, fmt.Errorf("%w: lbctl needs the modules ip_set, ip_set_hash_ip, ip_set_hash_ipport, ip_set_hash_ipportnet and ip_set_hash_netiface, which RHEL 10 has in kernel-modules-extra", err)
 	}
 	return forwarder, nil
+}
+
+func (a *agent) forwardNothing(lack error) *none.Forwarder {
+	forwarder, err := none.New(a.held())
+	if err != nil {
+		a.logger.Warn("starting without the list of this node's VIPs", "error", err)
+	}
+	forwarder.Lack, a.Forwarder = lack, ForwardNothing
+	return forwarder
 }
 
 func (a *agent) newProxy(o haproxy.Options) (*haproxy.Forwarder, error) {
@@ -85,7 +94,7 @@ func (a *agent) newNode(tables *firewall.Tables) (*forwardipvs.Node, error) {
 	own, relays, loop := a.tables(a.Marks)
 	node, err := forwardipvs.NewNode(forwardipvs.NodeOptions{
 		Rules: firewall.NewRules(a.sets(), a.iptables, a.Marks), Tables: tables, Own: own, Relays: relays, Loop: loop, NoRecirculation: !a.Recirculate,
-		EnsureSysctls: host.EnsureSysctls, IdleTimeout: a.IdleTimeout, EnsureIdleTimeout: timeouts.Ensure,
+		DropsIPv6Loop: firewall.FirewalldChecksIPv6Sources, EnsureSysctls: host.EnsureSysctls, IdleTimeout: a.IdleTimeout, EnsureIdleTimeout: timeouts.Ensure,
 	})
 	if err != nil {
 		return nil, err

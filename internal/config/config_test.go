@@ -51,7 +51,12 @@ vips:
 pools:
   - name: lan
     addresses: [192.0.2.100 - 192.0.2.150, 192.0.2.160/28, 192.0.2.7/32, "2001:db8:1::/64"]
+    avoidBuggyIPs: true
+    priority: 3
     namespaces: shop
+    namespaceSelectors: env=live
+    serviceSelectors: ["tier in (a,b)"]
+    method: delegate
     onRequest: yes
     shareAcrossNamespaces: True
     interface: eth1
@@ -60,7 +65,8 @@ pools:
 func TestFullForm(t *testing.T) {
 	const want = "[2001:db8::10 [default/web x/dns] [] [NAT wlc eth1.7] {  0s 0s 0 0} [] " +
 		"192.0.2.20 [] [{6443 TCP [192.0.2.1:6443 192.0.2.2:16443]} {6443 UDP []}] [NAT wlc eth1.7] {https /readyz 2s 500ms 1 5} [10.0.0.0/8 10.9.9.9/32]] " +
-		"[{lan [192.0.2.100-192.0.2.150 192.0.2.161-192.0.2.174 192.0.2.7-192.0.2.7 2001:db8:1::1-2001:db8:1:0:ffff:ffff:ffff:ffff] [shop] true true eth1}] " +
+		"[{lan [192.0.2.100-192.0.2.150 192.0.2.161-192.0.2.174 192.0.2.7-192.0.2.7 2001:db8:1::1-2001:db8:1:0:ffff:ffff:ffff:ffff] " +
+		"[192.0.2.160 192.0.2.175 2001:db8:1::] true 3 [shop] [env=live] [tier in (a,b)] Delegate true true eth1}] " +
 		"[192.0.2.1 2001:db8::1]"
 	utf16 := "\xff\xfe" + strings.Join(strings.Split(everyField, ""), "\x00") + "\x00"
 	for _, text := range []string{everyField, "\ufeff" + strings.ReplaceAll(everyField, "\n", " \r\n"), "---" + everyField + "---\n", utf16, strings.ReplaceAll(everyField, " ", "\u00a0")} {
@@ -70,6 +76,20 @@ func TestFullForm(t *testing.T) {
 		}
 		if fmt.Sprint(vips, r.Pools, r.Neighbours) != want || len(r.Errors) > 0 {
 			t.Errorf("%q gave\n%v %v", text, r.Config, r.Errors)
+		}
+	}
+}
+
+func TestPoolAddressesAsPeopleWriteThem(t *testing.T) {
+	for text, want := range map[string]string{
+		"192.0.2.241/28": "[192.0.2.241-192.0.2.254] 14",
+		"192.0.2.10-20":  "[192.0.2.10-192.0.2.20] 11",
+		"192.0.2.10 - 20, 192.0.2.30,fd00::1/127,": "[192.0.2.10-192.0.2.20 192.0.2.30-192.0.2.30 fd00::-fd00::1] 14",
+		"10.0.0.255-10.0.2.0":                      "[10.0.0.255-10.0.2.0] 254",
+	} {
+		r := ParseFile([]byte("pools:\n- name: a.b\n  avoidBuggyIPs: true\n  addresses: " + text))
+		if len(r.Errors) > 0 || fmt.Sprint(r.Pools[0].Ranges, r.Pools[0].Size()) != want {
+			t.Errorf("%s gave %v %v, want %s", text, r.Pools, r.Errors, want)
 		}
 	}
 }
@@ -115,9 +135,10 @@ func TestFullFormErrors(t *testing.T) {
 		start + "  service: web":          `line 3, VIP 192.0.2.10: unknown field "service"; did you mean "services"?`,
 		start + "  scheduler: roundrobin": `did you mean "rr"?`,
 		"pools: [{name: a, addresses: 10.0.0.0/24}, {name: b, addresses: 10.0.0.254-10.0.1.9}]": `pool b: 10.0.0.254-10.0.1.9 overlaps 10.0.0.1-10.0.0.254 of pool "a"`,
-		"pools: [{name: a, addresses: 10.0.0.5-9}]":                                             "two whole addresses",
+		"pools: [{name: a, addresses: 10.0.0.5-256}]":                                           "a range is like",
 		"pools: [{name: a, addresses: 10.0.0.9-10.0.0.5}]":                                      "lower address first",
-		"pools: [{name: a, addresses: 10.0.0.5/24}]":                                            "write 10.0.0.0/24",
+		"pools: [{name: a, addresses: 10.0.0.5, serviceSelectors: 'a b'}]":                      "not a label selector",
+		start + "  method: Delegate\n  check: tcp":                                              "no use for check",
 		"pools: [{name: a, addresses: 1.0.0.0-200.0.0.0}]":                                      "too wide",
 		"pools: [name: a]":                                         "needs a name and addresses",
 		start + "  sourceRanges: [10.0.0.0/8]":                     "this VIP has none",

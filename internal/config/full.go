@@ -90,6 +90,11 @@ func (r *reader) vip(n *yaml.Node) model.Entry {
 	if !r.invalidSince(faults) {
 		r.checkProxying(n, &vip, given)
 	}
+	for _, field := range []string{"ports", "sourceRanges", "check", "scheduler"} {
+		if given[field] && vip.Method == model.Delegate {
+			r.fail(n, "with method Delegate lbctl forwards nothing, so it has no use for %s; remove the field, or choose another method", field)
+		}
+	}
 	if !given["address"] && !r.invalidSince(faults) {
 		r.fail(n, "this entry has no address; add one, or remove the \"-\" that starts it")
 	}

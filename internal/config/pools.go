@@ -2,10 +2,14 @@ package config
 
 import (
 	"fmt"
+	"math"
 	"net/netip"
+	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/lbctl/lbctl/internal/model"
 )
@@ -17,9 +21,14 @@ func (r *reader) pools(list *yaml.Node) []model.Pool {
 		var p model.Pool
 		faults := len(r.errors)
 		given := r.mapping(n, "name: lan", fields{
-			"name":                  one(r, &p.Name, parseLabel),
-			"addresses":             many(r, &p.Ranges, parseRange),
+			"name":                  one(r, &p.Name, parsePoolName),
+			"addresses":             func(n *yaml.Node) { r.poolAddresses(n, &p) },
+			"avoidBuggyIPs":         one(r, &p.AvoidBuggyIPs, parseBool),
+			"priority":              one(r, &p.Priority, parsePriority),
 			"namespaces":            many(r, &p.Namespaces, parseLabel),
+			"namespaceSelectors":    many(r, &p.NamespaceSelectors, parseSelector),
+			"serviceSelectors":      many(r, &p.ServiceSelectors, parseSelector),
+			"method":                one(r, &p.Method, parseMethod),
 			"onRequest":             one(r, &p.OnRequest, parseBool),
 			"shareAcrossNamespaces": one(r, &p.ShareAcrossNamespaces, parseBool),
 			"interface":             one(r, &p.Interface, parseInterface),
@@ -40,34 +49,63 @@ func (r *reader) pools(list *yaml.Node) []model.Pool {
 	return set.pools
 }
 
-// parseRange accepts FIRST-LAST, a CIDR, or one address. A CIDR leaves out its
-// network and broadcast addresses.
-func parseRange(text string) (r model.Range, err error) {
-	if prefix, notCIDR := netip.ParsePrefix(text); notCIDR == nil && !prefix.Addr().Is4In6() {
-		if prefix != prefix.Masked() {
-			return r, fmt.Errorf("%s does not start at its network's first address; write %s, or a range with a dash", text, prefix.Masked())
-		}
-		last := prefix.Addr().AsSlice()
-		for bit := prefix.Bits(); bit < len(last)*8; bit++ {
-			last[bit/8] |= 0x80 >> (bit % 8)
-		}
-		r.First = prefix.Addr()
-		if r.Last, _ = netip.AddrFromSlice(last); prefix.Bits() < r.First.BitLen()-1 {
-			if r.First = r.First.Next(); r.First.Is4() {
-				r.Last = r.Last.Prev()
+// poolAddresses reads a list whose items may be lists themselves, with commas.
+func (r *reader) poolAddresses(list *yaml.Node, p *model.Pool) {
+	seen := map[model.Range]bool{}
+	for _, item := range items(list) {
+		var spans []span
+		one(r, &spans, parseSpans)(item)
+		for _, s := range spans {
+			if p.Edges = append(p.Edges, s.edges...); !seen[s.Range] {
+				p.Ranges, seen[s.Range] = append(p.Ranges, s.Range), true
 			}
 		}
-		text = r.String()
 	}
+}
+
+// span is a range, with the edges that it leaves out if it is a CIDR.
+type span struct {
+	model.Range
+	edges []netip.Addr
+}
+
+func parseSpans(text string) (spans []span, err error) {
+	const limit = 1000 // The budget counts the whole text as one value.
+	if strings.Count(text, ",") >= limit {
+		return nil, fmt.Errorf("more than %d ranges in one value; write them as a list", limit)
+	}
+	for item := range strings.SplitSeq(strings.TrimSuffix(text, ","), ",") {
+		var s span
+		if prefix, notCIDR := netip.ParsePrefix(trim(item)); notCIDR == nil && !prefix.Addr().Is4In6() {
+			if s.Range = model.RangeOf(prefix); prefix.Bits() < s.First.BitLen()-1 {
+				if s.edges, s.First = []netip.Addr{s.First}, s.First.Next(); s.First.Is4() {
+					s.edges, s.Last = append(s.edges, s.Last), s.Last.Prev()
+				}
+			}
+			item = s.String()
+		}
+		if s.Range, err = parseRange(item); err != nil {
+			return nil, err
+		}
+		spans = append(spans, s)
+	}
+	return spans, nil
+}
+
+// parseRange accepts FIRST-LAST or one address. In IPv4, LAST may be only the last number.
+func parseRange(text string) (r model.Range, err error) {
 	first, last, isRange := strings.Cut(strings.ReplaceAll(text, "–", "-"), "-")
-	if !isRange {
+	if first, last = trim(first), trim(last); !isRange {
 		last = first
 	}
-	if r.First, err = parseAddress(trim(first)); err != nil {
+	if r.First, err = parseAddress(first); err != nil {
 		return r, err
 	}
-	if r.Last, err = parseAddress(trim(last)); err != nil {
-		return r, fmt.Errorf("%w; a range has two whole addresses", err)
+	if _, err := strconv.ParseUint(last, 10, 8); err == nil && r.First.Is4() {
+		last = first[:strings.LastIndex(first, ".")+1] + last
+	}
+	if r.Last, err = parseAddress(last); err != nil {
+		return r, fmt.Errorf("%w; a range is like 192.0.2.10-192.0.2.20 or 192.0.2.10-20", err)
 	}
 	if r.First.Is4() != r.Last.Is4() || r.Last.Less(r.First) {
 		return r, fmt.Errorf("%s is not a range; write the lower address first, and both of one family", quote(text))
@@ -78,6 +116,22 @@ func parseRange(text string) (r model.Range, err error) {
 		}
 	}
 	return r, nil
+}
+
+func parsePoolName(text string) (string, error) {
+	if len(validation.IsDNS1123Subdomain(text)) > 0 {
+		return "", fmt.Errorf("%s is not a name; use lower-case letters, digits, \"-\" and \".\"", quote(text))
+	}
+	return text, nil
+}
+
+func parsePriority(text string) (int, error) { return parseNumber(text, "priority", math.MaxInt32) }
+
+func parseSelector(text string) (string, error) {
+	if _, err := labels.Parse(text); err != nil {
+		return "", fmt.Errorf("%s is not a label selector; write one as for kubectl, like \"tier=web,env in (test,live)\"", quote(text))
+	}
+	return text, nil
 }
 
 func parseLabel(text string) (string, error) {

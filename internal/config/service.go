@@ -19,9 +19,9 @@ const Class = informers.Prefix + "lbctl"
 // ParseRequest reads a Service's annotations and fields. Beside an error, what
 // was bad has its default, except that a bad source range admits no one.
 func ParseRequest(lb *model.LoadBalancer) (model.Request, error) {
-	r := model.Request{Method: model.NAT, ProxyProtocol: 1, Scheduler: defaultScheduler, Restricted: len(lb.SourceRanges) > 0}
+	r := model.Request{ProxyProtocol: 1, Scheduler: defaultScheduler, Restricted: len(lb.SourceRanges) > 0}
 	annotations := map[string]func(string) error{
-		"pool":           into(&r.Pool, parseLabel),
+		"pool":           into(&r.Pool, parsePoolName),
 		"addresses":      into(&r.Addresses, parseAddresses),
 		"share":          into(&r.Share, parseShareKey),
 		"method":         into(&r.Method, parseMethod),

@@ -81,7 +81,7 @@ func parseChoice(what, text string, choices []string) (string, error) {
 }
 
 func parseMethod(text string) (model.Method, error) {
-	method, err := parseChoice("method", text, []string{string(model.NAT), string(model.DSR), string(model.DR), string(model.PROXY), string(model.HTTP)})
+	method, err := parseChoice("method", text, []string{string(model.NAT), string(model.DSR), string(model.DR), string(model.PROXY), string(model.HTTP), string(model.Delegate)})
 	return model.Method(method), err
 }
 

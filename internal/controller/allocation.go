@@ -2,6 +2,7 @@ package controller
 
 import (
 	"errors"
+	"maps"
 	"net/netip"
 	"slices"
 
@@ -35,9 +36,15 @@ func (c *Controller) feedAllocator() {
 		c.Allocator.Set(nil)
 		return
 	}
-	links := slices.Clone(c.links)
-	for i := range links { // A VIP that is on its way out is not this node's address.
-		links[i].Addresses = slices.DeleteFunc(slices.Clone(links[i].Addresses), func(p netip.Prefix) bool { return c.Forwarder.Owns(p.Addr()) })
+	// An address with no subnet may be another tool's VIP, which its Service is to keep. So it only counts as one that answers.
+	links, here := slices.Clone(c.links), map[netip.Addr]string{}
+	for i, link := range links {
+		links[i].Addresses = link.Subnets()
+		for _, p := range link.Addresses {
+			if !c.Forwarder.Owns(p.Addr()) { // or else it is a VIP on its way out
+				here[p.Addr()] = link.Name + " of node " + c.Node
+			}
+		}
 	}
 	self, _ := nodes.Get(c.Node)
 	in := &ipam.Input{Policy: c.Allocation, Records: c.view.Records}
@@ -53,7 +60,9 @@ func (c *Controller) feedAllocator() {
 		for _, h := range fresh {
 			candidates = append(candidates, model.Candidate{Address: h.Address, Interface: h.Interface})
 		}
-		return c.Probe(candidates, self.Addresses)
+		answers := maps.Clone(here)
+		maps.Copy(answers, c.Probe(candidates, self.Addresses))
+		return answers
 	}
 	c.Allocator.Set(in)
 }

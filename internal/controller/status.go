@@ -21,6 +21,7 @@ func (c *Controller) Status() (r status.Report) {
 	origins := now.config.Origins()
 	for i, ports := range c.Forwarder.Observe(plans) {
 		vip := status.VIP{Address: plans[i].Address, SeenFrom: c.Node, Services: now.services(now.entries[plans[i].Address]), Ports: ports}
+		vip.Delegated = now.entries[vip.Address].Method == model.Delegate
 		if origin := origins[vip.Address]; origin != nil {
 			vip.Source = origin.Name()
 		}

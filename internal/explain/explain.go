@@ -173,6 +173,8 @@ func trace(r status.Report, v status.VIP, p status.Port, t Target) Chain {
 		return w.fail("Service", missing.Service, "", problem.ServiceMissing)
 	case p.Port == 0 && len(v.Ports) > 0:
 		return w.fail("Service", "it has no such port on this VIP", "add the port to a Service of the VIP; all others are closed", problem.PortClash, problem.NotServed)
+	case v.Delegated:
+		w.add("Service", "skipped", "the method is Delegate, so kube-proxy or the CNI forwards")
 	case p.Port == 0:
 		w.add("Service", "ok", "none; the holder's own listeners answer")
 	default:

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
@@ -57,8 +58,12 @@ func (a api) swap(ctx context.Context, next Ledger, version string) error {
 
 func (a api) publish(ctx context.Context, u update) error {
 	var ingress []corev1.LoadBalancerIngress
-	for _, addr := range u.ingress { // With any other mode, kube-proxy would capture the address.
-		ingress = append(ingress, corev1.LoadBalancerIngress{IP: addr.String(), IPMode: new(corev1.LoadBalancerIPModeProxy)})
+	for _, addr := range u.addresses {
+		mode := corev1.LoadBalancerIPModeProxy // With the other, kube-proxy captures the address.
+		if slices.Contains(u.delegated, addr) {
+			mode = corev1.LoadBalancerIPModeVIP
+		}
+		ingress = append(ingress, corev1.LoadBalancerIngress{IP: addr.String(), IPMode: &mode})
 	}
 	conditions := map[string]any{}
 	for _, old := range u.Conditions {
@@ -80,12 +85,27 @@ func (a api) publish(ctx context.Context, u update) error {
 	}
 	err = a.Core().Patch(types.StrategicMergePatchType).Namespace(u.Name.Namespace).Resource("services").Name(u.Name.Name).
 		SubResource("status").Body(patch).Do(ctx).Error()
-	if apierrors.IsNotFound(err) || err == nil && len(u.conditions) == 0 {
+	if apierrors.IsNotFound(err) {
 		return nil
-	} else if err != nil {
-		return err
 	}
-	return a.announce(ctx, u.Record, u.conditions[0])
+	for _, c := range u.conditions {
+		if err == nil && c.Type != electionCondition {
+			err = a.announce(ctx, u.Record, c)
+		}
+	}
+	return err
+}
+
+func (a api) namespaces(ctx context.Context) (map[string]labels.Set, error) {
+	var list corev1.NamespaceList
+	if err := a.Core().Get().Resource("namespaces").Do(ctx).Into(&list); err != nil {
+		return nil, fmt.Errorf("read the labels of the namespaces: %w", err)
+	}
+	sets := map[string]labels.Set{}
+	for _, namespace := range list.Items {
+		sets[namespace.Name] = namespace.Labels
+	}
+	return sets, nil
 }
 
 // announce writes an Event, if the condition is news.

@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"k8s.io/apimachinery/pkg/labels"
+
 	"github.com/lbctl/lbctl/internal/config"
 	"github.com/lbctl/lbctl/internal/model"
 	"github.com/lbctl/lbctl/pkg/informers"
@@ -34,6 +36,7 @@ func service(n int, options string) informers.Record {
 	lb := &model.LoadBalancer{Families: []string{"IPv4"}, Annotations: map[string]string{}}
 	r := informers.Record{Name: model.Name{Namespace: "default", Name: fmt.Sprint("s", n)}, UID: fmt.Sprint(n), Created: time.Unix(int64(n), 0), Proxied: true}
 	port := 80
+	r.Foreign = map[string]string{}
 	for option := range strings.FieldsSeq(options) {
 		switch name, value, _ := strings.Cut(option, "="); name {
 		case "port":
@@ -48,8 +51,16 @@ func service(n int, options string) informers.Record {
 			lb.Families, lb.AllFamilies = []string{"IPv6", "IPv4"}, value == "required"
 		case "status":
 			r.Ingress = []netip.Addr{netip.MustParseAddr(value)}
+		case "field":
+			lb.IP = value
+		case "tier":
+			r.Labels = map[string]string{name: value}
 		default:
-			lb.Annotations[name] = value
+			if strings.Contains(name, "/") {
+				r.Foreign[name] = value
+			} else {
+				lb.Annotations[name] = value
+			}
 		}
 	}
 	r.Service = model.Service{LoadBalancer: lb, Ports: []model.ServicePort{{Protocol: "TCP", Number: uint16(port)}}}
@@ -72,6 +83,12 @@ func run(t *testing.T, last Ledger, p Policy, services string) (Ledger, string) 
 		outcome := strings.Trim(fmt.Sprint(a.grant.Addresses()), "[]") + a.fault.reason
 		if a.grant.VRID != 0 {
 			outcome += fmt.Sprint("@", a.grant.VRID)
+		}
+		if len(a.status().delegated) > 0 {
+			outcome += "D"
+		}
+		if len(a.notices()) > 0 {
+			outcome += "!"
 		}
 		outcomes = append(outcomes, strings.ReplaceAll(outcome, "10.0.0.", "."))
 	}
@@ -97,14 +114,17 @@ func TestAssign(t *testing.T) {
 		"addresses=10.9.9.9":                    "NoPool",
 		"addresses=fd00::1|pol=":                "InvalidRequest|InvalidRequest",
 		"addresses=10.0.0.9|addresses=10.0.0.9": ".9|AddressUnavailable",
-		"share=k|share=k port=81|share=k|share=j port=82":                  ".1|.1|.2|.4",
-		"share=k|share=k port=81 namespace=x":                              ".1|.2",
-		"share=k pool=vip|share=k pool=vip port=81 namespace=x":            ".9|.9",
-		"share=k|share=k port=81 local":                                    ".1|.2@100",
-		"local|local|local":                                                ".1@100|.2@101|.4NoElection",
-		"dual namespace=shop|dual|dual=required":                           "fd00::1 .1|.2|NoPool",
-		"class=other|class=lbctl.io/lbctl":                                 ".1",
-		"|status=10.0.0.1|status=10.0.0.1|status=10.9.9.9|status=10.0.0.3": ".2|.1|.4|.5|.6",
+		"share=k|share=k port=81|share=k|share=j port=82":                         ".1|.1|.2|.4",
+		"share=k|share=k port=81 namespace=x":                                     ".1|.2",
+		"share=k pool=vip|share=k pool=vip port=81 namespace=x":                   ".9|.9",
+		"share=k|share=k port=81 local":                                           ".1|.2@100",
+		"share=k local|share=k port=81 local|local":                               ".1@100|.1@100|.2@101",
+		"addresses=10.0.0.7|addresses=10.0.0.0|":                                  ".7|.0|.1",
+		"method=Delegate share=k|share=k port=81|method=Delegate share=k port=81": ".1D|.2|.1D",
+		"local|local|local":                                                       ".1@100|.2@101|.4NoElection",
+		"dual namespace=shop|dual|dual=required":                                  "fd00::1 .1|.2|NoPool",
+		"class=other|class=lbctl.io/lbctl":                                        ".1",
+		"|status=10.0.0.1|status=10.0.0.1|status=10.9.9.9|status=10.0.0.3":        ".2|.1|.4|.5|.6",
 	} {
 		if _, got := run(t, nil, policy(t, more), services); got != want {
 			t.Errorf("%q: got %s, want %s", services, got, want)
@@ -123,11 +143,35 @@ func TestChanges(t *testing.T) {
 		{lan, "share=j|share=k port=81|local|pool=lan", ".5|.1|.2@100|.4"},
 		{lan, "share=k|share=k|addresses=bad|addresses=10.0.0.6", ".1PortClash|.1PortClash|.2InvalidRequest|.6"},
 		{lan, "class=gone|share=k port=81|class=gone|pool=lan|", ".1|.4|.2"},
+		{lan, "share=k method=Delegate|share=k port=81|local method=Delegate|method=Delgate", ".1NotDelegated|.1|.2@100D|.4InvalidRequest"},
+		{"{name: lan, addresses: 10.0.0.0/29, method: Delegate}", "share=k|share=k port=81|local|method=NAT", ".1D|.1D|.2@100D|.4"},
+		{lan, "share=k|share=k port=81|local addresses=10.0.0.4|addresses=10.0.0.2", ".1|.1|.4@100|.2"},
+		{lan, "share=k addresses=10.0.0.2|share=k port=81 addresses=10.0.0.2|addresses=10.0.0.4|addresses=10.0.0.1", ".2|.2|.4|.1"},
+		{lan, "share=k addresses=10.0.0.4|share=k port=81|addresses=10.0.0.4|addresses=10.0.0.2", ".1AddressUnavailable|.1|.4|.2"},
+		{lan, "share=k|share=k port=81|addresses=10.0.0.4|addresses=10.0.0.1", ".1|.1|.2AddressUnavailable|.4AddressUnavailable"},
+		{lan, "share=k|share=k port=81|addresses=10.0.0.4|addresses=10.0.0.5", ".1|.1|.4|.5"},
+		{lan, "share=l local addresses=10.0.0.2|share=k port=81|share=l port=81 local|", ".2@100|.1|.2@100|.4"},
 		{lan + ", {name: b, addresses: 10.0.0.9}", "share=k local|share=k port=81||pool=b", ".1NoElection|.1|.2|.9"},
 	} {
 		last, _ := run(t, nil, policy(t, lan), before)
 		if _, got := run(t, last, policy(t, c.pools), c.services); got != c.want {
 			t.Errorf("%q from %q: got %s, want %s", c.services, c.pools, got, c.want)
+		}
+	}
+}
+
+func TestPoolsSelect(t *testing.T) {
+	p := policy(t, `{name: rest, addresses: 10.0.0.255-10.0.1.1, avoidBuggyIPs: true}, {name: next, addresses: 10.0.0.7},
+		{name: web, addresses: 10.0.0.4/30, serviceSelectors: tier=web, priority: 2},
+		{name: live, addresses: 10.0.0.9-10, namespaces: shop, namespaceSelectors: env=live, priority: 1}`)
+	p.namespaces = map[string]labels.Set{"bank": {"env": "live"}}
+	for services, want := range map[string]string{
+		"||": "10.0.1.1|.7|PoolExhausted",
+		"tier=web|tier=web namespace=shop|namespace=bank|tier=db":                    ".5|.9|.10|10.0.1.1",
+		"addresses=10.0.0.5|addresses=10.0.1.0|addresses=10.0.0.7 pool=web tier=web": "NoPool|NoPool|NoPool",
+	} {
+		if _, got := run(t, nil, p, services); got != want {
+			t.Errorf("%q: got %s, want %s", services, got, want)
 		}
 	}
 }
@@ -152,7 +196,7 @@ const format1 = `{"version":1,"grants":[{"service":{"namespace":"default","name"
 
 func TestLedgerFormat(t *testing.T) {
 	want, _ := run(t, nil, policy(t, "{name: lan, addresses: 10.0.0.1, interface: eth1}"), "local share=k")
-	if got, err := Decode(map[string]string{"allocations.json": format1}); err != nil || !reflect.DeepEqual(got, want) || want.encode()[ledgerKey] != format1 {
+	if got, err := Decode(map[string]string{"allocations.json": format1}); err != nil || !reflect.DeepEqual(got, ofFirstRelease(want)) || want.encode()[ledgerKey] != format1 {
 		t.Errorf("got %v, %v; want %s", got, err, want.encode())
 	}
 	for text, want := range map[string]string{"": "damaged", "{}": "damaged", `{"version":2}`: "newer", strings.Replace(format1, "10.0", "127.0", 1): "unusable"} {

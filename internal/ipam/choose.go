@@ -7,6 +7,9 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/lbctl/lbctl/internal/config"
 	"github.com/lbctl/lbctl/internal/model"
 	"github.com/lbctl/lbctl/pkg/informers"
 )
@@ -61,18 +64,19 @@ func (s *assignment) complete(a *applicant) {
 func (s *assignment) choose(a *applicant, ipv4 bool) (netip.Addr, fault) {
 	asked, explicit := a.asksFor(ipv4)
 	family := map[bool]string{true: "IPv4", false: "IPv6"}[ipv4]
+	home, _ := model.PoolOf(asked, s.Pools)
 	pools := slices.DeleteFunc(slices.Clone(s.Pools), func(p model.Pool) bool {
-		return !p.Serves(a.Name.Namespace) || a.Pool != "" && a.Pool != p.Name || explicit && !p.Contains(asked) ||
+		return !s.serves(p, a) || a.Pool != "" && a.Pool != p.Name || explicit && p.Name != home.Name ||
 			p.OnRequest && a.Pool == "" && !explicit || !slices.ContainsFunc(p.Ranges, func(r model.Range) bool { return r.First.Is4() == ipv4 })
 	})
 	switch which := strings.TrimSpace("pool " + a.Pool); {
 	case s.granted >= maxServices && len(a.grant.Held) == 0:
 		return netip.Addr{}, faultf(poolExhausted, "lbctl gives addresses to at most %d Services; put several behind one", maxServices)
 	case len(pools) == 0 && explicit:
-		return netip.Addr{}, faultf(noPool, "no %s for namespace %s has %s; ask for an address of a pool, or add it to one", which, a.Name.Namespace, asked)
+		return netip.Addr{}, faultf(noPool, "no %s for this Service has %s; ask for an address of a pool that selects it, or add the address to one", which, asked)
 	case len(pools) == 0:
-		return netip.Addr{}, faultf(noPool, "no %s hands out %s addresses to namespace %s; add one to lbctl's config, or name one in the annotation %spool",
-			which, family, a.Name.Namespace, informers.Prefix)
+		return netip.Addr{}, faultf(noPool, "no %s hands out %s addresses to this Service; add one to lbctl's config, or name one in the annotation %spool",
+			which, family, informers.Prefix)
 	case explicit:
 		if err := s.obstacle(a, asked, pools[0]); err != nil {
 			return netip.Addr{}, faultf(addressUnavailable, "%s is not available: %v", asked, err)
@@ -82,7 +86,7 @@ func (s *assignment) choose(a *applicant, ipv4 bool) (netip.Addr, fault) {
 
 	for _, addr := range s.byShare[a.Share] {
 		i := slices.IndexFunc(pools, func(p model.Pool) bool { return p.Contains(addr) })
-		if addr.Is4() == ipv4 && i >= 0 && len(s.users[addr]) > 0 && s.obstacle(a, addr, pools[i]) == nil {
+		if a.Share != config.ShareByAddress && addr.Is4() == ipv4 && i >= 0 && len(s.users[addr]) > 0 && s.obstacle(a, addr, pools[i]) == nil {
 			return addr, fault{}
 		}
 	}
@@ -96,6 +100,22 @@ func (s *assignment) choose(a *applicant, ipv4 bool) (netip.Addr, fault) {
 	return netip.Addr{}, faultf(poolExhausted, "no %s address is free in pool %s; add addresses, or share one", family, strings.Join(names, " or "))
 }
 
+// serves reports whether a pool is open to a Service.
+func (s *assignment) serves(p model.Pool, a *applicant) bool {
+	namespace := a.Name.Namespace
+	return (len(p.Namespaces)+len(p.NamespaceSelectors) == 0 || slices.Contains(p.Namespaces, namespace) || s.selects(p.NamespaceSelectors, s.namespaces[namespace])) &&
+		(len(p.ServiceSelectors) == 0 || s.selects(p.ServiceSelectors, a.Labels))
+}
+
+func (s *assignment) selects(selectors []string, set labels.Set) bool {
+	return slices.ContainsFunc(selectors, func(text string) bool {
+		if s.selectors[text] == nil {
+			s.selectors[text], _ = labels.Parse(text) // The config has checked it.
+		}
+		return s.selectors[text] != nil && s.selectors[text].Matches(set)
+	})
+}
+
 // firstFree passes each taken address once in a run, so its cost does not
 // depend on the size of the pool.
 func (s *assignment) firstFree(pool model.Pool, ipv4 bool) (netip.Addr, bool) {
@@ -105,7 +125,7 @@ func (s *assignment) firstFree(pool model.Pool, ipv4 bool) (netip.Addr, bool) {
 			addr = r.First
 		}
 		for ; r.First.Is4() == ipv4 && addr.Compare(r.Last) <= 0; addr = addr.Next() {
-			if s.cursors[r] = addr; len(s.users[addr]) == 0 && s.Reserved(addr) == nil {
+			if s.cursors[r] = addr; len(s.users[addr]) == 0 && !pool.Avoids(addr) && s.Reserved(addr) == nil {
 				return addr, true
 			}
 		}
@@ -119,13 +139,15 @@ func (s *assignment) obstacle(a *applicant, addr netip.Addr, pool model.Pool) er
 		return s.Reserved(addr)
 	}
 	for _, other := range s.users[addr] {
-		switch {
+		switch held, _ := other.held(addr.Is4()); {
 		case a.Share == "" || a.Share != other.Share:
 			return fmt.Errorf("another Service has it; to share it, give both the same annotation %sshare", informers.Prefix)
 		case a.Name.Namespace != other.Name.Namespace && !pool.ShareAcrossNamespaces:
 			return fmt.Errorf("a Service of another namespace has it, and pool %s does not have shareAcrossNamespaces", pool.Name)
-		case a.Local || other.Local:
-			return errors.New("it cannot be shared with externalTrafficPolicy: Local, since it must follow one Service's pods")
+		case a.Local != other.Local:
+			return errors.New("a Service with another externalTrafficPolicy has it; to share it, give both the same")
+		case a.delegates(held) != other.delegates(held):
+			return errors.New("only one of the two Services has the method Delegate; to share it, give that to both")
 		}
 		if err := clash(a, other); err != nil {
 			return err

@@ -3,7 +3,6 @@ package ipam
 import (
 	"cmp"
 	"maps"
-	"net/netip"
 	"slices"
 	"strings"
 	"time"
@@ -25,7 +24,7 @@ type contests map[string]contest // by UID
 type contest struct {
 	service model.Name
 	// wrote is the ingress of the last write, over the version that it replaced, and at its time.
-	wrote []netip.Addr
+	wrote ingress
 	over  string
 	at    time.Time
 	// undone counts the earlier writes of that ingress that rival has replaced. waits means that it has replaced the last one too.
@@ -39,7 +38,7 @@ func (cs contests) due(updates []update, now time.Time) []update {
 	pending := map[string]bool{}
 	updates = slices.DeleteFunc(updates, func(u update) bool {
 		c, written := cs[u.UID]
-		if !written || len(u.ingress) == 0 || !slices.Equal(c.wrote, u.ingress) || slices.Equal(u.Ingress, u.ingress) && u.Proxied {
+		if !written || len(u.addresses) == 0 || !u.equal(c.wrote) || u.equal(ingressOf(u.Record)) {
 			return false
 		}
 		// The cache may not have our write yet. A write from it would fail, and so count for nothing.
@@ -56,7 +55,7 @@ func (cs contests) due(updates []update, now time.Time) []update {
 // written notes a write that has succeeded.
 func (cs contests) written(u update, now time.Time) {
 	c := cs[u.UID]
-	if !slices.Equal(c.wrote, u.ingress) {
+	if !u.equal(c.wrote) {
 		c = contest{}
 	} else if c.waits {
 		c.undone++

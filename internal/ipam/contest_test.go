@@ -16,7 +16,7 @@ func TestAContestedStatusIsWrittenEverLessOften(t *testing.T) {
 	undone := func() []update {
 		return []update{{
 			informers.Record{Name: model.Name{Name: "web"}, UID: "1", ResourceVersion: fmt.Sprint(version), Ingress: []netip.Addr{netip.MustParseAddr("192.0.2.1")}, IngressWriter: "k3s"},
-			status{ingress: []netip.Addr{netip.MustParseAddr("192.0.2.100")}},
+			status{ingress: ingress{addresses: []netip.Addr{netip.MustParseAddr("192.0.2.100")}}},
 		}}
 	}
 	var writes []int
@@ -40,7 +40,7 @@ func TestAContestedStatusIsWrittenEverLessOften(t *testing.T) {
 
 func TestAStaleCacheIsNoRival(t *testing.T) {
 	cs, now := contests{}, time.Unix(1e9, 0)
-	stale := update{informers.Record{UID: "1", ResourceVersion: "1"}, status{ingress: []netip.Addr{netip.MustParseAddr("192.0.2.100")}}}
+	stale := update{informers.Record{UID: "1", ResourceVersion: "1"}, status{ingress: ingress{addresses: []netip.Addr{netip.MustParseAddr("192.0.2.100")}}}}
 	for range 5 {
 		if len(cs.due([]update{stale}, now)) != 1 || len(cs.problems()) > 0 {
 			t.Fatalf("it holds the write back, or reports %v", cs.problems())

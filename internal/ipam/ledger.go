@@ -17,6 +17,8 @@ import (
 const (
 	ledgerKey     = "allocations.json"
 	ledgerVersion = 1
+	// foreignKey is there if the writer has read other tools' annotations. The first release neither does, nor keeps the key.
+	foreignKey = "read-foreign-annotations"
 	// maxServices keeps the ledger well within a ConfigMap's 1 MiB.
 	maxServices = 3000
 )
@@ -34,14 +36,32 @@ type Grant struct {
 	VRID uint8 `json:"vrid,omitempty"`
 	// Share is the key under which others may join it.
 	Share string `json:"share,omitempty"`
+	// Ignores is the text of other tools' annotations that the grant predates, and does not follow until it changes.
+	Ignores string `json:"ignores,omitempty"`
+	// blind means that it was made with no regard to such annotations.
+	blind bool
 }
 
 // Held is one address of a Grant.
 type Held struct {
 	Address netip.Addr `json:"address"`
-	// Pool and Interface are as they were when the address was last in a pool.
-	Pool      string `json:"pool,omitempty"`
-	Interface string `json:"interface,omitempty"`
+	// Pool, Interface and Method are as they were when the address was last in a pool.
+	Pool      string       `json:"pool,omitempty"`
+	Interface string       `json:"interface,omitempty"`
+	Method    model.Method `json:"method,omitempty"`
+	// Delegated means that all Services of the address have the method Delegate.
+	Delegated bool `json:"delegated,omitempty"`
+}
+
+// method returns that of the address's VIP.
+func (h Held) method() model.Method {
+	switch {
+	case h.Delegated:
+		return model.Delegate
+	case h.Method == "" || h.Method == model.Delegate:
+		return model.NAT
+	}
+	return h.Method
 }
 
 // Addresses returns the addresses, the main family's first.
@@ -63,7 +83,7 @@ func (l Ledger) sorted() []Grant {
 
 func (l Ledger) encode() map[string]string {
 	text, _ := json.Marshal(storedLedger{ledgerVersion, l.sorted()}) // plain data cannot fail
-	return map[string]string{ledgerKey: string(text)}
+	return map[string]string{ledgerKey: string(text), foreignKey: "true"}
 }
 
 // Decode reads a ledger from its ConfigMap's data.
@@ -75,6 +95,7 @@ func Decode(data map[string]string) (Ledger, error) {
 	}
 	ledger := Ledger{}
 	for _, g := range stored.Grants {
+		g.blind = data[foreignKey] == ""
 		if ledger[g.Service] = g; slices.ContainsFunc(g.Held, func(h Held) bool { return !h.Address.IsGlobalUnicast() }) {
 			err = fmt.Errorf("%s has an unusable address", g.Service)
 		}
@@ -92,7 +113,7 @@ func (l Ledger) Config() (c model.Config) {
 		for _, h := range g.Held {
 			if _, shared := index[h.Address]; !shared {
 				index[h.Address] = len(c.VIPs)
-				c.VIPs = append(c.VIPs, model.Entry{Address: h.Address, Method: model.NAT, Interface: h.Interface, Allocated: true, VRID: g.VRID})
+				c.VIPs = append(c.VIPs, model.Entry{Address: h.Address, Method: h.method(), Interface: h.Interface, Allocated: true, VRID: g.VRID})
 			}
 			vip := &c.VIPs[index[h.Address]]
 			vip.Services = append(vip.Services, g.Service)

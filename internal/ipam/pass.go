@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/lbctl/lbctl/internal/config"
 	"github.com/lbctl/lbctl/internal/model"
@@ -35,6 +36,8 @@ type store interface {
 	// swap replaces the ledger if it is still at version; "" creates it.
 	swap(ctx context.Context, next Ledger, version string) error
 	Records(ctx context.Context, only model.Name) ([]informers.Record, error)
+	// namespaces returns the labels of each.
+	namespaces(context.Context) (map[string]labels.Set, error)
 	// publish writes a status if the Service is still as its Record has it.
 	publish(context.Context, update) error
 }
@@ -61,7 +64,7 @@ func newPasser(s store) *passer {
 }
 
 // pass reports whether some Service waits for something that comes with no event
-// to say so: an address that may come free, or the end of a back-off.
+// to say so: an address that may come free, a namespace's label, or the end of a back-off.
 func (p *passer) pass(ctx context.Context, cached []informers.Record, in Input, trouble map[netip.Addr]problem.Problem) (waiting bool, err error) {
 	last, version, err := p.store.ledger(ctx)
 	if err != nil {
@@ -70,6 +73,11 @@ func (p *passer) pass(ctx context.Context, cached []informers.Record, in Input, 
 	records := cached
 	if last == nil { // To rebuild from a stale view would lose addresses.
 		if records, err = p.store.Records(ctx, model.Name{}); err != nil {
+			return false, err
+		}
+	}
+	if slices.ContainsFunc(in.Pools, func(pool model.Pool) bool { return len(pool.NamespaceSelectors) > 0 }) {
+		if in.namespaces, err = p.store.namespaces(ctx); err != nil {
 			return false, err
 		}
 	}
@@ -86,7 +94,7 @@ func (p *passer) pass(ctx context.Context, cached []informers.Record, in Input, 
 
 	err = p.publish(ctx, p.contests.due(result.updates(records), time.Now()))
 	return len(p.contests.problems()) > 0 || slices.ContainsFunc(result.applicants, func(a *applicant) bool {
-		return a.fault.reason == addressUnavailable || a.fault.reason == poolExhausted
+		return a.fault.reason == addressUnavailable || a.fault.reason == poolExhausted || a.fault.reason == noPool && in.namespaces != nil
 	}), err
 }
 
@@ -181,7 +189,8 @@ func (p *passer) remember(last Ledger, records []informers.Record) {
 	for _, r := range records {
 		if lb := r.Service.LoadBalancer; lb != nil && len(p.inUse) > 0 {
 			request, _ := config.ParseRequest(lb) // a bad one names nothing
-			for _, addr := range request.Addresses {
+			foreign, _ := config.ParseForeign(r.Foreign, lb, request)
+			for _, addr := range slices.Concat(request.Addresses, foreign.Addresses) {
 				delete(p.inUse, addr)
 			}
 		}
@@ -192,7 +201,7 @@ func (p *passer) remember(last Ledger, records []informers.Record) {
 // go. The cache may be too old to justify that.
 func losers(last, next Ledger, confirmed map[model.Name]bool) (names []model.Name) {
 	for _, old := range last.sorted() {
-		if !confirmed[old.Service] && !reflect.DeepEqual(old, next[old.Service]) {
+		if old.blind = false; !confirmed[old.Service] && !reflect.DeepEqual(old, next[old.Service]) {
 			names = append(names, old.Service)
 		}
 	}

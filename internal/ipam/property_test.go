@@ -12,6 +12,8 @@ import (
 	"sync"
 	"testing"
 
+	"k8s.io/apimachinery/pkg/labels"
+
 	"github.com/lbctl/lbctl/internal/model"
 	"github.com/lbctl/lbctl/pkg/informers"
 )
@@ -61,11 +63,13 @@ func (s *server) Records(_ context.Context, only model.Name) ([]informers.Record
 	return slices.DeleteFunc(s.list(), func(r informers.Record) bool { return only.Name != "" && r.Name != only }), err
 }
 
+func (*server) namespaces(context.Context) (map[string]labels.Set, error) { return nil, nil }
+
 func (s *server) swap(_ context.Context, next Ledger, version string) error {
 	if err := s.between(); err != nil || version != s.version {
 		return errors.New("conflict")
 	}
-	users, vrids := map[netip.Addr]Grant{}, map[uint8]bool{}
+	users, vrids := map[netip.Addr]Grant{}, map[uint8]Grant{}
 	for _, g := range next {
 		for _, addr := range g.Addresses() {
 			if other, taken := users[addr]; taken && (g.Share == "" || g.Share != other.Share) || addr.String() == "10.0.0.3" || addr.String() == "10.0.0.5" {
@@ -73,10 +77,10 @@ func (s *server) swap(_ context.Context, next Ledger, version string) error {
 			}
 			users[addr] = g
 		}
-		if g.VRID != 0 && vrids[g.VRID] {
+		if other, taken := vrids[g.VRID]; taken && g.VRID != 0 && !slices.Equal(other.Addresses(), g.Addresses()) {
 			s.Fatalf("VRID %d was given out twice: %v", g.VRID, next)
 		}
-		vrids[g.VRID] = true
+		vrids[g.VRID] = g
 	}
 	for name, g := range s.settled {
 		if now := next[name]; !slices.Equal(now.Addresses(), g.Addresses()) || g.VRID != 0 && now.VRID != g.VRID {
@@ -94,7 +98,7 @@ func (s *server) publish(_ context.Context, u update) error {
 	if exists && r.ResourceVersion != u.ResourceVersion {
 		return errors.New("conflict")
 	} else if exists {
-		r.Ingress, r.Conditions = u.ingress, u.conditions
+		r.Ingress, r.Captured, r.Conditions = u.addresses, u.delegated, u.conditions
 		r.ResourceVersion += "+" // not from the clock, to be the same in any order
 		s.services[r.Name] = r
 	}
@@ -103,7 +107,8 @@ func (s *server) publish(_ context.Context, u update) error {
 
 // edit creates, changes or deletes a Service.
 func (s *server) edit() {
-	options := []string{"", "", "local", "share=k", "share=k port=81", "addresses=10.0.0.2", "pool=b", "class=other"}
+	options := []string{"", "", "local", "share=k", "share=k port=81", "addresses=10.0.0.2", "pool=b", "class=other",
+		"share=l local", "share=l port=81 local", "addresses=10.0.0.1", "metallb.io/loadBalancerIPs=10.0.0.4", "kube-vip.io/ignore=true"}
 	r := service(s.random.IntN(8), options[s.random.IntN(len(options))])
 	old, exists := s.services[r.Name]
 	delete(s.settled, r.Name)

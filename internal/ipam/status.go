@@ -4,9 +4,11 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/lbctl/lbctl/internal/model"
 	"github.com/lbctl/lbctl/internal/model/problem"
 	"github.com/lbctl/lbctl/pkg/informers"
 )
@@ -18,6 +20,8 @@ const (
 	// electionCondition has the Service's VRID as its reason.
 	electionCondition = informers.Prefix + "OwnElection"
 	vridFormat        = "VRID%d"
+	// foreignCondition is there while an annotation of another tool has no effect.
+	foreignCondition = informers.Prefix + "AnnotationsHonoured"
 )
 
 func conditionOf(r informers.Record, kind string) (metav1.Condition, bool) {
@@ -39,15 +43,29 @@ func vridOf(r informers.Record) (vrid uint8) {
 	return vrid
 }
 
+// ingress is a Service's addresses, and those of them that are delegated.
+type ingress struct{ addresses, delegated []netip.Addr }
+
+func (i ingress) equal(other ingress) bool {
+	return slices.Equal(i.addresses, other.addresses) && slices.Equal(i.delegated, other.delegated)
+}
+
+func ingressOf(r informers.Record) ingress { return ingress{r.Ingress, r.Captured} }
+
 // status is lbctl's part of a Service's status.
 type status struct {
-	ingress    []netip.Addr
+	ingress
 	conditions []metav1.Condition // allocatedCondition first, or none
 }
 
 func (a *applicant) status() status {
-	s := status{ingress: a.grant.Addresses()}
-	allocated := metav1.Condition{Type: allocatedCondition, Status: metav1.ConditionTrue, Reason: "Allocated", Message: fmt.Sprint("served on ", s.ingress)}
+	s := status{ingress: ingress{addresses: a.grant.Addresses()}}
+	for _, h := range a.grant.Held {
+		if h.Delegated {
+			s.delegated = append(s.delegated, h.Address)
+		}
+	}
+	allocated := metav1.Condition{Type: allocatedCondition, Status: metav1.ConditionTrue, Reason: "Allocated", Message: fmt.Sprint("served on ", s.addresses)}
 	if a.fault != (fault{}) {
 		allocated.Status, allocated.Reason, allocated.Message = metav1.ConditionFalse, a.fault.reason, a.fault.message
 	}
@@ -55,6 +73,11 @@ func (a *applicant) status() status {
 	if a.grant.VRID != 0 {
 		s.conditions = append(s.conditions, metav1.Condition{
 			Type: electionCondition, Status: metav1.ConditionTrue, Reason: fmt.Sprintf(vridFormat, a.grant.VRID), Message: "held by a node that has one of its pods",
+		})
+	}
+	if notices := a.notices(); len(notices) > 0 {
+		s.conditions = append(s.conditions, metav1.Condition{
+			Type: foreignCondition, Status: metav1.ConditionFalse, Reason: "AnnotationIgnored", Message: fmt.Sprintf("%.1000s", strings.Join(notices, ". ")),
 		})
 	}
 	return s
@@ -73,7 +96,7 @@ func (s *assignment) addTrouble(trouble map[netip.Addr]problem.Problem) {
 
 // shownBy reports whether the Service has this status already.
 func (s status) shownBy(r informers.Record) bool {
-	return slices.Equal(s.ingress, r.Ingress) && r.Proxied && len(s.conditions) == len(r.Conditions) &&
+	return s.equal(ingressOf(r)) && len(s.conditions) == len(r.Conditions) &&
 		!slices.ContainsFunc(s.conditions, func(want metav1.Condition) bool {
 			have, _ := conditionOf(r, want.Type)
 			return have.Status != want.Status || have.Reason != want.Reason || have.Message != want.Message
@@ -89,13 +112,15 @@ type update struct {
 // updates returns the statuses to write: those of our Services, and empty ones
 // for Services that were ours.
 func (s *assignment) updates(records []informers.Record) (updates []update) {
+	ours := map[model.Name]bool{}
 	for _, a := range s.applicants {
+		ours[a.Name] = true
 		if want := a.status(); !want.shownBy(a.Record) {
 			updates = append(updates, update{a.Record, want})
 		}
 	}
 	for _, r := range records {
-		if !s.owns(r) && len(r.Conditions) > 0 {
+		if !ours[r.Name] && len(r.Conditions) > 0 {
 			updates = append(updates, update{Record: r})
 		}
 	}

@@ -39,7 +39,7 @@ type Entry struct {
 	Short bool `json:"-"`
 
 	// Allocated means that it comes from a pool. Each Service then has its own
-	// Request, in place of the method, scheduler, check and source ranges above.
+	// Request, in place of the scheduler, check and source ranges above, and of any method but Delegate.
 	Allocated bool `json:"allocated,omitempty"`
 	// VRID is that of its own election, or 0 if it is in a group.
 	VRID uint8 `json:"vrid,omitempty"`
@@ -72,6 +72,8 @@ const (
 	PROXY Method = "PROXY"
 	// HTTP goes through HAProxy, by host and path.
 	HTTP Method = "HTTP"
+	// Delegate leaves forwarding to kube-proxy or the CNI.
+	Delegate Method = "Delegate"
 )
 
 // FixedPort is a port with fixed backends.
@@ -99,8 +101,9 @@ type Request struct {
 	// Addresses has at most one of each family.
 	Addresses []netip.Addr
 	Share     string
-	Method    Method
-	// BadMethod means that Method is only the default, for want of a good annotation.
+	// Method is empty if it is to be that of the pool.
+	Method Method
+	// BadMethod means that Method is empty for want of a good annotation.
 	BadMethod     bool
 	ProxyProtocol int
 	Scheduler     string

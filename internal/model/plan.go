@@ -16,6 +16,8 @@ type VIP struct {
 	// Closed means that nothing but Ports is reachable on the address.
 	Closed bool
 	Ports  []Port
+	// Pooled means that it comes from a pool.
+	Pooled bool
 	// Link is the one that it sits on, if it has a port with Tiers and that is known.
 	Link string
 	// LocalEndpoints is the best that any of its ports has on this node.

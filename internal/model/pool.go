@@ -10,37 +10,74 @@ import (
 type Pool struct {
 	Name   string  `json:"name"`
 	Ranges []Range `json:"ranges"`
-	// Namespaces, if any, are the only ones that it serves.
-	Namespaces []string `json:"namespaces,omitempty"`
+	// Edges are what its CIDRs leave out of Ranges. Only a Service that names one gets it.
+	Edges []netip.Addr `json:"edges,omitempty"`
+	// AvoidBuggyIPs leaves out the IPv4 addresses that end in 0 or 255.
+	AvoidBuggyIPs bool `json:"avoidBuggyIPs,omitempty"`
+	// Priority puts it before the pools with a higher number, or none.
+	Priority int `json:"priority,omitempty"`
+	// If there are Namespaces or NamespaceSelectors, it serves only the namespaces that one of them picks.
+	Namespaces         []string `json:"namespaces,omitempty"`
+	NamespaceSelectors []string `json:"namespaceSelectors,omitempty"`
+	// If there are ServiceSelectors, it serves only the Services that one of them picks.
+	ServiceSelectors []string `json:"serviceSelectors,omitempty"`
+	// Method is that of the Services that name none.
+	Method Method `json:"method,omitempty"`
 	// OnRequest keeps it for Services that name it or one of its addresses.
 	OnRequest             bool   `json:"onRequest,omitempty"`
 	ShareAcrossNamespaces bool   `json:"shareAcrossNamespaces,omitempty"`
 	Interface             string `json:"interface,omitempty"`
 }
 
-// Contains reports whether the pool has addr.
+// Contains reports whether addr is in the pool's Ranges, and is not avoided.
 func (p Pool) Contains(addr netip.Addr) bool {
-	return slices.ContainsFunc(p.Ranges, Range{addr, addr}.Overlaps)
+	return !p.Avoids(addr) && slices.ContainsFunc(p.Ranges, Range{addr, addr}.Overlaps)
+}
+
+// Avoids reports whether AvoidBuggyIPs rules addr out.
+func (p Pool) Avoids(addr netip.Addr) bool {
+	return p.AvoidBuggyIPs && addr.Is4() && (addr.As4()[3] == 0 || addr.As4()[3] == 255)
+}
+
+// PoolOf returns the pool that has addr. One's range comes before another's edge.
+func PoolOf(addr netip.Addr, pools []Pool) (Pool, bool) {
+	i := slices.IndexFunc(pools, func(p Pool) bool { return p.Contains(addr) })
+	if i < 0 {
+		i = slices.IndexFunc(pools, func(p Pool) bool { return slices.Contains(p.Edges, addr) && !p.Avoids(addr) })
+	}
+	if i < 0 {
+		return Pool{}, false
+	}
+	return pools[i], true
 }
 
 // Size returns how many addresses the pool has, which for IPv6 may be past any integer.
 func (p Pool) Size() (size float64) {
 	for _, r := range p.Ranges {
-		span, _ := new(big.Int).Sub(new(big.Int).SetBytes(r.Last.AsSlice()), new(big.Int).SetBytes(r.First.AsSlice())).Float64()
-		size += span + 1
+		first, last := new(big.Int).SetBytes(r.First.AsSlice()), new(big.Int).SetBytes(r.Last.AsSlice())
+		span, _ := new(big.Int).Sub(last, first).Float64()
+		if size += span + 1; p.AvoidBuggyIPs && r.First.Is4() {
+			upTo := func(n int64) int64 { return n/256 + (n+1)/256 } // how many end in 0 or 255
+			size -= float64(upTo(last.Int64()) - upTo(first.Int64()-1))
+		}
 	}
 	return size
-}
-
-// Serves reports whether Services of the namespace may use the pool.
-func (p Pool) Serves(namespace string) bool {
-	return len(p.Namespaces) == 0 || slices.Contains(p.Namespaces, namespace)
 }
 
 // Range is the addresses from First to Last, both included.
 type Range struct {
 	First netip.Addr `json:"first"`
 	Last  netip.Addr `json:"last"`
+}
+
+// RangeOf returns all addresses of a prefix's network.
+func RangeOf(prefix netip.Prefix) Range {
+	bytes := prefix.Addr().AsSlice()
+	for bit := prefix.Bits(); bit < len(bytes)*8; bit++ {
+		bytes[bit/8] |= 0x80 >> (bit % 8)
+	}
+	last, _ := netip.AddrFromSlice(bytes)
+	return Range{prefix.Masked().Addr(), last}
 }
 
 func (r Range) String() string { return r.First.String() + "-" + r.Last.String() }

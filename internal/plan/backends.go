@@ -46,28 +46,6 @@ func (b backend) own(in model.Snapshot) bool { return b.node.Name == in.Self }
 // onHost reports whether the backend at addr is its node itself, as a pod on the host network is.
 func (b backend) onHost(addr netip.Addr) bool { return slices.Contains(b.node.Addresses, addr) }
 
-// keepLocal narrows a port to this node's pods. A node with none keeps them all:
-// it will not hold the VIP, but its own processes still connect through it.
-func (c *claim) keepLocal(in model.Snapshot) model.LocalEndpoints {
-	local, best := map[netip.AddrPort]backend{}, unusable
-	for addr, b := range c.backends {
-		if b.own(in) {
-			check, checked := c.check(addr)
-			best = min(best, b.tier.given(checked && in.Health.Failing[check] != nil))
-		} else {
-			b = backend{tier: unusable, absence: model.Foreign} // listed still, so that its connections can finish
-		}
-		local[addr] = b
-	}
-	if best == unusable {
-		return model.LocalNone
-	}
-	if c.backends, c.port.Direct = local, true; best != ready {
-		return model.LocalTerminating
-	}
-	return model.LocalReady
-}
-
 func fixedBackends(port model.FixedPort, in model.Snapshot) map[netip.AddrPort]backend {
 	backends := map[netip.AddrPort]backend{}
 	for _, addr := range port.Backends {

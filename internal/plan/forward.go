@@ -46,9 +46,9 @@ func (c claim) check(backend netip.AddrPort) (check model.BackendCheck, checked 
 // Forward plans one VIP. A port claimed twice stays with its last owner, or
 // else goes to the first claim.
 func Forward(entry model.Entry, in model.Snapshot, last model.Owners) model.VIP {
-	vip := draft{model.VIP{Address: entry.Address, Closed: len(entry.Services)+len(entry.Ports) > 0 || entry.Method == model.HTTP}, map[problem.Problem]bool{}}
-	if entry.VRID != 0 {
-		vip.LocalEndpoints, vip.KeepsClient = model.LocalNone, true
+	vip := draft{model.VIP{Address: entry.Address, Pooled: entry.Allocated, Closed: len(entry.Services)+len(entry.Ports) > 0 || entry.Method == model.HTTP}, map[problem.Problem]bool{}}
+	if entry.Method == model.Delegate {
+		return vip.delegate(entry, in)
 	}
 	var order []model.PortKey
 	claims := map[model.PortKey][]claim{}
@@ -66,19 +66,40 @@ func Forward(entry model.Entry, in model.Snapshot, last model.Owners) model.VIP 
 			claims[key] = append(claims[key], c)
 		}
 	}
-	for _, key := range order {
+	winners := make([]claim, len(order))
+	for i, key := range order {
 		winner := claims[key][0]
 		for _, loser := range claims[key][1:] {
 			vip.reportOn(loser.port.Owner, problem.PortClash, key, "refused for %s, since it serves %s; change one port, or use another VIP", loser.claimant(), winner.claimant())
 		}
-		if entry.VRID != 0 {
-			vip.LocalEndpoints = min(vip.LocalEndpoints, winner.keepLocal(in))
-		}
+		winners[i] = winner
+	}
+	if vip.KeepsClient = entry.VRID != 0; vip.KeepsClient {
+		vip.keepLocal(winners, in)
+	}
+	for _, winner := range winners {
 		vip.Ports = append(vip.Ports, vip.serve(winner, entry.VRID != 0, in))
 	}
 	slices.SortFunc(vip.Probes, netip.Addr.Compare)
 	vip.Probes = slices.Compact(vip.Probes)
 	return vip.VIP
+}
+
+// delegate plans a VIP that is only held. With a local policy, that must be where its pods are.
+func (v *draft) delegate(entry model.Entry, in model.Snapshot) model.VIP {
+	claims := v.claims(entry, in)
+	for _, c := range claims {
+		for addr, b := range c.backends {
+			if b.node.Name == "" { // as for Cilium's Ingress, which every node serves
+				b.node = model.Node{Name: in.Self, Selected: true}
+				c.backends[addr] = b
+			}
+		}
+	}
+	if v.Closed = false; entry.VRID != 0 {
+		v.keepLocal(claims, in)
+	}
+	return v.VIP
 }
 
 // serve plans a port by its method. With a local policy, pods see the client as it is.
@@ -135,7 +156,10 @@ func (v *draft) claims(entry model.Entry, in model.Snapshot) (claims []claim) {
 			if service.LoadBalancer == nil { // its address is about to be released
 				continue
 			}
-			request = service.Request
+			// Whether the address is delegated is the ledger's to say, since the Service's status must agree.
+			if request = service.Request; request.Method == "" || request.Method == model.Delegate {
+				request.Method = entry.Method
+			}
 		}
 		for _, sp := range service.Ports {
 			p := v.port(model.Protocol(sp.Protocol), sp.Number, request)

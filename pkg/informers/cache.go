@@ -71,7 +71,7 @@ func Watch(ctx context.Context, client *Client, o Options) (*Cache, error) {
 	access := c.newAccess(corev1.Resource("services"), o.Namespace, "")
 	c.services = newStore(client.source(client.core, access, metav1.ListOptions{}), access, &corev1.Service{},
 		func(s *corev1.Service) (Record, string) {
-			record := recordOf(s)
+			record := RecordOf(s)
 			record.Service.Annotations = withPrefix(s.Annotations, o.AnnotationPrefix)
 			return record, s.Name
 		}, c.notify(KindService))

@@ -22,7 +22,12 @@ type Record struct {
 	UID, ResourceVersion string
 	Created              time.Time
 	Service              Service
-	Ingress              []netip.Addr
+	Labels               map[string]string
+	// Foreign has the annotations of MetalLB, kube-vip and Cilium's IPAM, by their whole names.
+	Foreign map[string]string
+	Ingress []netip.Addr
+	// Captured are those of the ingress addresses that kube-proxy or the CNI forwards.
+	Captured []netip.Addr
 	// Proxied means that every ingress address has ipMode: Proxy.
 	Proxied bool
 	// IngressWriter is the field manager that wrote the ingress, if that is known.
@@ -63,12 +68,29 @@ func withPrefix(annotations map[string]string, prefix string) (found map[string]
 	return found
 }
 
-// recordOf leaves out the ResourceVersion, so that equal Records mean no news.
-func recordOf(in *corev1.Service) Record {
+func foreign(annotations map[string]string) (found map[string]string) {
+	for _, prefix := range []string{"metallb.io/", "metallb.universe.tf/", "kube-vip.io/", "lbipam.cilium.io/", "io.cilium/lb-ipam-"} {
+		for name, value := range withPrefix(annotations, prefix) {
+			if found == nil {
+				found = map[string]string{}
+			}
+			found[prefix+name] = value
+		}
+	}
+	return found
+}
+
+// RecordOf returns that of a Service. It leaves out the ResourceVersion, so that equal Records mean no news.
+func RecordOf(in *corev1.Service) Record {
 	r := Record{Name: Name{Namespace: in.Namespace, Name: in.Name}, UID: string(in.UID), Created: in.CreationTimestamp.Time, Service: trimService(in), Proxied: true}
 	for _, ingress := range in.Status.LoadBalancer.Ingress {
 		addr, _ := netip.ParseAddr(ingress.IP) // zero for a host name
-		r.Ingress, r.Proxied = append(r.Ingress, addr), r.Proxied && valueOr(ingress.IPMode, "") == corev1.LoadBalancerIPModeProxy
+		if r.Ingress = append(r.Ingress, addr); valueOr(ingress.IPMode, "") != corev1.LoadBalancerIPModeProxy {
+			r.Captured, r.Proxied = append(r.Captured, addr), false
+		}
+	}
+	if r.Service.LoadBalancer != nil {
+		r.Labels, r.Foreign = in.Labels, foreign(in.Annotations)
 	}
 	for _, entry := range in.ManagedFields {
 		if entry.Subresource == "status" && entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(`"f:ingress"`)) {
@@ -108,7 +130,7 @@ func (c *Client) Records(ctx context.Context, only Name) (records []Record, err 
 		return nil, fmt.Errorf("read Services: %w", err)
 	}
 	for i := range list.Items {
-		if r := recordOf(&list.Items[i]); r.relevant() {
+		if r := RecordOf(&list.Items[i]); r.relevant() {
 			r.ResourceVersion = list.Items[i].ResourceVersion
 			records = append(records, r)
 		}

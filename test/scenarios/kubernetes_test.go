@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/lbctl/lbctl/test/lab"
 )
 
@@ -20,7 +22,8 @@ func TestBesideKubeProxy(t *testing.T) {
 			l := forwarding(t, lab.Options{Nodes: 2})
 			node := l.Nodes[0]
 			l.Configure(lab.Data{vip: "web", "lbctl.yaml": lanPool})
-			clusterIP := l.LoadBalancer("web", singleOnly, l.Pods, lab.HTTP).Get().Spec.ClusterIP + ":80"
+			service := l.LoadBalancer("web", singleOnly, l.Pods, lab.HTTP)
+			clusterIP := service.Get().Spec.ClusterIP + ":80"
 			node.StartAgent()
 			allWork := func() {
 				t.Helper()
@@ -44,6 +47,17 @@ func TestBesideKubeProxy(t *testing.T) {
 			}
 			inside.StopClean()
 			equal(t, "a conflict was reported", node.Logged("KubeProxyConflict"), false)
+
+			// The pooled address goes to kube-proxy, and comes back. In nftables mode it adds no rule against the lab's DROP policy.
+			node.Sh("iptables -A FORWARD -s 10.244.0.0/16 -j ACCEPT")
+			service.Patch(`{"metadata": {"annotations": {"lbctl.io/method": "Delegate"}}}`)
+			service.AwaitMode("Allocated", corev1.LoadBalancerIPModeVIP)
+			node.Await("! ipset test lbctl-closed4 192.0.2.100")
+			allWork()
+			service.Patch(`{"metadata": {"annotations": {"lbctl.io/method": null}}}`)
+			service.Await("Allocated")
+			node.Await("ipset test lbctl-open4 192.0.2.100,tcp:80")
+			allWork()
 
 			if mode == "ipvs" {
 				proxy.Stop(syscall.SIGKILL)

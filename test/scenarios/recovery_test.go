@@ -296,12 +296,17 @@ func TestFirewalld(t *testing.T) {
 	l.Client.Reaches(web, pod)
 	stayed(t, watch())
 
-	// It forwards what is recirculated, and its check of IPv6 sources passes.
+	// It forwards what is recirculated, but its check of IPv6 sources would not.
 	l.Service("web", l.Pods, lab.HTTP)
 	l.Configure(full(dsr(vip), dsr(vip6)))
 	peer.StopAgent()
 	node.Sh("iptables -A FORWARD -d 10.244.0.0/16 -j ACCEPT; ip6tables -A FORWARD -d fd00:10:244::/48 -j ACCEPT") // A CNI restores what firewalld has flushed.
 	node.CallFirewalld("zone.addSource string:trusted string:fd00:10:244::/48")
 	l.Client.Answers(web+"/who", lab.Sees(client, l.Pods...)...)
+	l.Client.Answers(web6+"/who", lab.Sees(client6, l.Pods...)...)
+	node.AwaitLog("PolicyBypassed", "IPv6_rpfilter=no")
+	node.Sh("nft flush chain inet firewalld filter_PREROUTING") // as that setting has it
+	node.AwaitLog("problem cleared", "PolicyBypassed")
+	node.Sh("ip6tables -t mangle -C OUTPUT -j LBCTL-POLICY")
 	l.Client.Answers(web6+"/who", lab.Sees(client6, l.Pods...)...)
 }

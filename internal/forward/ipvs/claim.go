@@ -30,13 +30,14 @@ func (c *claimer) claim(vip model.VIP) (err error) {
 	c.ledger.addAddress(vip.Address)
 	for _, port := range vip.Ports {
 		if port.Proxy == nil {
-			err = errors.Join(err, c.claimPort(port))
+			err = errors.Join(err, c.claimPort(port, vip.Pooled))
 		}
 	}
 	return err
 }
 
-func (c *claimer) claimPort(port model.Port) error {
+// claimPort takes over what it finds on a pooled address. kube-proxy has left that, from when it forwarded for the Service.
+func (c *claimer) claimPort(port model.Port, pooled bool) error {
 	needsMarks := port.Tiers != nil && c.ledger.marks[keyOf(port)] == 0
 	if c.ledger.ownsPort(keyOf(port)) && !needsMarks {
 		return nil
@@ -44,7 +45,7 @@ func (c *claimer) claimPort(port model.Port) error {
 	if err := c.survey(); err != nil {
 		return err
 	}
-	if c.taken[keyOf(port)] && !c.ledger.ownsPort(keyOf(port)) {
+	if c.taken[keyOf(port)] && !c.ledger.ownsPort(keyOf(port)) && !pooled {
 		return fmt.Errorf("IPVS service %s exists, and lbctl did not make it; remove it with ipvsadm -D, or use another port", keyOf(port))
 	}
 	if !needsMarks {

@@ -40,6 +40,8 @@ type NodeOptions struct {
 	// Loop recirculates packets, unless NoRecirculation is set.
 	Loop            Loop
 	NoRecirculation bool
+	// DropsIPv6Loop, if set, reports whether firewalld would drop the IPv6 packets that come out of the Loop.
+	DropsIPv6Loop func() bool
 	// IdleTimeout is how long an idle TCP connection lasts. EnsureIdleTimeout is that of ipvs.Timeouts.
 	IdleTimeout       time.Duration
 	EnsureIdleTimeout func(time.Duration) (raised bool, err error)
@@ -60,6 +62,8 @@ type Node struct {
 	// recirculates has the families that need the Loop, and loopExists is whether there may be one.
 	recirculates map[firewall.Family]bool
 	loopExists   bool
+	// withoutIPv6 means that the rules for that family have been removed for DropsIPv6Loop.
+	withoutIPv6 bool
 }
 
 // NewNode returns a Node that takes over the routes of an earlier agent.

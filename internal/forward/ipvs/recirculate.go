@@ -28,8 +28,17 @@ func (n *Node) Recirculate(family firewall.Family) {
 
 func (n *Node) ensureLoop() (added []string, err error) {
 	for family := range n.recirculates {
+		layer := firewall.Layer{Family: family, Part: firewall.Recirculation}
+		if family == firewall.IPv6 {
+			if n.DropsIPv6Loop != nil && n.DropsIPv6Loop() {
+				n.withoutIPv6 = n.withoutIPv6 || n.Rules.Uninstall(layer) == nil
+				err = errors.Join(err, errors.New("firewalld would drop the IPv6 packets that lbctl shows the CNI; set IPv6_rpfilter=no in firewalld.conf, and reload it"))
+				continue
+			}
+			n.withoutIPv6 = false
+		}
 		more, failure := n.Loop.Ensure(family == firewall.IPv4)
-		added, err = append(added, more...), errors.Join(err, failure, n.Rules.Install(firewall.Layer{Family: family, Part: firewall.Recirculation}))
+		added, err = append(added, more...), errors.Join(err, failure, n.Rules.Install(layer))
 	}
 	return added, err
 }

@@ -14,6 +14,9 @@ import (
 
 // Forwarder keeps the list of the node's VIPs, and no more.
 type Forwarder struct {
+	// Lack, if set, is why it stands in for a real forwarder. It then fails the VIPs that need one.
+	Lack error
+
 	record state.Store[[]netip.Addr]
 	owned  map[netip.Addr]bool
 }
@@ -38,7 +41,9 @@ func (f *Forwarder) Apply(vips []model.VIP, _ bool) []model.Outcome {
 	err := f.store(next)
 	outcomes := make([]model.Outcome, len(vips))
 	for i, vip := range vips {
-		if outcomes[i].Ready = f.owned[vip.Address]; !outcomes[i].Ready {
+		if f.Lack != nil && vip.Closed {
+			outcomes[i].Err = f.Lack
+		} else if outcomes[i].Ready = f.owned[vip.Address]; !outcomes[i].Ready {
 			outcomes[i].Err = err
 		}
 	}

@@ -1,6 +1,7 @@
 package firewall
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"log/slog"
@@ -9,6 +10,8 @@ import (
 
 	"github.com/godbus/dbus/v5"
 	"github.com/google/nftables"
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
 )
 
 const (
@@ -25,6 +28,17 @@ func firewalldRuns(backend Backend) bool {
 		return runs
 	}
 	return backend.HasChain("filter", "INPUT_ZONES")
+}
+
+// FirewalldChecksIPv6Sources reports whether it has its reverse path filter in nftables. That asks for
+// the best route back to a packet's source, and so drops what is recirculated.
+func FirewalldChecksIPv6Sources() (checks bool) {
+	for _, chain := range []string{"filter_PREROUTING", "raw_PREROUTING"} { // the second before version 1
+		_ = askNetfilter(unix.NFNL_SUBSYS_NFTABLES<<8|unix.NFT_MSG_GETRULE, unix.NLM_F_DUMP, unix.NFPROTO_INET, func(_ uint16, value []byte) {
+			checks = checks || bytes.Contains(value, nl.ZeroTerminated("fib"))
+		}, nl.NewRtAttr(unix.NFTA_RULE_TABLE, nl.ZeroTerminated("firewalld")), nl.NewRtAttr(unix.NFTA_RULE_CHAIN, nl.ZeroTerminated(chain)))
+	}
+	return checks
 }
 
 // WatchFirewalld calls flushed whenever firewalld may have emptied the tables: when it reloads,

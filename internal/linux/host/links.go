@@ -23,7 +23,10 @@ type Link struct {
 	Addresses []netip.Prefix
 }
 
-// Links lists the interfaces other than loopback, in the kernel's order.
+// kubeProxyLink has the addresses of all Services, on every node, if kube-proxy is in IPVS mode.
+const kubeProxyLink = "kube-ipvs0"
+
+// Links lists the interfaces other than loopback and kube-proxy's, in the kernel's order.
 func Links() ([]Link, error) {
 	all, err := listLinks(0)
 	if err != nil {
@@ -43,7 +46,7 @@ func Links() ([]Link, error) {
 	var links []Link
 	for _, l := range all {
 		const running = unix.IFF_UP | unix.IFF_RUNNING
-		if l.flags&unix.IFF_LOOPBACK == 0 {
+		if l.flags&unix.IFF_LOOPBACK == 0 && l.name != kubeProxyLink {
 			links = append(links, Link{l.name, l.index, l.mac, l.master, l.flags&running == running, l.index == defaultLink, byLink[l.index]})
 		}
 	}

@@ -49,7 +49,7 @@ func (l Loop) Ensure(ipv4 bool) (added []string, err error) {
 			note("a loose rp_filter on "+l.In, writeSysctl(name, "2"))
 		}
 	} else {
-		ends = append(ends, in) // firewalld's reverse path filter asks for a way back by the same link.
+		ends = append(ends, in) // The match rpfilter of ip6tables asks for a way back by the same link.
 	}
 	for i, end := range ends {
 		route := l.Table.route(Everything(ipv4))

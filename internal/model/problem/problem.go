@@ -22,6 +22,7 @@ const (
 	ServiceMissing     Code = "ServiceMissing"
 	PortClash          Code = "PortClash"
 	NoBackends         Code = "NoBackends"
+	NoCommonNode       Code = "NoCommonNode"
 	NodeDead           Code = "NodeDead"
 	CheckFailing       Code = "CheckFailing"
 	ReachedByNAT       Code = "ReachedByNAT"
@@ -67,7 +68,7 @@ const (
 // Shared reports whether every agent is apt to see such a problem alike, so that one can speak for all.
 func (c Code) Shared() bool {
 	return slices.Contains([]Code{
-		BadConfig, SourceUnreadable, ConfigClash, AddressRefused, ServiceMissing, PortClash, NoBackends, NodeDead, CheckFailing,
+		BadConfig, SourceUnreadable, ConfigClash, AddressRefused, ServiceMissing, PortClash, NoBackends, NoCommonNode, NodeDead, CheckFailing,
 		ReachedByNAT, AddressInUse, VRIDClash, PredecessorActive, VIPIsNodeAddress, NoHolder, TwoHolders, AccessDenied, NodeUnhealthy,
 	}, c)
 }

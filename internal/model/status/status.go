@@ -67,6 +67,8 @@ type VIP struct {
 	// HeldElsewhere means that another node's adverts arrive, whether or not it is among Holders.
 	HeldElsewhere bool   `json:"heldElsewhere,omitempty"`
 	Ports         []Port `json:"ports,omitempty"`
+	// Delegated means that kube-proxy or the CNI forwards for it.
+	Delegated bool `json:"delegated,omitempty"`
 }
 
 // Service is one that a VIP uses.

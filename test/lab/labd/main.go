@@ -12,6 +12,7 @@ import (
 	"net/rpc"
 	"os"
 	"runtime"
+	"slices"
 	"sync"
 	"syscall"
 
@@ -126,6 +127,9 @@ func (m *Machine) Addresses(hosts []string, all *[][]netip.Addr) error {
 		}
 		if err != nil {
 			return err
+		}
+		if link, _ := m.handles[host].LinkByName("kube-ipvs0"); link != nil { // What kube-proxy puts there is not held.
+			list = slices.DeleteFunc(list, func(a netlink.Addr) bool { return a.LinkIndex == link.Attrs().Index })
 		}
 		var addresses []netip.Addr
 		for _, a := range list {

@@ -26,6 +26,10 @@ rules:
     resources: [namespaces]
     resourceNames: [kube-system]
     verbs: [get]
+  # Only for pools that have namespaceSelectors.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -1,0 +1,138 @@
+// Package importer makes lbctl's config from the resources of MetalLB and kube-vip.
+package importer
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// Importer gathers objects from any number of inputs. The zero value is ready to use.
+type Importer struct {
+	// Notes say what is not carried over.
+	Notes []string
+	// Incomplete means that a pool is left out, so that its Services would lose their addresses.
+	Incomplete bool
+
+	pools          []pool
+	vips           []vip
+	advertisements []advertisement
+	services       []service
+	// serviceLinks are those that kube-vip's pods put Services on.
+	serviceLinks []string
+	recognized   bool
+}
+
+// object is a Kubernetes object, or a list of them.
+type object struct {
+	APIVersion string `yaml:"apiVersion"`
+	Kind       string
+	Metadata   struct {
+		Name, Namespace     string
+		Labels, Annotations map[string]string
+	}
+	Spec, Data yaml.Node
+	Items      []yaml.Node
+
+	place string
+}
+
+func (o object) String() string {
+	return fmt.Sprintf("%s: %s %s", o.place, o.Kind, strings.TrimPrefix(o.Metadata.Namespace+"/"+o.Metadata.Name, "/"))
+}
+
+// Recognized reports whether any input had a resource of MetalLB or kube-vip.
+func (im *Importer) Recognized() bool { return im.recognized }
+
+// Read takes in the YAML or JSON documents of one input.
+func (im *Importer) Read(name string, data []byte) error {
+	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
+		var doc yaml.Node
+		if err := decoder.Decode(&doc); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return fmt.Errorf("%s: %w; correct that, or if it is a template, render it first", name, err)
+		}
+		for _, root := range doc.Content {
+			if err := im.readObject(name, root, object{}); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+func (im *Importer) readObject(name string, n *yaml.Node, list object) error {
+	// The API server leaves the kind out of a list's items.
+	o := object{APIVersion: list.APIVersion, Kind: strings.TrimSuffix(list.Kind, "List"), place: name}
+	if name != clusterName {
+		o.place = fmt.Sprintf("%s, line %d", name, n.Line)
+	}
+	if n.Kind != yaml.MappingNode {
+		return nil
+	}
+	err := n.Decode(&o)
+	switch {
+	case err != nil:
+	case strings.HasPrefix(o.APIVersion, "metallb.io/") && !strings.HasSuffix(o.Kind, "List"):
+		im.recognized, err = true, im.metalLBResource(o)
+	case o.Kind == "ConfigMap":
+		err = im.configMap(o)
+	case o.Kind == "Pod" || o.Kind == "DaemonSet":
+		err = im.kubeVIPPod(o)
+	case o.Kind == "Service":
+		im.readService(o, n)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %s; correct that", o.place, strings.Join(strings.Fields(err.Error()), " "))
+	}
+	for i := range o.Items {
+		if err := im.readObject(name, &o.Items[i], o); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (im *Importer) configMap(o object) error {
+	var data map[string]string
+	if err := o.Data.Decode(&data); err != nil {
+		return err
+	}
+	if strings.Contains(data["config"], "address-pools") {
+		return im.metalLBConfigMap(o, data["config"])
+	}
+	im.kubeVIPConfigMap(o, data)
+	return nil
+}
+
+func (im *Importer) note(about any, format string, args ...any) {
+	if text := fmt.Sprint(about, ": ", fmt.Sprintf(format, args...)); !slices.Contains(im.Notes, text) {
+		im.Notes = append(im.Notes, text)
+	}
+}
+
+// unread has the fields of a resource that lbctl has nothing for.
+type unread map[string]any
+
+func (im *Importer) noteRest(about any, fields unread) {
+	for _, name := range slices.Sorted(maps.Keys(fields)) {
+		if list, isList := fields[name].([]any); fields[name] != nil && (!isList || len(list) > 0) {
+			im.note(about, "%s is not carried over%s", name, cmp.Or(advice[name], ", since lbctl has nothing like it"))
+		}
+	}
+}
+
+var advice = map[string]string{
+	"nodeSelectors":  "; any of lbctl's nodes may hold the addresses, so give its DaemonSet that selector",
+	"node-selectors": "; any of lbctl's nodes may hold the addresses, so give its DaemonSet that selector",
+	"peers":          noBGP, "bgp-advertisements": noBGP, "bgp-communities": noBGP, "bfd-profiles": noBGP, "bgpAdvertisements": noBGP,
+}
+
+const noBGP = ", since lbctl has no BGP; it announces in layer 2 only"

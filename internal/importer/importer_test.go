@@ -1,0 +1,118 @@
+package importer
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+)
+
+const (
+	metalLB = `
+kind: Namespace
+---
+apiVersion: metallb.io/v1beta1
+kind: IPAddressPool
+metadata: {name: lan}
+spec: {addresses: [192.0.2.241/28, 192.0.2.10 - 192.0.2.20], avoidBuggyIPs: true}
+---
+apiVersion: v1
+kind: List
+items:
+- apiVersion: metallb.io/v1beta1
+  kind: IPAddressPool
+  metadata: {name: dmz, labels: {zone: dmz}}
+  spec:
+    addresses: [198.51.100.7/32]
+    autoAssign: false
+    serviceAllocation:
+      priority: 5
+      namespaces: [shop]
+      serviceSelectors: [{matchExpressions: [{key: tier, operator: In, values: [a, b]}]}]
+- apiVersion: metallb.io/v1beta1
+  kind: L2Advertisement
+  metadata: {name: dmz}
+  spec: {ipAddressPoolSelectors: [{matchLabels: {zone: dmz}}], interfaces: [eth1], nodeSelectors: [{matchLabels: {zone: dmz}}]}
+- {apiVersion: metallb.io/v1beta2, kind: BGPPeer, metadata: {name: router}}
+`
+	oldMetalLB = `
+kind: ConfigMap
+metadata: {name: config}
+data:
+  config: |
+    address-pools:
+    - {name: default, protocol: layer2, addresses: [192.0.2.0/30], auto-assign: false}
+    - {name: twice, protocol: bgp, addresses: [192.0.2.3/32]}
+`
+	kubeVIP = `{"kind": "ConfigMapList", "apiVersion": "v1", "items": [{"metadata": {"name": "kubevip"},
+	"data": {"range-global": "192.0.2.30-192.0.2.40,192.0.2.50-192.0.2.60", "cidr-shop": "192.0.2.220/29", "search-order": "desc"}}]}
+---
+kind: Pod
+spec:
+  containers:
+  - image: example.com/kube-vip:v1
+    args: [manager]
+    env: [{name: cp_enable, value: "true"}, {name: svc_enable, value: true}, {name: vip_arp, value: "true"}, {name: address, value: 192.0.2.5}, {name: vip_interface, value: ens3}]
+---
+kind: Service
+metadata: {name: web, annotations: {kube-vip.io/loadbalancerIPs: "192.0.2.99,2001:db8::9"}}
+spec: {type: LoadBalancer, loadBalancerClass: theirs}
+---
+kind: Service
+metadata: {name: stray, creationTimestamp: 2020-01-01T00:00:00Z}
+spec: {type: LoadBalancer, loadBalancerIP: 192.0.2.217, ports: [{port: 80, targetPort: web}]}
+status: {loadBalancer: {ingress: [ip: 192.0.2.217]}}
+`
+)
+
+func TestImport(t *testing.T) {
+	for input, want := range map[string][]string{
+		metalLB: {
+			"pools: - name: dmz addresses: [198.51.100.7/32] onRequest: true priority: 5 namespaces: [shop] serviceSelectors: - tier in (a,b) shareAcrossNamespaces: true interface: eth1 " +
+				"- name: lan addresses: [192.0.2.240-192.0.2.255, 192.0.2.10 - 192.0.2.20] avoidBuggyIPs: true shareAcrossNamespaces: true",
+			"f, line 22: L2Advertisement dmz: nodeSelectors is not", "BGPPeer router: not carried over", "IPAddressPool lan: no L2Advertisement",
+		},
+		oldMetalLB: {
+			"pools: - name: default addresses: [192.0.2.0-192.0.2.3] onRequest: true shareAcrossNamespaces: true",
+			"pool twice: protocol bgp", "pool twice is left out: 192.0.2.3-192.0.2.3 overlaps",
+		},
+		kubeVIP: {
+			"pools: - name: shop addresses: [192.0.2.216-192.0.2.223] avoidBuggyIPs: true namespaces: [shop] shareAcrossNamespaces: true interface: ens3 " +
+				"- name: global addresses: [192.0.2.30-192.0.2.40, 192.0.2.50-192.0.2.60] avoidBuggyIPs: true shareAcrossNamespaces: true interface: ens3 " +
+				"- name: requested addresses: [192.0.2.99, '2001:db8::9'] onRequest: true shareAcrossNamespaces: true interface: ens3 vips: - address: 192.0.2.5 interface: ens3",
+			"search-order is not", "VIP 192.0.2.5: the control plane's", "--also-class=theirs", "stray: it will have NoPool", "stray: it will lose 192.0.2.217",
+		},
+	} {
+		for _, text := range []string{input, "\ufeff" + strings.ReplaceAll(input, "\n", "\r\n")} {
+			var im Importer
+			if err := im.Read("f", []byte(text)); err != nil || !im.Recognized() {
+				t.Fatalf("%v, from %s", err, text)
+			}
+			out, err := im.Config(false)
+			if got := strings.Join(strings.Fields(string(out)), " "); got != want[0] || err != nil || len(im.Notes) != len(want)-1 || im.Incomplete != (input == oldMetalLB) {
+				t.Fatalf("got %s\nwant %s\nwith %v and the notes %q", got, want[0], err, im.Notes)
+			}
+			for i, note := range im.Notes {
+				if !strings.Contains(note, want[i+1]) {
+					t.Errorf("got the note %q, want %q", note, want[i+1])
+				}
+			}
+		}
+	}
+}
+
+func TestBadInputNamesItsPlace(t *testing.T) {
+	for input, want := range map[string]string{
+		"a: b\nc: {{ .Values }}: d\n": "f: yaml: line 2",
+		"\napiVersion: metallb.io/v1beta1\nkind: IPAddressPool\nspec: {autoAssign: maybe}": "f, line 2: yaml: unmarshal errors: line 4",
+		"kind: Secret\n---\njust text": "found nothing to import",
+	} {
+		var im Importer
+		err := im.Read("f", []byte(input))
+		if err == nil {
+			_, err = im.Config(false)
+		}
+		if !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("%q gave %v, want %q", input, err, want)
+		}
+	}
+}

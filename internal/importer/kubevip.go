@@ -1,0 +1,114 @@
+package importer
+
+import (
+	"cmp"
+	"maps"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// kubeVIPConfigMap reads that of kube-vip's cloud provider, if it is one. Its keys end in a namespace, or in "global".
+func (im *Importer) kubeVIPConfigMap(o object, data map[string]string) {
+	keys := slices.Sorted(maps.Keys(data))
+	if !slices.ContainsFunc(keys, func(key string) bool {
+		return key == "cidr-global" || key == "range-global" || strings.Contains(o.Metadata.Name, "vip") && (strings.HasPrefix(key, "cidr-") || strings.HasPrefix(key, "range-"))
+	}) {
+		return
+	}
+	im.recognized = true
+	has := func(key string) bool { return data[key] != "" }
+	for _, key := range keys {
+		switch kind, scope, _ := strings.Cut(key, "-"); {
+		case !has(key), key == "skip-end-ips-in-cidr":
+		case kind == "range" && (has("cidr-"+scope) || has("cidr-global")):
+			im.note(o, "%s is left out, since kube-vip does not use it beside a cidr", key)
+		case kind == "cidr" || kind == "range":
+			p := pool{Name: scope, Addresses: strings.Split(data[key], ","), AvoidBuggyIPs: true, Interface: cmp.Or(data["interface-"+scope], data["interface-global"]), from: o}
+			if p.first = scope != "global"; p.first {
+				p.Namespaces = []string{scope}
+			}
+			if !isTrue(data["skip-end-ips-in-cidr"]) {
+				p.Addresses = withEdges(p.Addresses)
+			}
+			im.pools = append(im.pools, p)
+		case kind == "interface" && (scope == "global" || has("cidr-"+scope) || has("range-"+scope)):
+		case strings.HasPrefix(key, "allow-share-"):
+			if isTrue(data[key]) {
+				im.note(o, "%s is not carried over; Services that share an address keep it, but a new one shares only if it asks to", key)
+			}
+		default:
+			im.note(o, "%s is not carried over, since lbctl has nothing like it", key)
+		}
+	}
+}
+
+func isTrue(text string) bool {
+	value, _ := strconv.ParseBool(text)
+	return value
+}
+
+type podSpec struct {
+	Containers []struct {
+		Image string
+		Args  []string
+		Env   []struct{ Name, Value string }
+	}
+}
+
+// kubeVIPPod reads a Pod or a DaemonSet, if it runs kube-vip.
+func (im *Importer) kubeVIPPod(o object) error {
+	var spec struct {
+		Own      podSpec `yaml:",inline"`
+		Template struct{ Spec podSpec }
+	}
+	if err := o.Spec.Decode(&spec); err != nil {
+		return err
+	}
+	for _, c := range slices.Concat(spec.Own.Containers, spec.Template.Spec.Containers) {
+		if strings.Contains(c.Image, "kube-vip") && slices.Contains(c.Args, "manager") {
+			env := map[string]string{}
+			for _, e := range c.Env {
+				env[e.Name] = e.Value
+			}
+			if im.recognized = true; len(c.Args) > 1 {
+				im.note("kube-vip", "its arguments are not carried over, only its environment: %q", c.Args)
+			}
+			im.kubeVIPSettings(env)
+		}
+	}
+	return nil
+}
+
+func (im *Importer) kubeVIPSettings(env map[string]string) {
+	link := env["vip_interface"]
+	if !isTrue(env["vip_arp"]) { // It is then the loopback, or a tunnel.
+		link = ""
+	}
+	for _, name := range []string{"bgp_enable", "vip_routingtable", "vip_wireguard", "vip_ddns", "enableUPNP"} {
+		if isTrue(env[name]) {
+			im.note("kube-vip", "%s is not carried over; lbctl announces fixed addresses, in layer 2 only", name)
+		}
+	}
+	if serviceLink := cmp.Or(env["vip_servicesinterface"], link); isTrue(env["svc_enable"]) && serviceLink != "" && !slices.Contains(im.serviceLinks, serviceLink) {
+		im.serviceLinks = append(im.serviceLinks, serviceLink)
+	}
+	if !isTrue(env["cp_enable"]) {
+		return
+	}
+	for text := range strings.SplitSeq(cmp.Or(env["address"], env["vip_address"]), ",") {
+		addr, err := netip.ParseAddr(strings.TrimSpace(text))
+		if err != nil {
+			im.note("kube-vip", "the control plane's VIP %q is left out, since it is no IP address; add its address under vips", text)
+			continue
+		}
+		if i := slices.IndexFunc(im.vips, func(v vip) bool { return v.Address == addr.String() }); i < 0 {
+			im.vips = append(im.vips, vip{addr.String(), link})
+		} else if im.vips[i].Interface != link { // Each node has its own name for the link, so let lbctl choose.
+			im.vips[i].Interface = ""
+		}
+		im.note("VIP "+addr.String(), "the control plane's VIP is only held, so the holder's own API server answers; "+
+			"to balance and check it, and to have it before the cluster is up, move it to the static Pod of docs/control-plane.md")
+	}
+}

@@ -1,0 +1,147 @@
+package importer
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+)
+
+// advertisement is an L2Advertisement.
+type advertisement struct {
+	Pools         []string   `yaml:"ipAddressPools"`
+	PoolSelectors []selector `yaml:"ipAddressPoolSelectors"`
+	Interfaces    []string
+	Rest          unread `yaml:",inline"`
+}
+
+// selector is a label selector, which a manifest writes as fields.
+type selector struct{ labels.Selector }
+
+func (s *selector) UnmarshalYAML(n *yaml.Node) (err error) {
+	var fields struct {
+		MatchLabels      map[string]string                 `yaml:"matchLabels"`
+		MatchExpressions []metav1.LabelSelectorRequirement `yaml:"matchExpressions"`
+	}
+	if err = n.Decode(&fields); err == nil {
+		s.Selector, err = metav1.LabelSelectorAsSelector(&metav1.LabelSelector{MatchLabels: fields.MatchLabels, MatchExpressions: fields.MatchExpressions})
+	}
+	return err
+}
+
+func texts(selectors []selector) (list []string) {
+	for _, s := range selectors {
+		list = append(list, s.String())
+	}
+	return list
+}
+
+func (im *Importer) metalLBResource(o object) error {
+	switch o.Kind {
+	case "IPAddressPool", "AddressPool":
+		return im.metalLBPool(o)
+	case "L2Advertisement":
+		var a advertisement
+		err := o.Spec.Decode(&a)
+		im.noteRest(o, a.Rest)
+		im.advertisements = append(im.advertisements, a)
+		return err
+	case "BGPAdvertisement", "BGPPeer", "BFDProfile", "Community":
+		im.note(o, "not carried over%s", noBGP)
+	case "ServiceL2Status", "ServiceBGPStatus", "ConfigurationState": // MetalLB writes these.
+	default:
+		im.note(o, "not carried over, since lbctl has nothing like it")
+	}
+	return nil
+}
+
+func (im *Importer) metalLBPool(o object) error {
+	var spec struct {
+		Addresses     []string
+		Protocol      string
+		AutoAssign    *bool `yaml:"autoAssign"`
+		AvoidBuggyIPs bool  `yaml:"avoidBuggyIPs"`
+		Allocation    *struct {
+			Priority           int
+			Namespaces         []string
+			NamespaceSelectors []selector `yaml:"namespaceSelectors"`
+			ServiceSelectors   []selector `yaml:"serviceSelectors"`
+			Rest               unread     `yaml:",inline"`
+		} `yaml:"serviceAllocation"`
+		Rest unread `yaml:",inline"`
+	}
+	if err := o.Spec.Decode(&spec); err != nil {
+		return err
+	}
+	p := pool{Name: o.Metadata.Name, Addresses: withEdges(spec.Addresses), AvoidBuggyIPs: spec.AvoidBuggyIPs, OnRequest: !*cmp.Or(spec.AutoAssign, new(true)), from: o, metalLB: true}
+	if a := spec.Allocation; a != nil {
+		p.first, p.Priority, p.Namespaces, p.NamespaceSelectors, p.ServiceSelectors = true, a.Priority, a.Namespaces, texts(a.NamespaceSelectors), texts(a.ServiceSelectors)
+		im.noteRest(o, a.Rest)
+	}
+	im.noteRest(o, spec.Rest)
+	im.noteProtocol(o, spec.Protocol)
+	im.pools = append(im.pools, p)
+	return nil
+}
+
+// metalLBConfigMap reads the config of MetalLB before 0.13.
+func (im *Importer) metalLBConfigMap(o object, text string) error {
+	var file struct {
+		Pools []struct {
+			Name, Protocol string
+			Addresses      []string
+			AutoAssign     *bool  `yaml:"auto-assign"`
+			AvoidBuggyIPs  bool   `yaml:"avoid-buggy-ips"`
+			Rest           unread `yaml:",inline"`
+		} `yaml:"address-pools"`
+		Rest unread `yaml:",inline"`
+	}
+	im.recognized = true
+	if err := yaml.Unmarshal([]byte(text), &file); err != nil {
+		return fmt.Errorf("under the key config: %w", err)
+	}
+	im.noteRest(o, file.Rest)
+	for _, p := range file.Pools {
+		about := fmt.Sprint(o, ", pool ", p.Name)
+		im.noteRest(about, p.Rest)
+		im.noteProtocol(about, p.Protocol)
+		im.pools = append(im.pools, pool{Name: p.Name, Addresses: withEdges(p.Addresses), AvoidBuggyIPs: p.AvoidBuggyIPs, OnRequest: !*cmp.Or(p.AutoAssign, new(true)), from: o, metalLB: true})
+	}
+	return nil
+}
+
+func (im *Importer) noteProtocol(about any, protocol string) {
+	if protocol == "bgp" {
+		im.note(about, "protocol bgp is not carried over%s", noBGP)
+	}
+}
+
+// advertise gives each IPAddressPool the interface that its L2Advertisements name.
+func (im *Importer) advertise() {
+	for i, p := range im.pools {
+		if p.from.Kind != "IPAddressPool" {
+			continue
+		}
+		var links []string
+		advertised, anyLink := false, false
+		for _, a := range im.advertisements {
+			picks := func(s selector) bool { return s.Matches(labels.Set(p.from.Metadata.Labels)) }
+			if len(a.Pools)+len(a.PoolSelectors) == 0 || slices.Contains(a.Pools, p.Name) || slices.ContainsFunc(a.PoolSelectors, picks) {
+				advertised, anyLink, links = true, anyLink || len(a.Interfaces) == 0, append(links, a.Interfaces...)
+			}
+		}
+		switch links = slices.Compact(slices.Sorted(slices.Values(links))); {
+		case !advertised:
+			im.note(p.from, "no L2Advertisement has it, but lbctl announces every pool in layer 2")
+		case anyLink:
+		case len(links) == 1:
+			im.pools[i].Interface = links[0]
+		default:
+			im.note(p.from, "of the interfaces %s, lbctl uses the one on an address's subnet; to choose, set the pool's interface", strings.Join(links, ", "))
+		}
+	}
+}

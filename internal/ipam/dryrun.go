@@ -1,0 +1,34 @@
+package ipam
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/lbctl/lbctl/internal/model"
+	"github.com/lbctl/lbctl/pkg/informers"
+)
+
+// DryRun says what each Service would lose if lbctl took it over with these pools. It knows nothing of the LAN or of namespaces' labels.
+func DryRun(records []informers.Record, pools []model.Pool, classes []string) map[model.Name][]string {
+	policy := Policy{Pools: slices.Clone(pools), Classes: classes, FirstVRID: 100, LastVRID: 199, Reserved: func(netip.Addr) error { return nil }}
+	for i, p := range policy.Pools {
+		if len(p.NamespaceSelectors) > 0 {
+			policy.Pools[i].Namespaces, policy.Pools[i].NamespaceSelectors = nil, nil
+		}
+	}
+	losses := map[model.Name][]string{}
+	for _, a := range assign(Ledger{}, records, policy).applicants {
+		notes := slices.Clone(a.notices())
+		if a.fault != (fault{}) {
+			notes = append(notes, fmt.Sprintf("it will have %s: %s", a.fault.reason, a.fault.message))
+		}
+		for _, addr := range a.Ingress {
+			if addr.IsValid() && !slices.Contains(a.grant.Addresses(), addr) {
+				notes = append(notes, fmt.Sprint("it will lose ", addr))
+			}
+		}
+		losses[a.Name] = notes
+	}
+	return losses
+}

@@ -1,0 +1,80 @@
+package plan
+
+import (
+	"maps"
+	"net/netip"
+	"slices"
+
+	"github.com/lbctl/lbctl/internal/model"
+	"github.com/lbctl/lbctl/internal/model/problem"
+)
+
+// keepLocal narrows the ports to this node's pods, and says how fit the node is to hold the VIP.
+// It must have pods of all Services that have any, unless no node has.
+func (v *draft) keepLocal(claims []claim, in model.Snapshot) {
+	nodes := map[model.Name]map[string]bool{} // where each Service has pods
+	own := map[model.Name]model.LocalEndpoints{}
+	for i := range claims {
+		c := &claims[i]
+		service := c.port.Owner
+		for _, b := range c.backends {
+			if b.tier == unusable {
+				continue
+			}
+			if nodes[service] == nil {
+				nodes[service], own[service] = map[string]bool{}, model.LocalNone
+			}
+			nodes[service][b.node.Name] = b.node.Selected
+		}
+		if here := c.keepLocal(in); nodes[service] != nil {
+			own[service] = min(own[service], here)
+		}
+	}
+	switch fitness := slices.Collect(maps.Values(own)); {
+	case len(fitness) == 0:
+		v.LocalEndpoints = model.LocalNone
+	case len(fitness) == 1 || haveCommonNode(nodes):
+		v.LocalEndpoints = slices.Max(fitness)
+	default:
+		v.LocalEndpoints = slices.Min(fitness)
+		for _, service := range slices.SortedFunc(maps.Keys(own), model.Name.Compare) {
+			v.reportOn(service, problem.NoCommonNode, v.Address, "no node has pods of all its Services, so %s may be served as with externalTrafficPolicy: Cluster, "+
+				"or with method Delegate not at all; put their pods on the same nodes", service)
+		}
+	}
+}
+
+// haveCommonNode reports whether one node that runs lbctl has pods of every Service.
+func haveCommonNode(nodes map[model.Name]map[string]bool) bool {
+	services := map[string]int{}
+	for _, has := range nodes {
+		for node, selected := range has {
+			if services[node]++; selected && services[node] == len(nodes) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// keepLocal narrows a port to this node's pods. A node with none keeps them all:
+// it will not hold the VIP, but its own processes still connect through it.
+func (c *claim) keepLocal(in model.Snapshot) model.LocalEndpoints {
+	local, best := map[netip.AddrPort]backend{}, unusable
+	for addr, b := range c.backends {
+		if b.own(in) {
+			check, checked := c.check(addr)
+			best = min(best, b.tier.given(checked && in.Health.Failing[check] != nil))
+		} else {
+			b = backend{tier: unusable, absence: model.Foreign} // listed still, so that its connections can finish
+		}
+		local[addr] = b
+	}
+	if best == unusable {
+		return model.LocalNone
+	}
+	if c.backends, c.port.Direct = local, true; best != ready {
+		return model.LocalTerminating
+	}
+	return model.LocalReady
+}

@@ -11,7 +11,7 @@ IMAGE   ?= lbctl:dev
 ARCH    ?= $(shell go env GOARCH)
 RELEASE := go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
 
-.PHONY: simulate mutants image dist test-deploy test-neighbours build unit lint test test-native scenarios chaos bench fuzz demo demo-down lab native-lab clean
+.PHONY: simulate mutants image dist test-deploy test-neighbours build unit lint test test-long test-native scenarios chaos bench fuzz demo demo-down lab native-lab clean
 
 build: ## the static bin/lbctl
 	go build -ldflags '-X main.version=$(VERSION)' -o bin/lbctl ./cmd/lbctl
@@ -42,9 +42,14 @@ lint:
 	bin/tools/bin/golangci-lint run ./...
 	cd test/etcd && go vet ./... && ../../bin/tools/bin/golangci-lint run --config ../../.golangci.yml ./...
 
-test: lint lab simulate ## every check
+# With these, "make test" would pass half an hour on two cores under emulation.
+LONG = TestFirewalld|TestChaos/forwarding|TestDSR/overlay|TestDriftIsRepaired/legacy
+test: lint lab simulate ## every check but the long scenarios
 	CGO_ENABLED=1 go test -race $(UNITS)
-	$(MAKE) --no-print-directory scenarios
+	$(MAKE) --no-print-directory scenarios SKIP='$(LONG)'
+
+test-long: ## the long scenarios
+	$(MAKE) --no-print-directory scenarios RUN='$(LONG)'
 
 test-native: native-lab $(if $(RUN),,simulate) ## the tests without QEMU: unit tests, and the scenarios that need no IPVS
 	test/setup.sh manifests
@@ -54,7 +59,7 @@ test-native: native-lab $(if $(RUN),,simulate) ## the tests without QEMU: unit t
 scenarios: lab ## the lab's scenarios; RUN=Pattern picks some
 	test/setup.sh manifests
 	test/setup.sh released
-	$(SCENARIOS) -run '$(RUN)'
+	$(SCENARIOS) -run '$(RUN)' -skip '$(SKIP)'
 
 test-deploy: lab image ## the image under a real kubelet, and the binaries of an archive and of a clone
 	test/setup.sh kubelet
@@ -64,7 +69,7 @@ test-deploy: lab image ## the image under a real kubelet, and the binaries of an
 
 # It loads and removes modules, so its nodes always run in a guest.
 test-neighbours: export LBCTL_LAB_GUEST = 1
-test-neighbours: lab ## beside the real flannel and kube-network-policies, and with keepalived 2.3.3 or later
+test-neighbours: lab ## beside the real flannel, kube-network-policies and MetalLB, and with keepalived 2.3.3 or later
 	test/setup.sh neighbours
 	PATH=$(CURDIR)/bin/tools/new-keepalived/bin:$$PATH go test -count=1 -tags lab -parallel 16 ./test/simulator -run TestContractOfKeepalived
 	$(LAB) -timeout 30m ./test/neighbours -run '$(RUN)'

@@ -170,6 +170,14 @@ network_policies() {
 	mv "$cache/bin/cmd" "$cache/bin/kube-network-policies"
 }
 
+metallb() {
+	local module=go.universe.tf/metallb version=v0.16.2 dir=$cache/metallb
+	[ ! -d "$dir/crds" ] || return 0
+	say "building MetalLB (a few minutes)"
+	CGO_ENABLED=0 GOBIN=$dir go install $module/controller@$version $module/speaker@$version
+	cp -r --no-preserve=mode "$(go env GOMODCACHE)/$module@$version/config/crd/bases" "$dir/crds"
+}
+
 new_keepalived() {
 	local dir=$cache/new-keepalived mirror
 	[ ! -x "$dir/bin/keepalived" ] || return 0
@@ -231,6 +239,7 @@ kubelet) node_programs ;;
 neighbours)
 	flannel
 	network_policies
+	metallb
 	new_keepalived
 	;;
 native) native ;;

@@ -70,13 +70,14 @@ func (ps paths) replace(old, next []model.PathProbe) {
 }
 
 // pick returns the paths to probe in this tick. Each counts as missed until it is answered.
-func (ps paths) pick(dead func(netip.Addr) bool) (picked []path, changed bool) {
+// A path waits until its VIP is applied: a probe gets its TTL from this node's rules, and would be refused without.
+func (ps paths) pick(dead, applied func(netip.Addr) bool) (picked []path, changed bool) {
 	for _, p := range ps.watched { // in random order, which is fair when they are too many
 		was := p.verdict
 		switch p.rest--; {
 		case dead(p.Node): // It may come back with an empty kernel.
 			p.verdict, p.misses, p.rest = model.Untested, 0, 0
-		case p.rest <= 0 && len(picked) < pathsPerTick:
+		case p.rest <= 0 && len(picked) < pathsPerTick && applied(p.Port.Address.Addr()):
 			p.probed()
 			picked = append(picked, *p)
 		}

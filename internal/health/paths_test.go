@@ -25,13 +25,13 @@ func TestPathProbeOnTheWire(t *testing.T) {
 
 func TestPathVerdicts(t *testing.T) {
 	for _, c := range []struct {
-		name       string
-		wasOpen    bool
-		answer     kind
-		newPods    bool
-		dead       bool
-		afterTicks int
-		want       model.Verdict
+		name            string
+		wasOpen         bool
+		answer          kind
+		newPods         bool
+		dead, unapplied bool
+		afterTicks      int
+		want            model.Verdict
 	}{
 		{name: "answered", answer: yes, afterTicks: 1, want: model.Open},
 		{name: "new, and the other end is behind", answer: no, afterTicks: 10, want: model.Untested},
@@ -41,6 +41,7 @@ func TestPathVerdicts(t *testing.T) {
 		{name: "its agent is gone", wasOpen: true, afterTicks: 310, want: model.Blocked},
 		{name: "its agent runs", wasOpen: true, answer: running, afterTicks: 30, want: model.Blocked},
 		{name: "its pods change with no agent", wasOpen: true, newPods: true, afterTicks: 30, want: model.Blocked},
+		{name: "this node has no rules yet", wasOpen: true, unapplied: true, answer: no, afterTicks: 1000, want: model.Open},
 		{name: "its node dies", wasOpen: true, dead: true, afterTicks: 1, want: model.Untested},
 	} {
 		ps, probes := newPaths(map[bool][]model.Path{true: {toNode2}}[c.wasOpen]), []model.PathProbe{{Path: toNode2}}
@@ -48,7 +49,7 @@ func TestPathVerdicts(t *testing.T) {
 			ps.replace(probes, []model.PathProbe{{Path: toNode2, Pods: 1}})
 		}
 		for range c.afterTicks {
-			if picked, _ := ps.pick(func(netip.Addr) bool { return c.dead }); len(picked) > 0 {
+			if picked, _ := ps.pick(func(netip.Addr) bool { return c.dead }, func(netip.Addr) bool { return !c.unapplied }); len(picked) > 0 {
 				ps.hear(message{kind: c.answer, path: toNode2})
 			}
 		}

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"net"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -39,7 +40,7 @@ func (m *Monitor) ProbePaths(ctx context.Context) error {
 		case <-next:
 		}
 		m.mu.Lock()
-		picked, changed := m.paths.pick(m.nodes.dead)
+		picked, changed := m.paths.pick(m.nodes.dead, func(vip netip.Addr) bool { return m.offered[vip].Relays() })
 		idle := len(m.paths.watched) == 0
 		m.mu.Unlock()
 		if changed {

@@ -52,9 +52,9 @@ linters:
             - github.com/lbctl/lbctl/internal/wake
           deny:
             - {pkg: github.com/lbctl/lbctl/internal, desc: see the source map in docs/architecture.md}
-        # Forwarders, probes and heartbeats know neither the loop nor each other.
+        # Forwarders, probes, heartbeats and leases know neither the loop nor each other.
         forward:
-          files: ["**/internal/forward/**", "**/internal/health/**", "**/internal/peer/**", "!$test"]
+          files: ["**/internal/forward/**", "**/internal/health/**", "**/internal/peer/**", "**/internal/dhcp/**", "!$test"]
           list-mode: lax
           allow:
             - github.com/lbctl/lbctl/internal/model

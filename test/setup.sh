@@ -90,7 +90,7 @@ etcd() {
 # native installs what the scenarios without IPVS need.
 native() {
 	need nftables:nft keepalived:keepalived ipvsadm:ipvsadm iptables:iptables-nft ipset:ipset iproute2:ip kmod:modprobe \
-		curl:curl iputils-ping:ping util-linux:nsenter procps:ps gcc:gcc haproxy:haproxy conntrack:conntrack python3:/usr/bin/python3
+		curl:curl iputils-ping:ping util-linux:nsenter procps:ps gcc:gcc haproxy:haproxy conntrack:conntrack python3:/usr/bin/python3 dnsmasq-base:dnsmasq
 	kubernetes
 	etcd
 }

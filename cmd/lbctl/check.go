@@ -103,7 +103,7 @@ func describe(vip model.Entry) string {
 }
 
 func describePool(p model.Pool) string {
-	parts := []string{fmt.Sprint(p.Ranges)}
+	parts := []string{cmp.Or(when(p.DHCP, "leases by DHCP"), fmt.Sprint(p.Ranges))}
 	for _, option := range []struct {
 		set  bool
 		text string
@@ -112,12 +112,21 @@ func describePool(p model.Pool) string {
 		{len(p.Namespaces) > 0, fmt.Sprint("only for ", p.Namespaces)}, {len(p.NamespaceSelectors) > 0, fmt.Sprintf("for namespaces with %q", p.NamespaceSelectors)},
 		{len(p.ServiceSelectors) > 0, fmt.Sprintf("only for Services with %q", p.ServiceSelectors)}, {p.OnRequest, "on request"}, {p.Method != "", "method " + string(p.Method)},
 		{p.ShareAcrossNamespaces, "shared across namespaces"}, {p.Interface != "", "interface " + p.Interface},
+		{!p.Nodes.Empty(), "only on " + describeNodes(p.Nodes)}, {!p.PreferredNodes.Empty(), "preferably on " + describeNodes(p.PreferredNodes)}, {p.FailBack, "fails back"},
 	} {
 		if option.set {
 			parts = append(parts, option.text)
 		}
 	}
 	return strings.Join(parts, ", ")
+}
+
+func describeNodes(set model.NodeSet) string {
+	parts := slices.Clone(set.Names)
+	for _, selector := range set.Selectors {
+		parts = append(parts, fmt.Sprintf("nodes with %q", selector))
+	}
+	return strings.Join(parts, " or ")
 }
 
 func when(condition bool, text string) string {

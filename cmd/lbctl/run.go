@@ -48,7 +48,7 @@ func runCommand(o *agent.Options) *cobra.Command {
 	f.Uint8Var(&o.Election.Groups, "vrrp-groups", 4, "number of groups that the VIPs of a link hash into")
 	f.DurationVar(&o.Election.Interval, "vrrp-interval", 100*time.Millisecond, "time between VRRP adverts")
 	f.BoolVar(&o.Election.Unicast, "unicast", false, "send adverts to each peer instead of by multicast")
-	f.StringVar(&o.LocalVRIDs, "local-vrids", "100-199", "`RANGE` of VRIDs for Services with externalTrafficPolicy: Local")
+	f.StringVar(&o.LocalVRIDs, "local-vrids", "100-199", "`RANGE` of VRIDs for Services with externalTrafficPolicy: Local, and for pools that choose their nodes")
 	f.BoolVar(&o.Allocation.OwnClassOnly, "own-class-only", false, "leave Services with no loadBalancerClass to another load balancer")
 	f.StringSliceVar(&o.Allocation.Classes, "also-class", nil, "loadBalancerClass `NAME` of another load balancer, whose Services lbctl serves too")
 	f.StringVar(&o.ClusterID, "cluster-id", "", "`TEXT` that tells this installation from others on the LAN (default: the UID of kube-system)")

@@ -162,7 +162,7 @@ func showNodesAndPools(p *printer, r status.Report) {
 		nodes = append(nodes, []string{n.Name, fmt.Sprint(n.Ready), fmt.Sprint(n.Drained), n.Version})
 	}
 	for _, pool := range r.Pools {
-		pools = append(pools, []string{pool.Name, fmt.Sprint(pool.Used), fmt.Sprint(pool.Size)})
+		pools = append(pools, []string{pool.Name, fmt.Sprint(pool.Used), cmp.Or(when(pool.DHCP, "DHCP"), fmt.Sprint(pool.Size))})
 	}
 	for _, rows := range [][][]string{nodes, pools} {
 		if len(rows) > 1 {

@@ -7,10 +7,12 @@ import (
 	"net/netip"
 	"os"
 	"os/exec"
+	"slices"
 
 	"github.com/lbctl/lbctl/internal/announce/vrrp"
 	"github.com/lbctl/lbctl/internal/announce/vrrp/policy"
 	"github.com/lbctl/lbctl/internal/controller"
+	"github.com/lbctl/lbctl/internal/dhcp"
 	"github.com/lbctl/lbctl/internal/doctor"
 	forwardipvs "github.com/lbctl/lbctl/internal/forward/ipvs"
 	"github.com/lbctl/lbctl/internal/ipam"
@@ -37,7 +39,9 @@ func (a *agent) assemble() error {
 		options.Adopt, a.notifier = a.adopter.Adopt, old.NewNotifier(a.logger)
 	}
 	if a.servesPools() {
-		a.allocator = ipam.NewAllocator(a.cluster.Client(), a.ledger(), a.NodeName, a.logger, a.problems)
+		client := dhcp.NewClient(func(vip model.Candidate) (string, error) { return a.announcer.LinkOf(vip) }, a.logger)
+		a.renewer = dhcp.Renewer{Duties: a.leasesToRenew, Renew: client.Renew, Problems: a.problems}
+		a.allocator = ipam.NewAllocator(a.cluster.Client(), a.ledger(), a.NodeName, client, a.logger, a.problems)
 		options.Allocator, options.Allocation = a.allocator, a.Allocation
 		options.Probe = func(vips []model.Candidate, own []netip.Addr) map[netip.Addr]string {
 			return a.announcer.Survey(vips, own)
@@ -45,6 +49,19 @@ func (a *agent) assemble() error {
 	}
 	a.controller = controller.New(options)
 	return a.assembleAnnouncer(forwarder.Owns)
+}
+
+// leasesToRenew returns the leased VIPs that this node holds, and those that it could hold and no node does.
+func (a *agent) leasesToRenew() []model.Entry {
+	leased := a.controller.Leased()
+	if len(leased) == 0 {
+		return nil
+	}
+	groups := a.announcer.Groups()
+	return slices.DeleteFunc(leased, func(vip model.Entry) bool {
+		g, runs := groups[vip.Address]
+		return !runs || !slices.Contains(g.Holders, a.NodeName) && (len(g.Holders) > 0 || g.Advertised)
+	})
 }
 
 // sources returns them in order of precedence: an address in use stays with its Service.

@@ -11,6 +11,7 @@ import (
 	"github.com/lbctl/lbctl/internal/announce/vrrp"
 	"github.com/lbctl/lbctl/internal/control"
 	"github.com/lbctl/lbctl/internal/controller"
+	"github.com/lbctl/lbctl/internal/dhcp"
 	"github.com/lbctl/lbctl/internal/doctor"
 	"github.com/lbctl/lbctl/internal/httpapi"
 	"github.com/lbctl/lbctl/internal/ipam"
@@ -40,6 +41,7 @@ type agent struct {
 	controller *controller.Controller
 	announcer  *vrrp.Announcer
 	allocator  *ipam.Allocator // nil where pools are not served
+	renewer    dhcp.Renewer
 }
 
 // Run runs the agent until ctx ends, then hands its VIPs over. Unless its DaemonSet has
@@ -132,6 +134,7 @@ func (a *agent) run(ctx context.Context) error {
 	}
 	if a.allocator != nil {
 		start(a.allocator.Run)
+		start(a.renewer.Run)
 	}
 	start(func(ctx context.Context) { a.controller.Run(ctx, a.announcer) })
 	for _, loop := range a.forwarding {

@@ -59,14 +59,19 @@ pools:
     method: delegate
     onRequest: yes
     shareAcrossNamespaces: True
+    nodes: a
+    nodeSelectors: rack=1
+    preferredNodes: [b]
+    preferredNodeSelectors: fast
+    failBack: true
     interface: eth1
 `
 
 func TestFullForm(t *testing.T) {
 	const want = "[2001:db8::10 [default/web x/dns] [] [NAT wlc eth1.7] {  0s 0s 0 0} [] " +
 		"192.0.2.20 [] [{6443 TCP [192.0.2.1:6443 192.0.2.2:16443]} {6443 UDP []}] [NAT wlc eth1.7] {https /readyz 2s 500ms 1 5} [10.0.0.0/8 10.9.9.9/32]] " +
-		"[{lan [192.0.2.100-192.0.2.150 192.0.2.161-192.0.2.174 192.0.2.7-192.0.2.7 2001:db8:1::1-2001:db8:1:0:ffff:ffff:ffff:ffff] " +
-		"[192.0.2.160 192.0.2.175 2001:db8:1::] true 3 [shop] [env=live] [tier in (a,b)] Delegate true true eth1}] " +
+		"[{lan [192.0.2.100-192.0.2.150 192.0.2.161-192.0.2.174 192.0.2.7-192.0.2.7 2001:db8:1::1-2001:db8:1:0:ffff:ffff:ffff:ffff] false " +
+		"[192.0.2.160 192.0.2.175 2001:db8:1::] true 3 [shop] [env=live] [tier in (a,b)] Delegate true true eth1 {[a] [rack=1]} {[b] [fast]} true}] " +
 		"[192.0.2.1 2001:db8::1]"
 	utf16 := "\xff\xfe" + strings.Join(strings.Split(everyField, ""), "\x00") + "\x00"
 	for _, text := range []string{everyField, "\ufeff" + strings.ReplaceAll(everyField, "\n", " \r\n"), "---" + everyField + "---\n", utf16, strings.ReplaceAll(everyField, " ", "\u00a0")} {
@@ -75,7 +80,7 @@ func TestFullForm(t *testing.T) {
 			vips = append(vips, fmt.Sprint(v.Address, v.Services, v.Ports, []string{string(v.Method), v.Scheduler, v.Interface}, v.Check, v.SourceRanges))
 		}
 		if fmt.Sprint(vips, r.Pools, r.Neighbours) != want || len(r.Errors) > 0 {
-			t.Errorf("%q gave\n%v %v", text, r.Config, r.Errors)
+			t.Errorf("%.40q gave\n%v %v", text, r.Config, r.Errors)
 		}
 	}
 }
@@ -140,6 +145,9 @@ func TestFullFormErrors(t *testing.T) {
 		"pools: [{name: a, addresses: 10.0.0.5, serviceSelectors: 'a b'}]":                      "not a label selector",
 		start + "  method: Delegate\n  check: tcp":                                              "no use for check",
 		"pools: [{name: a, addresses: 1.0.0.0-200.0.0.0}]":                                      "too wide",
+		"pools: [{name: a, dhcp: true, addresses: 10.0.0.5}]":                                   "the server chooses",
+		"pools: [{name: a, dhcp: true, nodes: a}]":                                              "use preferredNodes",
+		"pools: [{name: a, addresses: 10.0.0.5, failBack: true}]":                               "needs nodes to go back to",
 		"pools: [name: a]":                                         "needs a name and addresses",
 		start + "  sourceRanges: [10.0.0.0/8]":                     "this VIP has none",
 		start + "  routes: [x]":                                    "expected fields",

@@ -6,9 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net"
 	"net/netip"
 	"slices"
 	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/lbctl/lbctl/internal/model"
 	"github.com/lbctl/lbctl/pkg/informers"
@@ -31,11 +34,13 @@ var counterparts = []struct {
 	{"share", []string{"metallb.io/allow-shared-ip", "metallb.universe.tf/allow-shared-ip", "lbipam.cilium.io/sharing-key", "io.cilium/lb-ipam-sharing-key"}},
 	{"interface", []string{"kube-vip.io/serviceInterface"}},
 	{"ignore", []string{"kube-vip.io/ignore"}},
+	{"mac", []string{"kube-vip.io/hwaddr"}},
+	{"host", []string{"kube-vip.io/loadbalancerHostname"}},
 }
 
 // bookkeeping are the annotations that those tools write themselves. They ask for nothing.
 var bookkeeping = []string{
-	"metallb.io/ip-allocated-from-pool", "metallb.universe.tf/ip-allocated-from-pool", "kube-vip.io/vipHost", "kube-vip.io/hwaddr", "kube-vip.io/requestedIP",
+	"metallb.io/ip-allocated-from-pool", "metallb.universe.tf/ip-allocated-from-pool", "kube-vip.io/vipHost", "kube-vip.io/requestedIP",
 	"kube-vip.io/active-endpoint", "kube-vip.io/active-endpoint-ipv6", "kube-vip.io/egress-nftables-table",
 }
 
@@ -43,9 +48,11 @@ var bookkeeping = []string{
 type Foreign struct {
 	Addresses              []netip.Addr
 	Pool, Share, Interface string
+	// MAC and HostName are for a lease by DHCP.
+	MAC, HostName string
 	// Ignore means that the Service is to be left alone.
 	Ignore bool
-	// Text sums all that up, but for Share, whichever annotations say it. It is part of the ledger's format.
+	// Text sums all that up, but for Share and the lease, whichever annotations say it. It is part of the ledger's format.
 	Text string
 	// Notices name each annotation that has no effect, and say why.
 	Notices []string
@@ -109,7 +116,7 @@ func (f *Foreign) read(meaning, key, text string, lb *model.LoadBalancer, own mo
 		return f.readAddresses(key, text, own.Addresses, ours("addresses"))
 	case "pool":
 		if winner = cmp.Or(ours("pool"), ours("addresses")); winner == "" {
-			f.Pool, err = parsePoolName(text)
+			f.Pool, err = parseObjectName(text)
 		} else if text == own.Pool {
 			winner = ""
 		}
@@ -125,6 +132,19 @@ func (f *Foreign) read(meaning, key, text string, lb *model.LoadBalancer, own mo
 		if text != "auto" {
 			f.Interface, err = parseInterface(text)
 		}
+	case "mac":
+		first, _, _ := strings.Cut(text, ",") // It has one for each family.
+		if mac, err := net.ParseMAC(first); err == nil && len(mac) == 6 && mac[0]&1 == 0 {
+			f.MAC = mac.String()
+		} else if first != "" {
+			f.Notices = append(f.Notices, key+" has no effect, since it is not one machine's MAC address")
+		}
+	case "host":
+		if name := strings.ToLower(text); len(validation.IsDNS1123Subdomain(name)) == 0 {
+			f.HostName = name
+		} else {
+			f.Notices = append(f.Notices, key+" has no effect, since it is no host name")
+		}
 	case "ignore":
 		if text == "true" && lb.Class == Class {
 			return "its loadBalancerClass", nil
@@ -137,6 +157,10 @@ func (f *Foreign) read(meaning, key, text string, lb *model.LoadBalancer, own mo
 }
 
 func (f *Foreign) readAddresses(key, text string, own []netip.Addr, annotation string) (winner string, err error) {
+	if items := strings.Fields(strings.ReplaceAll(text, ",", " ")); key == kubeVIPAddresses && len(items) > 1 && slices.Contains(items, "::") {
+		f.Notices = append(f.Notices, `the "::" in `+key+" has no effect, since lbctl does not speak DHCPv6")
+		text = strings.Join(slices.DeleteFunc(items, func(item string) bool { return item == "::" }), ",")
+	}
 	addresses, err := parseAddresses(text)
 	slices.SortFunc(addresses, netip.Addr.Compare)
 	switch {
@@ -144,9 +168,7 @@ func (f *Foreign) readAddresses(key, text string, own []netip.Addr, annotation s
 		return annotation, nil
 	case len(own) > 0 && !slices.Contains(addresses, own[0]): // kube-vip copies the first one there.
 		return "spec.loadBalancerIP", nil
-	case key == kubeVIPAddresses && (strings.HasPrefix(text, "0.0.0.0") || text == "::"):
-		return "", errors.New("it asks for a lease by DHCP, which lbctl does not take; name an address of a pool, or remove it")
-	case key == kubeVIPAddresses && len(addresses) > 0:
+	case key == kubeVIPAddresses && slices.ContainsFunc(addresses, netip.Addr.IsGlobalUnicast):
 		f.Share = ShareByAddress
 	}
 	f.Addresses = addresses

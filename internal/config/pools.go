@@ -21,22 +21,34 @@ func (r *reader) pools(list *yaml.Node) []model.Pool {
 		var p model.Pool
 		faults := len(r.errors)
 		given := r.mapping(n, "name: lan", fields{
-			"name":                  one(r, &p.Name, parsePoolName),
-			"addresses":             func(n *yaml.Node) { r.poolAddresses(n, &p) },
-			"avoidBuggyIPs":         one(r, &p.AvoidBuggyIPs, parseBool),
-			"priority":              one(r, &p.Priority, parsePriority),
-			"namespaces":            many(r, &p.Namespaces, parseLabel),
-			"namespaceSelectors":    many(r, &p.NamespaceSelectors, parseSelector),
-			"serviceSelectors":      many(r, &p.ServiceSelectors, parseSelector),
-			"method":                one(r, &p.Method, parseMethod),
-			"onRequest":             one(r, &p.OnRequest, parseBool),
-			"shareAcrossNamespaces": one(r, &p.ShareAcrossNamespaces, parseBool),
-			"interface":             one(r, &p.Interface, parseInterface),
+			"name":                   one(r, &p.Name, parseObjectName),
+			"addresses":              func(n *yaml.Node) { r.poolAddresses(n, &p) },
+			"dhcp":                   one(r, &p.DHCP, parseBool),
+			"avoidBuggyIPs":          one(r, &p.AvoidBuggyIPs, parseBool),
+			"priority":               one(r, &p.Priority, parsePriority),
+			"namespaces":             many(r, &p.Namespaces, parseLabel),
+			"namespaceSelectors":     many(r, &p.NamespaceSelectors, parseSelector),
+			"serviceSelectors":       many(r, &p.ServiceSelectors, parseSelector),
+			"method":                 one(r, &p.Method, parseMethod),
+			"onRequest":              one(r, &p.OnRequest, parseBool),
+			"shareAcrossNamespaces":  one(r, &p.ShareAcrossNamespaces, parseBool),
+			"interface":              one(r, &p.Interface, parseInterface),
+			"nodes":                  many(r, &p.Nodes.Names, parseObjectName),
+			"nodeSelectors":          many(r, &p.Nodes.Selectors, parseSelector),
+			"preferredNodes":         many(r, &p.PreferredNodes.Names, parseObjectName),
+			"preferredNodeSelectors": many(r, &p.PreferredNodes.Selectors, parseSelector),
+			"failBack":               one(r, &p.FailBack, parseBool),
 		})
 		switch {
 		case len(r.errors) > faults:
-		case !given["name"] || len(p.Ranges) == 0:
+		case !given["name"] || len(p.Ranges) == 0 && !p.DHCP:
 			r.fail(n, "a pool needs a name and addresses; add the one that is missing")
+		case p.DHCP && (len(p.Ranges) > 0 || p.AvoidBuggyIPs):
+			r.fail(n, "with dhcp, the server chooses the addresses; remove addresses and avoidBuggyIPs, or put them in another pool")
+		case p.DHCP && !p.Nodes.Empty():
+			r.fail(n, "with dhcp, any node may have to ask the server; use preferredNodes in place of nodes")
+		case p.FailBack && p.PreferredNodes.Empty():
+			r.fail(n, "failBack needs nodes to go back to; add preferredNodes or preferredNodeSelectors")
 		default:
 			if err := set.add(p); err != nil {
 				r.fail(n, "%v", err)
@@ -118,7 +130,7 @@ func parseRange(text string) (r model.Range, err error) {
 	return r, nil
 }
 
-func parsePoolName(text string) (string, error) {
+func parseObjectName(text string) (string, error) {
 	if len(validation.IsDNS1123Subdomain(text)) > 0 {
 		return "", fmt.Errorf("%s is not a name; use lower-case letters, digits, \"-\" and \".\"", quote(text))
 	}

@@ -21,7 +21,7 @@ const Class = informers.Prefix + "lbctl"
 func ParseRequest(lb *model.LoadBalancer) (model.Request, error) {
 	r := model.Request{ProxyProtocol: 1, Scheduler: defaultScheduler, Restricted: len(lb.SourceRanges) > 0}
 	annotations := map[string]func(string) error{
-		"pool":           into(&r.Pool, parsePoolName),
+		"pool":           into(&r.Pool, parseObjectName),
 		"addresses":      into(&r.Addresses, parseAddresses),
 		"share":          into(&r.Share, parseShareKey),
 		"method":         into(&r.Method, parseMethod),
@@ -43,7 +43,7 @@ func ParseRequest(lb *model.LoadBalancer) (model.Request, error) {
 		}
 	}
 	if text := trim(lb.IP); text != "" {
-		switch addr, err := parseAddress(text); {
+		switch addr, err := parseRequested(text); {
 		case err != nil:
 			faults = append(faults, "loadBalancerIP: "+err.Error())
 		case r.Addresses == nil:
@@ -82,9 +82,20 @@ func parseShareKey(text string) (string, error) {
 	return text, nil
 }
 
+// parseRequested also accepts 0.0.0.0, which asks for a lease.
+func parseRequested(text string) (netip.Addr, error) {
+	switch text {
+	case "0.0.0.0":
+		return netip.IPv4Unspecified(), nil
+	case "::":
+		return netip.Addr{}, errors.New(`"::" asks for DHCPv6, which lbctl does not speak; name an address of a pool, or remove it`)
+	}
+	return parseAddress(text)
+}
+
 func parseAddresses(text string) (addresses []netip.Addr, err error) {
 	for _, item := range strings.Fields(strings.ReplaceAll(text, ",", " ")) {
-		addr, err := parseAddress(item)
+		addr, err := parseRequested(item)
 		if err != nil {
 			return nil, err
 		}

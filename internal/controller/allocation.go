@@ -48,7 +48,7 @@ func (c *Controller) feedAllocator() {
 	}
 	self, _ := nodes.Get(c.Node)
 	in := &ipam.Input{Policy: c.Allocation, Records: c.view.Records}
-	in.Pools = merged.Pools
+	in.Pools, in.Identity = merged.Pools, c.Identity(c.view.id)
 	in.Reserved = func(addr netip.Addr) error {
 		if configured[addr] {
 			return errors.New("it is a VIP in lbctl's config; remove it there")

@@ -1,10 +1,12 @@
 package controller
 
 import (
+	"cmp"
 	"fmt"
 	"reflect"
 	"slices"
 
+	"github.com/lbctl/lbctl/internal/config"
 	"github.com/lbctl/lbctl/internal/model"
 )
 
@@ -26,9 +28,9 @@ func (c *Controller) announce() {
 	case !self.Selected:
 		in.Excluded = "holding nothing: this Node does not match the node selector; label it, or correct --node-selector"
 	}
-	origins, impaired := c.config.Origins(), false
+	origins, placed, impaired := c.config.Origins(), placements(c.config.Config, self), false
 	for _, entry := range c.config.VIPs {
-		candidate, v := candidateOf(entry), c.vips[entry.Address]
+		candidate, v := candidateOf(entry, placed), c.vips[entry.Address]
 		if v == nil {
 			in.Withheld = append(in.Withheld, candidate)
 			continue
@@ -55,6 +57,22 @@ func (c *Controller) announce() {
 	}
 }
 
-func candidateOf(entry model.Entry) model.Candidate {
-	return model.Candidate{Address: entry.Address, Interface: entry.Interface, VRID: entry.VRID}
+func candidateOf(entry model.Entry, placed map[uint8]model.Placement) model.Candidate {
+	vrid := cmp.Or(entry.VRID, entry.PoolVRID)
+	return model.Candidate{Address: entry.Address, Interface: entry.Interface, VRID: vrid, Placement: placed[vrid]}
+}
+
+// placements returns what the pools say of a node, by VRID. Where one election has VIPs of two pools, the stricter counts.
+func placements(c model.Config, node model.Node) map[uint8]model.Placement {
+	byPool, byVRID := map[string]model.Placement{}, map[uint8]model.Placement{}
+	for _, pool := range c.Pools {
+		byPool[pool.Name] = config.Placement(pool, node)
+	}
+	for _, entry := range c.VIPs {
+		if vrid := cmp.Or(entry.VRID, entry.PoolVRID); vrid != 0 {
+			pool, _ := model.PoolOf(entry.Address, entry.Lease, c.Pools)
+			byVRID[vrid] = max(byVRID[vrid], byPool[pool.Name])
+		}
+	}
+	return byVRID
 }

@@ -2,6 +2,7 @@ package controller
 
 import (
 	"net/netip"
+	"slices"
 
 	"github.com/lbctl/lbctl/internal/model"
 	"github.com/lbctl/lbctl/internal/source"
@@ -81,7 +82,12 @@ func (c *Controller) save() {
 	if c.view.stale {
 		s.Cluster = c.saved.Cluster
 	} else if c.view.Cluster != nil {
-		s.Cluster = &savedCluster{ID: c.view.id, NodeList: c.shared.Nodes.List(), Services: map[string]savedService{}}
+		s.Cluster = &savedCluster{ID: c.view.id, NodeList: slices.Clone(c.shared.Nodes.List()), Services: map[string]savedService{}}
+		for i, node := range s.Cluster.NodeList {
+			if node.Name != c.Node { // They are long, and only a node's own place it.
+				s.Cluster.NodeList[i].Labels = nil
+			}
+		}
 		for name := range c.users {
 			if service, found := c.view.Service(name); found {
 				s.Cluster.Services[name.String()] = savedService{service, c.view.Slices(name)}

@@ -32,6 +32,8 @@ func (c *Controller) outlook(last *published, merged model.Config) (o Outlook) {
 	in := last.inputs
 	o.Config = merged
 	_, in.shared.Listed = splitOwn(merged.Neighbours, in.links)
+	self, _ := in.shared.Nodes.Get(c.Node)
+	placed := placements(merged, self)
 	for _, entry := range merged.VIPs {
 		var owners model.Owners
 		if served := last.plans[entry.Address]; served != nil {
@@ -42,7 +44,7 @@ func (c *Controller) outlook(last *published, merged model.Config) (o Outlook) {
 		}
 		vip := plan.Forward(entry, in.snapshot(entry, c.announcer.Cleared(entry.Address)), owners)
 		o.VIPs, o.Problems = append(o.VIPs, vip), append(o.Problems, vip.Problems...)
-		o.Candidates = append(o.Candidates, candidateOf(entry))
+		o.Candidates = append(o.Candidates, candidateOf(entry, placed))
 	}
 	return o
 }

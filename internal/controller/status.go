@@ -27,7 +27,7 @@ func (c *Controller) Status() (r status.Report) {
 		}
 		r.VIPs = append(r.VIPs, vip)
 	}
-	r.Pools = usage(now.config.Pools, slices.SortedFunc(maps.Keys(origins), netip.Addr.Compare))
+	r.Pools = usage(now.config.Pools, slices.SortedFunc(maps.Keys(origins), netip.Addr.Compare), now.leased())
 	if c.Allocator != nil {
 		for _, record := range now.view.Records() {
 			if p, refused := ipam.Refusal(record); refused {
@@ -44,6 +44,18 @@ func (c *Controller) Self() model.Node {
 	return self
 }
 
+// Leased returns the VIPs that come from DHCP, as the loop last published them.
+func (c *Controller) Leased() []model.Entry { return c.published.Load().leased() }
+
+func (p *published) leased() (entries []model.Entry) {
+	for _, entry := range p.config.VIPs {
+		if entry.Lease != (model.Lease{}) {
+			entries = append(entries, entry)
+		}
+	}
+	return entries
+}
+
 // Plans returns those that the loop last published, in order.
 func (c *Controller) Plans() []model.VIP { return c.published.Load().sortedPlans() }
 
@@ -55,9 +67,13 @@ func (p *published) sortedPlans() (plans []model.VIP) {
 }
 
 // usage counts the VIPs, which are in order, in each pool.
-func usage(pools []model.Pool, vips []netip.Addr) (list []status.Pool) {
+func usage(pools []model.Pool, vips []netip.Addr, leased []model.Entry) (list []status.Pool) {
+	leases := map[string]int{}
+	for _, entry := range leased {
+		leases[entry.Lease.Pool]++
+	}
 	for _, p := range pools {
-		used := 0
+		used := leases[p.Name]
 		for _, r := range p.Ranges {
 			from, _ := slices.BinarySearchFunc(vips, r.First, netip.Addr.Compare)
 			to, found := slices.BinarySearchFunc(vips, r.Last, netip.Addr.Compare)
@@ -65,7 +81,7 @@ func usage(pools []model.Pool, vips []netip.Addr) (list []status.Pool) {
 				used++
 			}
 		}
-		list = append(list, status.Pool{Name: p.Name, Size: p.Size(), Used: used})
+		list = append(list, status.Pool{Name: p.Name, Size: p.Size(), Used: used, DHCP: p.DHCP})
 	}
 	return list
 }

@@ -130,9 +130,7 @@ func (im *Importer) noteRest(about any, fields unread) {
 }
 
 var advice = map[string]string{
-	"nodeSelectors":  "; any of lbctl's nodes may hold the addresses, so give its DaemonSet that selector",
-	"node-selectors": "; any of lbctl's nodes may hold the addresses, so give its DaemonSet that selector",
-	"peers":          noBGP, "bgp-advertisements": noBGP, "bgp-communities": noBGP, "bfd-profiles": noBGP, "bgpAdvertisements": noBGP,
+	"peers": noBGP, "bgp-advertisements": noBGP, "bgp-communities": noBGP, "bfd-profiles": noBGP, "bgpAdvertisements": noBGP,
 }
 
 const noBGP = ", since lbctl has no BGP; it announces in layer 2 only"

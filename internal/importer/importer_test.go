@@ -31,7 +31,8 @@ items:
 - apiVersion: metallb.io/v1beta1
   kind: L2Advertisement
   metadata: {name: dmz}
-  spec: {ipAddressPoolSelectors: [{matchLabels: {zone: dmz}}], interfaces: [eth1], nodeSelectors: [{matchLabels: {zone: dmz}}]}
+  spec: {ipAddressPoolSelectors: [{matchLabels: {zone: dmz}}], interfaces: [eth1], nodeSelectors: [{matchLabels: {zone: dmz}}],
+    preferredNodeSelectors: [{weight: 1, preference: {matchLabels: {nic: slow}}}, {weight: 50, preference: {matchLabels: {nic: fast}}}]}
 - {apiVersion: metallb.io/v1beta2, kind: BGPPeer, metadata: {name: router}}
 `
 	oldMetalLB = `
@@ -61,6 +62,11 @@ kind: Service
 metadata: {name: stray, creationTimestamp: 2020-01-01T00:00:00Z}
 spec: {type: LoadBalancer, loadBalancerIP: 192.0.2.217, ports: [{port: 80, targetPort: web}]}
 status: {loadBalancer: {ingress: [ip: 192.0.2.217]}}
+---
+kind: Service
+metadata: {name: leased}
+spec: {type: LoadBalancer, loadBalancerIP: 0.0.0.0}
+status: {loadBalancer: {ingress: [ip: 192.0.2.77]}}
 `
 )
 
@@ -68,8 +74,9 @@ func TestImport(t *testing.T) {
 	for input, want := range map[string][]string{
 		metalLB: {
 			"pools: - name: dmz addresses: [198.51.100.7/32] onRequest: true priority: 5 namespaces: [shop] serviceSelectors: - tier in (a,b) shareAcrossNamespaces: true interface: eth1 " +
+				"nodeSelectors: - zone=dmz preferredNodeSelectors: - nic=fast failBack: true " +
 				"- name: lan addresses: [192.0.2.240-192.0.2.255, 192.0.2.10 - 192.0.2.20] avoidBuggyIPs: true shareAcrossNamespaces: true",
-			"f, line 22: L2Advertisement dmz: nodeSelectors is not", "BGPPeer router: not carried over", "IPAddressPool lan: no L2Advertisement",
+			"f, line 27: BGPPeer router: not carried over", "IPAddressPool lan: no L2Advertisement", "IPAddressPool dmz: of its preferredNodeSelectors",
 		},
 		oldMetalLB: {
 			"pools: - name: default addresses: [192.0.2.0-192.0.2.3] onRequest: true shareAcrossNamespaces: true",
@@ -78,7 +85,8 @@ func TestImport(t *testing.T) {
 		kubeVIP: {
 			"pools: - name: shop addresses: [192.0.2.216-192.0.2.223] avoidBuggyIPs: true namespaces: [shop] shareAcrossNamespaces: true interface: ens3 " +
 				"- name: global addresses: [192.0.2.30-192.0.2.40, 192.0.2.50-192.0.2.60] avoidBuggyIPs: true shareAcrossNamespaces: true interface: ens3 " +
-				"- name: requested addresses: [192.0.2.99, '2001:db8::9'] onRequest: true shareAcrossNamespaces: true interface: ens3 vips: - address: 192.0.2.5 interface: ens3",
+				"- name: requested addresses: [192.0.2.99, '2001:db8::9'] onRequest: true shareAcrossNamespaces: true interface: ens3 " +
+				"- name: dhcp dhcp: true onRequest: true shareAcrossNamespaces: true interface: ens3 vips: - address: 192.0.2.5 interface: ens3",
 			"search-order is not", "VIP 192.0.2.5: the control plane's", "--also-class=theirs", "stray: it will have NoPool", "stray: it will lose 192.0.2.217",
 		},
 	} {

@@ -29,7 +29,9 @@ func (im *Importer) kubeVIPConfigMap(o object, data map[string]string) {
 			if p.first = scope != "global"; p.first {
 				p.Namespaces = []string{scope}
 			}
-			if !isTrue(data["skip-end-ips-in-cidr"]) {
+			if strings.TrimSpace(data[key]) == "0.0.0.0/32" {
+				p.Addresses, p.AvoidBuggyIPs, p.DHCP = nil, false, true
+			} else if !isTrue(data["skip-end-ips-in-cidr"]) {
 				p.Addresses = withEdges(p.Addresses)
 			}
 			im.pools = append(im.pools, p)

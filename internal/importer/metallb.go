@@ -16,7 +16,14 @@ type advertisement struct {
 	Pools         []string   `yaml:"ipAddressPools"`
 	PoolSelectors []selector `yaml:"ipAddressPoolSelectors"`
 	Interfaces    []string
-	Rest          unread `yaml:",inline"`
+	Nodes         []selector   `yaml:"nodeSelectors"`
+	Preferences   []preference `yaml:"preferredNodeSelectors"`
+	Rest          unread       `yaml:",inline"`
+}
+
+type preference struct {
+	Weight     int
+	Preference selector
 }
 
 // selector is a label selector, which a manifest writes as fields.
@@ -33,9 +40,15 @@ func (s *selector) UnmarshalYAML(n *yaml.Node) (err error) {
 	return err
 }
 
+// texts returns none if one of the selectors picks everything.
 func texts(selectors []selector) (list []string) {
 	for _, s := range selectors {
-		list = append(list, s.String())
+		if s.Selector == nil || s.Empty() {
+			return nil
+		}
+		if !slices.Contains(list, s.String()) {
+			list = append(list, s.String())
+		}
 	}
 	return list
 }
@@ -120,28 +133,58 @@ func (im *Importer) noteProtocol(about any, protocol string) {
 	}
 }
 
-// advertise gives each IPAddressPool the interface that its L2Advertisements name.
+// advertise gives each IPAddressPool the interface and the nodes that its L2Advertisements name.
 func (im *Importer) advertise() {
 	for i, p := range im.pools {
 		if p.from.Kind != "IPAddressPool" {
 			continue
 		}
-		var links []string
-		advertised, anyLink := false, false
-		for _, a := range im.advertisements {
-			picks := func(s selector) bool { return s.Matches(labels.Set(p.from.Metadata.Labels)) }
-			if len(a.Pools)+len(a.PoolSelectors) == 0 || slices.Contains(a.Pools, p.Name) || slices.ContainsFunc(a.PoolSelectors, picks) {
-				advertised, anyLink, links = true, anyLink || len(a.Interfaces) == 0, append(links, a.Interfaces...)
-			}
-		}
-		switch links = slices.Compact(slices.Sorted(slices.Values(links))); {
-		case !advertised:
+		own := slices.DeleteFunc(slices.Clone(im.advertisements), func(a advertisement) bool {
+			picks := func(s selector) bool { return s.Selector != nil && s.Matches(labels.Set(p.from.Metadata.Labels)) }
+			return len(a.Pools)+len(a.PoolSelectors) > 0 && !slices.Contains(a.Pools, p.Name) && !slices.ContainsFunc(a.PoolSelectors, picks)
+		})
+		if len(own) == 0 {
 			im.note(p.from, "no L2Advertisement has it, but lbctl announces every pool in layer 2")
-		case anyLink:
-		case len(links) == 1:
-			im.pools[i].Interface = links[0]
-		default:
-			im.note(p.from, "of the interfaces %s, lbctl uses the one on an address's subnet; to choose, set the pool's interface", strings.Join(links, ", "))
+			continue
+		}
+		im.chooseLink(&im.pools[i], own)
+		im.chooseNodes(&im.pools[i], own)
+	}
+}
+
+func (im *Importer) chooseLink(p *pool, advertisements []advertisement) {
+	var links []string
+	for _, a := range advertisements {
+		if len(a.Interfaces) == 0 {
+			return
+		}
+		links = append(links, a.Interfaces...)
+	}
+	if links = slices.Compact(slices.Sorted(slices.Values(links))); len(links) == 1 {
+		p.Interface = links[0]
+	} else {
+		im.note(p.from, "of the interfaces %s, lbctl uses the one on an address's subnet; to choose, set the pool's interface", strings.Join(links, ", "))
+	}
+}
+
+func (im *Importer) chooseNodes(p *pool, advertisements []advertisement) {
+	var (
+		nodes, preferred []selector
+		preferences      []preference
+	)
+	for _, a := range advertisements {
+		if nodes, preferences = append(nodes, a.Nodes...), append(preferences, a.Preferences...); len(a.Nodes) == 0 {
+			nodes = append(nodes, selector{labels.Everything()})
 		}
 	}
+	slices.SortStableFunc(preferences, func(a, b preference) int { return cmp.Compare(b.Weight, a.Weight) })
+	for _, pref := range preferences {
+		if pref.Weight == preferences[0].Weight {
+			preferred = append(preferred, pref.Preference)
+		} else {
+			im.note(p.from, "of its preferredNodeSelectors, only those with the highest weight are carried over")
+		}
+	}
+	p.NodeSelectors, p.PreferredNodeSelectors = texts(nodes), texts(preferred)
+	p.FailBack = len(p.PreferredNodeSelectors) > 0 // as MetalLB does
 }

@@ -21,17 +21,21 @@ type file struct {
 }
 
 type pool struct {
-	Name                  string       `yaml:"name"`
-	Addresses             []string     `yaml:"addresses,flow"`
-	AvoidBuggyIPs         bool         `yaml:"avoidBuggyIPs,omitempty"`
-	OnRequest             bool         `yaml:"onRequest,omitempty"`
-	Priority              int          `yaml:"priority,omitempty"`
-	Namespaces            []string     `yaml:"namespaces,flow,omitempty"`
-	NamespaceSelectors    []string     `yaml:"namespaceSelectors,omitempty"`
-	ServiceSelectors      []string     `yaml:"serviceSelectors,omitempty"`
-	ShareAcrossNamespaces bool         `yaml:"shareAcrossNamespaces"`
-	Interface             string       `yaml:"interface,omitempty"`
-	Method                model.Method `yaml:"method,omitempty"`
+	Name                   string       `yaml:"name"`
+	Addresses              []string     `yaml:"addresses,flow,omitempty"`
+	DHCP                   bool         `yaml:"dhcp,omitempty"`
+	AvoidBuggyIPs          bool         `yaml:"avoidBuggyIPs,omitempty"`
+	OnRequest              bool         `yaml:"onRequest,omitempty"`
+	Priority               int          `yaml:"priority,omitempty"`
+	Namespaces             []string     `yaml:"namespaces,flow,omitempty"`
+	NamespaceSelectors     []string     `yaml:"namespaceSelectors,omitempty"`
+	ServiceSelectors       []string     `yaml:"serviceSelectors,omitempty"`
+	ShareAcrossNamespaces  bool         `yaml:"shareAcrossNamespaces"`
+	Interface              string       `yaml:"interface,omitempty"`
+	NodeSelectors          []string     `yaml:"nodeSelectors,omitempty"`
+	PreferredNodeSelectors []string     `yaml:"preferredNodeSelectors,omitempty"`
+	FailBack               bool         `yaml:"failBack,omitempty"`
+	Method                 model.Method `yaml:"method,omitempty"`
 
 	from    object
 	metalLB bool
@@ -95,6 +99,10 @@ func (im *Importer) Config(delegate bool) ([]byte, error) {
 	}
 	if addresses := im.namedOutside(parsed); len(addresses) > 0 {
 		addPool(pool{Name: "requested", Addresses: addresses, OnRequest: true})
+	}
+	if slices.ContainsFunc(im.services, func(s service) bool { return slices.Contains(s.named, netip.IPv4Unspecified()) }) &&
+		!slices.ContainsFunc(out.Pools, func(p pool) bool { return p.DHCP && len(p.Namespaces) == 0 }) {
+		addPool(pool{Name: "dhcp", DHCP: true, OnRequest: true})
 	}
 	im.noteServices(parsed)
 	if len(out.Pools)+len(out.VIPs) == 0 {

@@ -69,7 +69,7 @@ func (im *Importer) namedOutside(c model.Config) (addresses []string) {
 			taken := slices.ContainsFunc(c.VIPs, func(v model.Entry) bool { return v.Address == addr }) || slices.ContainsFunc(c.Pools, func(p model.Pool) bool {
 				return slices.Contains(p.Edges, addr) || slices.ContainsFunc(p.Ranges, model.Range{First: addr, Last: addr}.Overlaps)
 			})
-			if !taken && (!strict || slices.Contains(s.Ingress, addr)) && !slices.Contains(addresses, addr.String()) {
+			if !taken && !addr.IsUnspecified() && (!strict || slices.Contains(s.Ingress, addr)) && !slices.Contains(addresses, addr.String()) {
 				addresses = append(addresses, addr.String())
 			}
 		}

@@ -21,11 +21,8 @@ import (
 	"github.com/lbctl/lbctl/pkg/ratelimit"
 )
 
-const (
-	passTimeout = time.Minute
-	// waitingPoll is how often Services that wait for a free address are retried.
-	waitingPoll = 3 * time.Second
-)
+// waitingPoll is how often Services that wait for a free address are retried.
+const waitingPoll = 3 * time.Second
 
 // Input is what the Allocator works from.
 type Input struct {
@@ -50,12 +47,14 @@ type Allocator struct {
 }
 
 // NewAllocator returns an Allocator whose ledger and Lease have the given name.
-func NewAllocator(client *informers.Client, name model.Name, node string, logger *slog.Logger, problems *problem.Board) *Allocator {
+func NewAllocator(client *informers.Client, name model.Name, node string, server DHCP, logger *slog.Logger, problems *problem.Board) *Allocator {
 	store := api{client, name, node}
-	return &Allocator{
-		logger: logger, problems: problems, lease: lease{api: store}, passer: newPasser(store),
+	a := &Allocator{
+		logger: logger, problems: problems, lease: lease{api: store},
 		loop: ratelimit.New[struct{}](ratelimit.Options{Interval: 50 * time.Millisecond, MinRetry: 50 * time.Millisecond, MaxRetry: 5 * time.Second}),
 	}
+	a.passer = newPasser(store, newLeaser(server, a.Changed))
+	return a
 }
 
 // Set replaces the Input. With nil, the Allocator makes no request at all.
@@ -75,6 +74,7 @@ func (a *Allocator) Changed() {
 func (a *Allocator) Run(ctx context.Context) {
 	var passes sync.WaitGroup
 	passes.Go(func() { a.loop.Run(ctx, a.handle) })
+	defer a.passer.leaser.work.Wait()
 	defer passes.Wait()
 	var trouble map[netip.Addr]problem.Problem
 	for pause := time.Duration(0); ; {
@@ -132,8 +132,6 @@ func (a *Allocator) handle(ctx context.Context, keys []struct{}) (failed []struc
 		a.problems.Set("contests")
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, passTimeout)
-	defer cancel()
 	waiting, err := a.passer.pass(ctx, in.Records(), *in, a.trouble())
 	if a.problems.Set("contests", a.passer.contests.problems()...); waiting {
 		a.loop.AddAfter(struct{}{}, waitingPoll)

@@ -90,7 +90,7 @@ func (s *assignment) newApplicant(r informers.Record, ledger Ledger) (_ *applica
 func grantInStatus(r informers.Record) (g Grant) {
 	if _, wasOurs := conditionOf(r, allocatedCondition); wasOurs {
 		for _, addr := range r.Ingress {
-			g.Held, g.blind = append(g.Held, Held{Address: addr}), true
+			g.Held, g.blind = append(g.Held, Held{Address: addr, Lease: leaseOf(r, addr)}), true
 		}
 	}
 	return g
@@ -100,8 +100,7 @@ func grantInStatus(r informers.Record) (g Grant) {
 func (s *assignment) withForeign(a applicant) *applicant {
 	f, err := config.ParseForeign(a.Foreign, a.LoadBalancer, a.Request)
 	outside := func(addr netip.Addr) bool {
-		pool, _ := model.PoolOf(addr, s.Pools)
-		return pool.Name != a.Pool
+		return !slices.ContainsFunc(s.Pools, func(p model.Pool) bool { return p.Name == a.Pool && s.offers(p, addr) })
 	}
 	if a.Pool != "" && len(a.Addresses) == 0 && slices.ContainsFunc(f.Addresses, outside) {
 		f.Notices = append(f.Notices, fmt.Sprintf("the request for %v has no effect, since %spool wins", f.Addresses, informers.Prefix))
@@ -115,17 +114,27 @@ func (s *assignment) withForeign(a applicant) *applicant {
 // satisfies reports whether a grant is all that a Service asks for.
 func (s *assignment) satisfies(g Grant, a *applicant) bool {
 	return a.invalid == nil && !a.foreign.Ignore &&
-		!slices.ContainsFunc(a.Addresses, func(addr netip.Addr) bool { return !slices.Contains(g.Addresses(), addr) }) &&
+		!slices.ContainsFunc(a.Addresses, func(addr netip.Addr) bool {
+			return !slices.ContainsFunc(g.Held, func(h Held) bool { return h.is(addr) })
+		}) &&
 		!slices.ContainsFunc(g.Held, func(h Held) bool {
-			pool, _ := model.PoolOf(h.Address, s.Pools) // One that is added later must not move it either.
+			pool, _ := s.poolOf(h) // One that is added later must not move it either.
 			return !s.suits(a, h) || a.foreign.Pool != "" && a.foreign.Pool != pool.Name || a.foreign.Interface != "" && h.Pool != "" && h.Interface != a.foreign.Interface
 		})
 }
 
 // notices says which of other tools' annotations have no effect.
 func (a *applicant) notices() []string {
-	if link := a.foreign.Interface; link != "" && slices.ContainsFunc(a.grant.Held, func(h Held) bool { return h.Interface != link }) {
-		return append(slices.Clone(a.foreign.Notices), "kube-vip.io/serviceInterface has no effect, since the pool's interface wins")
+	notices, f := slices.Clone(a.foreign.Notices), a.foreign
+	if f.Interface != "" && slices.ContainsFunc(a.grant.Held, func(h Held) bool { return h.Interface != f.Interface }) {
+		notices = append(notices, "kube-vip.io/serviceInterface has no effect, since the pool's interface wins")
 	}
-	return a.foreign.Notices
+	h, has := a.held(true)
+	if has && f.HostName != "" && f.HostName != h.Lease.HostName {
+		notices = append(notices, "kube-vip.io/loadbalancerHostname has no effect, since it counts only when a lease is first taken")
+	}
+	if h.leased() && f.MAC != "" && f.MAC != h.Lease.MAC {
+		notices = append(notices, "kube-vip.io/hwaddr has no effect, since it counts only when a lease is first taken, and for one Service")
+	}
+	return notices
 }

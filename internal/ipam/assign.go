@@ -20,13 +20,17 @@ type Policy struct {
 	Reserved func(netip.Addr) error
 	// unconfirmed, if set, marks free addresses that are not to be taken yet.
 	unconfirmed func(netip.Addr) bool
+	// Identity tells this installation from others on the LAN.
+	Identity string
+	// answers has what DHCP servers have said to the requests for leases.
+	answers map[leaseRequest]answer
 	// namespaces has the labels of each, if a pool selects by them.
 	namespaces map[string]labels.Set
 	// OwnClassOnly leaves Services with no class to another load balancer.
 	OwnClassOnly bool
 	// Classes are served beside lbctl's own.
 	Classes []string
-	// FirstVRID and LastVRID bound the elections of Services with a local policy.
+	// FirstVRID and LastVRID bound the elections of pools, and of Services with a local policy.
 	FirstVRID, LastVRID uint8
 }
 
@@ -40,6 +44,9 @@ const (
 	portClash          = "PortClash"
 	noElection         = "NoElection"
 	notDelegated       = "NotDelegated"
+	leaseFailed        = "LeaseFailed"
+	// leasePending appears nowhere: the status stays as it is until the server has had its time.
+	leasePending = "pending"
 )
 
 // fault is why a Service is not served as it asks. The zero value is none.
@@ -60,6 +67,9 @@ type assignment struct {
 	selectors  map[string]labels.Selector // by their text
 	// fresh are the addresses that no one had before.
 	fresh []Held
+	// clients has a Service that uses each MAC address for a lease, and requests are for the leases that Services wait for.
+	clients  map[string]*applicant
+	requests []leaseRequest
 }
 
 // assign computes the next ledger. A Service loses an address only through a
@@ -68,7 +78,7 @@ type assignment struct {
 func assign(last Ledger, records []informers.Record, policy Policy) *assignment {
 	s := &assignment{
 		Policy: policy, users: map[netip.Addr][]*applicant{}, byShare: map[string][]netip.Addr{},
-		cursors: map[model.Range]netip.Addr{}, selectors: map[string]labels.Selector{},
+		cursors: map[model.Range]netip.Addr{}, selectors: map[string]labels.Selector{}, clients: map[string]*applicant{},
 	}
 	s.Pools = slices.SortedStableFunc(slices.Values(s.Pools), func(p, q model.Pool) int {
 		return cmp.Compare(cmp.Or(p.Priority, math.MaxInt), cmp.Or(q.Priority, math.MaxInt))
@@ -115,9 +125,13 @@ func (s *assignment) ledger() Ledger {
 	return ledger
 }
 
+func (s *assignment) poolOf(h Held) (model.Pool, bool) {
+	return model.PoolOf(h.Address, h.Lease, s.Pools)
+}
+
 // give adds an address to a grant, in place of any other of its family.
 func (s *assignment) give(a *applicant, h Held) {
-	if pool, found := model.PoolOf(h.Address, s.Pools); found {
+	if pool, found := s.poolOf(h); found {
 		// An address stays "from the pool that was asked for", however pools are edited.
 		if h.Interface, h.Method = cmp.Or(pool.Interface, a.foreign.Interface), pool.Method; h.Pool == "" || h.Pool != a.Pool {
 			h.Pool = pool.Name
@@ -128,6 +142,9 @@ func (s *assignment) give(a *applicant, h Held) {
 	}
 	if len(a.grant.Held) == 0 {
 		s.granted++
+	}
+	if h.leased() {
+		s.clients[h.Lease.MAC] = a
 	}
 	a.grant.Held, a.grant.Share = append(a.grant.Held, h), a.Share
 	if s.users[h.Address] = append(s.users[h.Address], a); a.Share != "" {
@@ -146,13 +163,13 @@ func (s *assignment) release(a *applicant, h Held) {
 // stays until another has been found.
 func (s *assignment) suits(a *applicant, h Held) bool {
 	if asked, explicit := a.asksFor(h.Address.Is4()); explicit && a.invalid == nil {
-		return asked == h.Address
+		return h.is(asked)
 	}
 	// Naming a pool that does not exist, or has been renamed, moves nothing.
 	if a.invalid != nil || a.Pool == h.Pool || !slices.ContainsFunc(s.Pools, func(p model.Pool) bool { return p.Name == a.Pool }) {
 		return true
 	}
-	pool, _ := model.PoolOf(h.Address, s.Pools)
+	pool, _ := s.poolOf(h)
 	return pool.Name == a.Pool
 }
 
@@ -177,12 +194,14 @@ func (s *assignment) keep(last Ledger) {
 func (s *assignment) adopt(a *applicant) {
 	_, wasOurs := conditionOf(a.Record, allocatedCondition)
 	for _, addr := range a.Ingress {
-		pool, pooled := model.PoolOf(addr, s.Pools)
+		pool, pooled := s.poolOf(Held{Address: addr})
 		others := s.users[addr]
 		switch {
 		case !addr.IsGlobalUnicast() || !a.canTake(addr):
 		case wasOurs && (len(others) == 0 || a.Share != "" && others[0].Share == a.Share):
-			s.give(a, Held{Address: addr, Pool: a.Pool, Delegated: slices.Contains(a.Captured, addr)})
+			s.give(a, Held{Address: addr, Pool: a.Pool, Delegated: slices.Contains(a.Captured, addr), Lease: leaseOf(a.Record, addr)})
+		case addr.Is4() && slices.Contains(a.Addresses, netip.IPv4Unspecified()):
+			s.adoptLease(a, addr)
 		case pooled && s.serves(pool, a) && s.suits(a, Held{Address: addr}) && s.obstacle(a, addr, pool) == nil:
 			s.give(a, Held{Address: addr})
 		}
@@ -190,17 +209,24 @@ func (s *assignment) adopt(a *applicant) {
 }
 
 // delegate leaves an address to kube-proxy or the CNI if all of its Services ask for that.
+// With a local policy that takes an election, since they drop the packets on a node with no pod.
 func (s *assignment) delegate() {
-	kept := map[netip.Addr]bool{}
+	kept := map[netip.Addr]fault{}
 	for _, a := range s.applicants {
 		for _, h := range a.grant.Held {
-			kept[h.Address] = kept[h.Address] || !a.delegates(h)
+			if !a.delegates(h) {
+				kept[h.Address] = fault{notDelegated, "lbctl forwards it, since it shares its address with a Service of another method; give all the method Delegate"}
+			} else if a.Local && a.grant.VRID == 0 {
+				kept[h.Address] = fault{noElection, "lbctl forwards it, since Delegate with a local policy needs an election of its own; " +
+					"widen --local-vrids, and give all Services of the address one policy"}
+			}
 		}
 	}
 	for _, a := range s.applicants {
 		for i, h := range a.grant.Held {
-			if a.grant.Held[i].Delegated = !kept[h.Address]; kept[h.Address] && a.delegates(h) {
-				a.fault = faultf(notDelegated, "served by NAT, since it shares %s with a Service of another method; give all the method Delegate", h.Address)
+			why, isKept := kept[h.Address]
+			if a.grant.Held[i].Delegated = !isKept; isKept && a.delegates(h) {
+				a.fault = why
 			}
 		}
 	}

@@ -84,6 +84,9 @@ func run(t *testing.T, last Ledger, p Policy, services string) (Ledger, string) 
 		if a.grant.VRID != 0 {
 			outcome += fmt.Sprint("@", a.grant.VRID)
 		}
+		if h, _ := a.held(true); h.PoolVRID != 0 {
+			outcome += fmt.Sprint("#", h.PoolVRID)
+		}
 		if len(a.status().delegated) > 0 {
 			outcome += "D"
 		}
@@ -121,7 +124,8 @@ func TestAssign(t *testing.T) {
 		"share=k local|share=k port=81 local|local":                               ".1@100|.1@100|.2@101",
 		"addresses=10.0.0.7|addresses=10.0.0.0|":                                  ".7|.0|.1",
 		"method=Delegate share=k|share=k port=81|method=Delegate share=k port=81": ".1D|.2|.1D",
-		"local|local|local":                                                       ".1@100|.2@101|.4NoElection",
+		"local|local|local":                                                       ".1@100|.2@101|.4",
+		"local|local|local method=Delegate":                                       ".1@100|.2@101|.4NoElection",
 		"dual namespace=shop|dual|dual=required":                                  "fd00::1 .1|.2|NoPool",
 		"class=other|class=lbctl.io/lbctl":                                        ".1",
 		"|status=10.0.0.1|status=10.0.0.1|status=10.9.9.9|status=10.0.0.3":        ".2|.1|.4|.5|.6",
@@ -151,12 +155,49 @@ func TestChanges(t *testing.T) {
 		{lan, "share=k|share=k port=81|addresses=10.0.0.4|addresses=10.0.0.1", ".1|.1|.2AddressUnavailable|.4AddressUnavailable"},
 		{lan, "share=k|share=k port=81|addresses=10.0.0.4|addresses=10.0.0.5", ".1|.1|.4|.5"},
 		{lan, "share=l local addresses=10.0.0.2|share=k port=81|share=l port=81 local|", ".2@100|.1|.2@100|.4"},
-		{lan + ", {name: b, addresses: 10.0.0.9}", "share=k local|share=k port=81||pool=b", ".1NoElection|.1|.2|.9"},
+		{lan + ", {name: b, addresses: 10.0.0.9}", "share=k local|share=k port=81||pool=b", ".1|.1|.2|.9"},
 	} {
 		last, _ := run(t, nil, policy(t, lan), before)
 		if _, got := run(t, last, policy(t, c.pools), c.services); got != c.want {
 			t.Errorf("%q from %q: got %s, want %s", c.services, c.pools, got, c.want)
 		}
+	}
+}
+
+func TestElectionsStayPut(t *testing.T) {
+	const (
+		rack  = ", {name: rack, addresses: 10.0.0.9-10, nodes: a}"
+		other = ", {name: dmz, addresses: 10.0.0.11, preferredNodes: a}, {name: third, addresses: 10.0.0.12, nodes: a}"
+	)
+	var last Ledger
+	for _, step := range []struct {
+		pools, services string
+		lastVRID        uint8
+		want            string
+	}{
+		{lan, "local|local|local", 101, ".1@100|.2@101|.4"},
+		{lan, "local||local|local", 101, ".1@100|.2|.4|.5@101"},
+		{lan, "local||local|local", 102, ".1@100|.2|.4@102|.5@101"},
+		{lan + rack, "local||||pool=rack|pool=rack", 101, ".1@101|.2|.4|.5|.9#100|.10#100"},
+		{lan + strings.Replace(rack, "rack", "renamed", 1), "||||pool=rack|pool=rack", 101, ".1|.2|.4|.5|.9#100|.10#100"},
+		{lan + rack, "local||||pool=rack|pool=rack", 101, ".1@101|.2|.4|.5|.9#100|.10#100"},
+		{lan + rack + other, "local|pool=dmz|pool=third||pool=rack", 101, ".1|.11#101|.12NoElection|.5|.9#100"},
+		{lan, "|pool=dmz", 101, ".1|.11"},
+	} {
+		p := policy(t, step.pools)
+		p.LastVRID = step.lastVRID
+		var got string
+		if last, got = run(t, last, p, step.services); got != step.want {
+			t.Fatalf("%+v: got %s", step, got)
+		}
+	}
+}
+
+func TestAThousandLocalServicesAreServed(t *testing.T) {
+	p := policy(t, "{name: wide, addresses: 10.1.0.0/16}")
+	p.LastVRID = 199
+	if _, got := run(t, Ledger{}, p, strings.Repeat("local|", 999)+"local"); strings.Count(got, "10.1.") != 1000 || strings.Count(got, "@") != 100 || strings.Contains(got, noElection) {
+		t.Errorf("got %s", got)
 	}
 }
 

@@ -27,7 +27,7 @@ func (s *assignment) complete(a *applicant) {
 		}
 	}
 	var (
-		found  []netip.Addr
+		found  []Held
 		missed fault
 	)
 	for _, family := range a.Families {
@@ -36,68 +36,92 @@ func (s *assignment) complete(a *applicant) {
 		if has && s.suits(a, old) {
 			continue
 		}
-		addr, f := s.choose(a, ipv4)
-		if f == (fault{}) && len(s.users[addr]) == 0 && s.unconfirmed != nil && s.unconfirmed(addr) {
+		h, f := s.choose(a, ipv4)
+		if f == (fault{}) && len(s.users[h.Address]) == 0 && s.unconfirmed != nil && s.unconfirmed(h.Address) {
 			f = faultf(poolExhausted, "other machines answer for many of the pool's addresses; still looking for a free one")
 		}
 		if _, explicit := a.asksFor(ipv4); f == (fault{}) {
-			found = append(found, addr)
-		} else if a.AllFamilies || explicit || has {
+			found = append(found, h)
+		} else if a.AllFamilies || explicit || has || f.reason == leasePending {
 			a.fault = f
 			return
-		} else if missed == (fault{}) {
+		} else if missed == (fault{}) || f.reason == leaseFailed {
 			missed = f
 		}
 	}
-	if len(found)+len(a.grant.Held) == 0 {
+	if len(found)+len(a.grant.Held) == 0 || missed.reason == leaseFailed {
 		a.fault = missed
 	}
-	for _, addr := range found {
-		unused := len(s.users[addr]) == 0
-		if s.give(a, Held{Address: addr}); unused {
+	for _, h := range found {
+		unused := len(s.users[h.Address]) == 0
+		if s.give(a, h); unused {
 			s.fresh = append(s.fresh, a.grant.Held[len(a.grant.Held)-1])
 		}
 	}
 }
 
 // choose finds an address of one family.
-func (s *assignment) choose(a *applicant, ipv4 bool) (netip.Addr, fault) {
+func (s *assignment) choose(a *applicant, ipv4 bool) (Held, fault) {
 	asked, explicit := a.asksFor(ipv4)
-	family := map[bool]string{true: "IPv4", false: "IPv6"}[ipv4]
-	home, _ := model.PoolOf(asked, s.Pools)
-	pools := slices.DeleteFunc(slices.Clone(s.Pools), func(p model.Pool) bool {
-		return !s.serves(p, a) || a.Pool != "" && a.Pool != p.Name || explicit && p.Name != home.Name ||
-			p.OnRequest && a.Pool == "" && !explicit || !slices.ContainsFunc(p.Ranges, func(r model.Range) bool { return r.First.Is4() == ipv4 })
-	})
+	family, pools := map[bool]string{true: "IPv4", false: "IPv6"}[ipv4], s.poolsFor(a, ipv4)
 	switch which := strings.TrimSpace("pool " + a.Pool); {
 	case s.granted >= maxServices && len(a.grant.Held) == 0:
-		return netip.Addr{}, faultf(poolExhausted, "lbctl gives addresses to at most %d Services; put several behind one", maxServices)
+		return Held{}, faultf(poolExhausted, "lbctl gives addresses to at most %d Services; put several behind one", maxServices)
+	case len(pools) == 0 && asked.IsUnspecified():
+		return Held{}, faultf(noPool, "0.0.0.0 asks for a lease, but no %s for this Service has dhcp: true; add one to lbctl's config", which)
 	case len(pools) == 0 && explicit:
-		return netip.Addr{}, faultf(noPool, "no %s for this Service has %s; ask for an address of a pool that selects it, or add the address to one", which, asked)
+		return Held{}, faultf(noPool, "no %s for this Service has %s; ask for an address of a pool that selects it, or add the address to one", which, asked)
 	case len(pools) == 0:
-		return netip.Addr{}, faultf(noPool, "no %s hands out %s addresses to this Service; add one to lbctl's config, or name one in the annotation %spool",
+		return Held{}, faultf(noPool, "no %s hands out %s addresses to this Service; add one to lbctl's config, or name one in the annotation %spool",
 			which, family, informers.Prefix)
-	case explicit:
+	case explicit && !asked.IsUnspecified():
 		if err := s.obstacle(a, asked, pools[0]); err != nil {
-			return netip.Addr{}, faultf(addressUnavailable, "%s is not available: %v", asked, err)
+			return Held{}, faultf(addressUnavailable, "%s is not available: %v", asked, err)
 		}
-		return asked, fault{}
+		return Held{Address: asked}, fault{}
 	}
 
 	for _, addr := range s.byShare[a.Share] {
-		i := slices.IndexFunc(pools, func(p model.Pool) bool { return p.Contains(addr) })
-		if a.Share != config.ShareByAddress && addr.Is4() == ipv4 && i >= 0 && len(s.users[addr]) > 0 && s.obstacle(a, addr, pools[i]) == nil {
-			return addr, fault{}
+		if a.Share == config.ShareByAddress || addr.Is4() != ipv4 || len(s.users[addr]) == 0 {
+			continue
+		}
+		theirs, _ := s.users[addr][0].held(ipv4)
+		if pool, found := model.PoolOf(addr, theirs.Lease, pools); found && (pool.DHCP || pool.Contains(addr)) && s.obstacle(a, addr, pool) == nil {
+			return Held{Address: addr, Lease: theirs.Lease}, fault{}
 		}
 	}
 	var names []string
 	for _, pool := range pools {
+		if pool.DHCP { // A server's bad moment must not send the Service to the next pool for good.
+			return s.lease(a, pool)
+		}
 		if addr, found := s.firstFree(pool, ipv4); found {
-			return addr, fault{}
+			return Held{Address: addr}, fault{}
 		}
 		names = append(names, pool.Name)
 	}
-	return netip.Addr{}, faultf(poolExhausted, "no %s address is free in pool %s; add addresses, or share one", family, strings.Join(names, " or "))
+	return Held{}, faultf(poolExhausted, "no %s address is free in pool %s; add addresses, or share one", family, strings.Join(names, " or "))
+}
+
+// poolsFor returns those that a Service may get its address of one family from, in order.
+func (s *assignment) poolsFor(a *applicant, ipv4 bool) []model.Pool {
+	asked, explicit := a.asksFor(ipv4)
+	return slices.DeleteFunc(slices.Clone(s.Pools), func(p model.Pool) bool {
+		hasFamily := p.DHCP && ipv4 || slices.ContainsFunc(p.Ranges, func(r model.Range) bool { return r.First.Is4() == ipv4 })
+		return !hasFamily || !s.serves(p, a) || a.Pool != "" && a.Pool != p.Name || explicit && !s.offers(p, asked) || p.OnRequest && a.Pool == "" && !explicit
+	})
+}
+
+// offers reports whether a pool is the place to get an address that a Service names.
+func (s *assignment) offers(p model.Pool, asked netip.Addr) bool {
+	if asked.IsUnspecified() {
+		return p.DHCP
+	}
+	if !p.Contains(asked) && !slices.Contains(p.Edges, asked) {
+		return false
+	}
+	home, _ := s.poolOf(Held{Address: asked})
+	return home.Name == p.Name
 }
 
 // serves reports whether a pool is open to a Service.

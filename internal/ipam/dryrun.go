@@ -20,7 +20,7 @@ func DryRun(records []informers.Record, pools []model.Pool, classes []string) ma
 	losses := map[model.Name][]string{}
 	for _, a := range assign(Ledger{}, records, policy).applicants {
 		notes := slices.Clone(a.notices())
-		if a.fault != (fault{}) {
+		if a.fault != (fault{}) && a.fault.reason != leasePending {
 			notes = append(notes, fmt.Sprintf("it will have %s: %s", a.fault.reason, a.fault.message))
 		}
 		for _, addr := range a.Ingress {

@@ -1,10 +1,16 @@
 package ipam
 
-import "slices"
+import (
+	"fmt"
+	"hash/crc32"
+	"slices"
 
-// elect gives each Service with a local policy an election of its own. Those that share addresses have one between them.
+	"github.com/lbctl/lbctl/internal/model"
+)
+
+// elect gives each Service with a local policy an election of its own, while VRIDs last. Those that share addresses have one between them.
 func (s *assignment) elect(last Ledger) {
-	waiting, taken := s.localSharers(), map[uint8]bool{0: true}
+	waiting, taken := s.localSharers(), s.electPools(last)
 	// A Service that stays on its address has the first word, and a status, which may be stale, the last.
 	for _, lastVRID := range []func(a *applicant, old Grant) (uint8, bool){
 		func(a *applicant, old Grant) (uint8, bool) {
@@ -24,20 +30,60 @@ func (s *assignment) elect(last Ledger) {
 			return false
 		})
 	}
-	next := int(s.FirstVRID)
+	next, span := int(s.FirstVRID), fmt.Sprintf("%d-%d", s.FirstVRID, s.LastVRID)
 	for _, sharers := range waiting {
 		for next <= int(s.LastVRID) && taken[uint8(next)] {
 			next++
 		}
-		if next <= int(s.LastVRID) {
+		settled := slices.ContainsFunc(sharers, func(a *applicant) bool {
+			return last[a.Name].UID == a.UID && last[a.Name].Overflowed == span && !slices.ContainsFunc(a.grant.Held, a.delegates)
+		})
+		if next <= int(s.LastVRID) && !settled {
 			taken[uint8(next)] = true
 			setVRID(sharers, uint8(next))
 			continue
 		}
 		for _, a := range sharers {
-			a.fault = faultf(noElection, "served as with externalTrafficPolicy: Cluster, since VRIDs %d to %d are all taken; widen --local-vrids", s.FirstVRID, s.LastVRID)
+			a.grant.Overflowed = span
 		}
 	}
+}
+
+// electPools gives an election to each pool that has a say in who holds its addresses. It returns the VRIDs that are taken.
+func (s *assignment) electPools(last Ledger) (taken map[uint8]bool) {
+	taken, local, vrids := map[uint8]bool{0: true}, map[uint8]bool{}, map[string]uint8{}
+	for _, a := range s.applicants {
+		local[last[a.Name].VRID], local[vridOf(a.Record)] = true, true
+		for _, h := range a.grant.Held {
+			if pool, _ := s.poolOf(h); pool.Placed() && vrids[pool.Name] == 0 && !taken[h.PoolVRID] {
+				vrids[pool.Name], taken[h.PoolVRID] = h.PoolVRID, true
+			}
+		}
+	}
+	for _, a := range s.applicants {
+		for i, h := range a.grant.Held {
+			pool, _ := s.poolOf(h)
+			if pool.Placed() && vrids[pool.Name] == 0 {
+				vrid := s.poolVRID(pool, taken, local)
+				if vrids[pool.Name], taken[vrid] = vrid, true; vrid == 0 {
+					a.fault = faultf(noElection, "any node may hold it, since other pools have all the VRIDs that pool %s could have; widen --local-vrids", pool.Name)
+				}
+			}
+			a.grant.Held[i].PoolVRID = vrids[pool.Name]
+		}
+	}
+	return taken
+}
+
+// poolVRID returns a free VRID, or else a Service's, or else 0. It starts from a hash of the name, so that a rebuilt ledger has the same.
+func (s *assignment) poolVRID(pool model.Pool, taken, local map[uint8]bool) uint8 {
+	size, start := uint32(s.LastVRID-s.FirstVRID)+1, crc32.ChecksumIEEE([]byte(pool.Name))>>1
+	for i := range 2 * size {
+		if vrid := s.FirstVRID + uint8((start+i)%size); !taken[vrid] && (!local[vrid] || i >= size) {
+			return vrid
+		}
+	}
+	return 0
 }
 
 func setVRID(sharers []*applicant, vrid uint8) {
@@ -59,13 +105,10 @@ func (s *assignment) localSharers() (sets [][]*applicant) {
 			}
 			return others
 		})
-		mixed := slices.ContainsFunc(sharers, func(a *applicant) bool { return !a.Local })
 		for _, a := range sharers {
-			if seen[a] = true; mixed && a.Local {
-				a.fault = faultf(noElection, "served as with externalTrafficPolicy: Cluster, like a Service that it shares its address with; give all one policy")
-			}
+			seen[a] = true
 		}
-		if !mixed {
+		if !slices.ContainsFunc(sharers, func(a *applicant) bool { return !a.Local }) {
 			sets = append(sets, sharers)
 		}
 	}

@@ -22,7 +22,7 @@ func TestForeignAnnotations(t *testing.T) {
 		"metallb.io/allow-shared-ip=k|lbipam.cilium.io/sharing-key=k port=81|share=k port=82":                                                           ".1|.1|.1",
 		"kube-vip.io/loadbalancerIPs=10.0.0.4 field=10.0.0.4|kube-vip.io/loadbalancerIPs=10.0.0.4 port=81":                                              ".4|.4",
 		"kube-vip.io/ignore=true|kube-vip.io/ignore=false|kube-vip.io/ignore=true pool=b|class=theirs":                                                  ".1|.9!|.2",
-		"kube-vip.io/loadbalancerIPs=0.0.0.0|metallb.io/loadBalancerIPs=nonsense|kube-vip.io/egress=true":                                               "InvalidRequest|InvalidRequest|.1!",
+		"kube-vip.io/loadbalancerIPs=0.0.0.0|metallb.io/loadBalancerIPs=nonsense|kube-vip.io/egress=true":                                               "NoPool|InvalidRequest|.1!",
 		"addresses=10.0.0.4 metallb.io/loadBalancerIPs=10.0.0.5|addresses=10.0.0.6 metallb.io/loadBalancerIPs=10.0.0.6":                                 ".4!|.6",
 		"pool=b metallb.io/loadBalancerIPs=10.0.0.5|pool=lan metallb.io/loadBalancerIPs=10.0.0.6|addresses=10.0.0.4 metallb.io/address-pool=b":          ".9!|.6|.4!",
 		"metallb.io/address-pool=b metallb.universe.tf/address-pool=lan|field=10.0.0.4 metallb.io/loadBalancerIPs=10.0.0.5":                             ".9!|.4!",

@@ -34,6 +34,8 @@ type Grant struct {
 	Held []Held `json:"addresses"`
 	// VRID is that of its own election, or 0 if it is in a group.
 	VRID uint8 `json:"vrid,omitempty"`
+	// Overflowed is the range of VRIDs that had none left for it. It waits for another range, since a change of election resets its connections.
+	Overflowed string `json:"overflowed,omitempty"`
 	// Share is the key under which others may join it.
 	Share string `json:"share,omitempty"`
 	// Ignores is the text of other tools' annotations that the grant predates, and does not follow until it changes.
@@ -49,8 +51,18 @@ type Held struct {
 	Pool      string       `json:"pool,omitempty"`
 	Interface string       `json:"interface,omitempty"`
 	Method    model.Method `json:"method,omitempty"`
+	// PoolVRID is that of its pool's election, or 0 if that has none.
+	PoolVRID uint8       `json:"poolVRID,omitempty"`
+	Lease    model.Lease `json:"lease,omitzero"`
 	// Delegated means that all Services of the address have the method Delegate.
 	Delegated bool `json:"delegated,omitempty"`
+}
+
+func (h Held) leased() bool { return h.Lease != model.Lease{} }
+
+// is reports whether it is the address that a Service names.
+func (h Held) is(asked netip.Addr) bool {
+	return asked == h.Address || asked.IsUnspecified() && h.leased()
 }
 
 // method returns that of the address's VIP.
@@ -113,7 +125,9 @@ func (l Ledger) Config() (c model.Config) {
 		for _, h := range g.Held {
 			if _, shared := index[h.Address]; !shared {
 				index[h.Address] = len(c.VIPs)
-				c.VIPs = append(c.VIPs, model.Entry{Address: h.Address, Method: h.method(), Interface: h.Interface, Allocated: true, VRID: g.VRID})
+				c.VIPs = append(c.VIPs, model.Entry{
+					Address: h.Address, Method: h.method(), Interface: h.Interface, Allocated: true, VRID: g.VRID, PoolVRID: h.PoolVRID, Lease: h.Lease,
+				})
 			}
 			vip := &c.VIPs[index[h.Address]]
 			vip.Services = append(vip.Services, g.Service)

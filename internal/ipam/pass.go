@@ -19,6 +19,7 @@ import (
 )
 
 const (
+	passTimeout = time.Minute
 	// inUseMemory is how long an address that answered is passed over.
 	inUseMemory = 30 * time.Second
 	// maxProbeRounds bounds a pass. The next one goes on from what it learnt.
@@ -51,21 +52,25 @@ type sighting struct {
 // passer brings the ledger and the statuses up to date. It stays correct with a
 // stale cache, and beside another passer.
 type passer struct {
-	store store
-	inUse map[netip.Addr]sighting
+	store  store
+	leaser *leaser
+	inUse  map[netip.Addr]sighting
 	// ours has when each address was last in the ledger.
 	ours map[netip.Addr]time.Time
 
 	contests contests
 }
 
-func newPasser(s store) *passer {
-	return &passer{s, map[netip.Addr]sighting{}, map[netip.Addr]time.Time{}, contests{}}
+func newPasser(s store, l *leaser) *passer {
+	return &passer{s, l, map[netip.Addr]sighting{}, map[netip.Addr]time.Time{}, contests{}}
 }
 
 // pass reports whether some Service waits for something that comes with no event
-// to say so: an address that may come free, a namespace's label, or the end of a back-off.
+// to say so: an address that may come free, a lease, a namespace's label, or the end of a back-off.
 func (p *passer) pass(ctx context.Context, cached []informers.Record, in Input, trouble map[netip.Addr]problem.Problem) (waiting bool, err error) {
+	background := ctx // What the leaser starts outlasts the pass.
+	ctx, cancel := context.WithTimeout(ctx, passTimeout)
+	defer cancel()
 	last, version, err := p.store.ledger(ctx)
 	if err != nil {
 		return false, err
@@ -81,19 +86,22 @@ func (p *passer) pass(ctx context.Context, cached []informers.Record, in Input, 
 			return false, err
 		}
 	}
+	in.answers = p.leaser.known()
 	result, records, err := p.settle(ctx, last, records, in)
 	if err != nil {
 		return false, err
 	}
 	result.addTrouble(trouble)
-	if next := result.ledger(); last == nil || !reflect.DeepEqual(next, last) {
+	next := result.ledger()
+	if last == nil || !reflect.DeepEqual(next, last) {
 		if err := p.store.swap(ctx, next, version); err != nil {
 			return false, err
 		}
 	}
+	p.leaser.follow(background, last, next, result.requests)
 
 	err = p.publish(ctx, p.contests.due(result.updates(records), time.Now()))
-	return len(p.contests.problems()) > 0 || slices.ContainsFunc(result.applicants, func(a *applicant) bool {
+	return len(p.contests.problems())+len(result.requests) > 0 || slices.ContainsFunc(result.applicants, func(a *applicant) bool {
 		return a.fault.reason == addressUnavailable || a.fault.reason == poolExhausted || a.fault.reason == noPool && in.namespaces != nil
 	}), err
 }

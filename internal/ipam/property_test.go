@@ -130,7 +130,7 @@ func TestNoAddressIsRenumberedOrGivenTwice(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 0))
 			s := &server{T: t, random: random, services: map[model.Name]informers.Record{}, history: [][]informers.Record{nil}, settled: Ledger{}}
 			pass := func(cached []informers.Record, pools string) error { // by an agent that has just started
-				_, err := newPasser(s).pass(t.Context(), cached, Input{
+				_, err := newPasser(s, newLeaser(nil, nil)).pass(t.Context(), cached, Input{
 					Policy: policy(t, pools),
 					Probe: func([]Held) map[netip.Addr]string {
 						return map[netip.Addr]string{netip.MustParseAddr("10.0.0.5"): "mac"}
@@ -198,7 +198,7 @@ func TestARunOfUsedAddressesHoldsUpNoOneElse(t *testing.T) {
 		}
 		return macs
 	}
-	waiting, err := newPasser(s).pass(t.Context(), s.list(), in, nil)
+	waiting, err := newPasser(s, newLeaser(nil, nil)).pass(t.Context(), s.list(), in, nil)
 	if got := fmt.Sprintf("%v %v %v %v %v", s.list()[0].Ingress, s.list()[1].Ingress, s.list()[2].Conditions[0].Reason, waiting, err); got != "[10.0.0.1] [10.1.0.200] PoolExhausted true <nil>" {
 		t.Errorf("got %s", got)
 	}

@@ -20,6 +20,9 @@ const (
 	// electionCondition has the Service's VRID as its reason.
 	electionCondition = informers.Prefix + "OwnElection"
 	vridFormat        = "VRID%d"
+	// leaseCondition has the Lease of the Service's IPv4 address in its message.
+	leaseCondition = informers.Prefix + "Leased"
+	leaseFormat    = "pool %s leases it as %s with the host name %s"
 	// foreignCondition is there while an annotation of another tool has no effect.
 	foreignCondition = informers.Prefix + "AnnotationsHonoured"
 )
@@ -41,6 +44,15 @@ func vridOf(r informers.Record) (vrid uint8) {
 	condition, _ := conditionOf(r, electionCondition)
 	_, _ = fmt.Sscanf(condition.Reason, vridFormat, &vrid) // 0 if there is none
 	return vrid
+}
+
+func leaseOf(r informers.Record, addr netip.Addr) (l model.Lease) {
+	if condition, found := conditionOf(r, leaseCondition); found && addr.Is4() {
+		if _, err := fmt.Sscanf(condition.Message, leaseFormat, &l.Pool, &l.MAC, &l.HostName); err == nil {
+			return l
+		}
+	}
+	return model.Lease{}
 }
 
 // ingress is a Service's addresses, and those of them that are delegated.
@@ -66,6 +78,9 @@ func (a *applicant) status() status {
 		}
 	}
 	allocated := metav1.Condition{Type: allocatedCondition, Status: metav1.ConditionTrue, Reason: "Allocated", Message: fmt.Sprint("served on ", s.addresses)}
+	if a.Local && a.grant.VRID == 0 {
+		allocated.Message += "; it has no election of its own, so any node may hold it, and DSR takes the place of NAT"
+	}
 	if a.fault != (fault{}) {
 		allocated.Status, allocated.Reason, allocated.Message = metav1.ConditionFalse, a.fault.reason, a.fault.message
 	}
@@ -73,6 +88,11 @@ func (a *applicant) status() status {
 	if a.grant.VRID != 0 {
 		s.conditions = append(s.conditions, metav1.Condition{
 			Type: electionCondition, Status: metav1.ConditionTrue, Reason: fmt.Sprintf(vridFormat, a.grant.VRID), Message: "held by a node that has one of its pods",
+		})
+	}
+	if h, _ := a.held(true); h.leased() {
+		s.conditions = append(s.conditions, metav1.Condition{
+			Type: leaseCondition, Status: metav1.ConditionTrue, Reason: "Leased", Message: fmt.Sprintf(leaseFormat, h.Lease.Pool, h.Lease.MAC, h.Lease.HostName),
 		})
 	}
 	if notices := a.notices(); len(notices) > 0 {
@@ -115,7 +135,7 @@ func (s *assignment) updates(records []informers.Record) (updates []update) {
 	ours := map[model.Name]bool{}
 	for _, a := range s.applicants {
 		ours[a.Name] = true
-		if want := a.status(); !want.shownBy(a.Record) {
+		if want := a.status(); !want.shownBy(a.Record) && a.fault.reason != leasePending {
 			updates = append(updates, update{a.Record, want})
 		}
 	}

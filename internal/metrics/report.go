@@ -56,6 +56,8 @@ func (report reporter) Collect(out chan<- prometheus.Metric) {
 	}
 	for _, p := range r.Pools {
 		gauge(poolDesc, float64(p.Used), p.Name, "used")
-		gauge(poolDesc, p.Size-float64(p.Used), p.Name, "free")
+		if !p.DHCP {
+			gauge(poolDesc, p.Size-float64(p.Used), p.Name, "free")
+		}
 	}
 }

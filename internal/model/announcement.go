@@ -7,8 +7,10 @@ type Candidate struct {
 	Address netip.Addr
 	// Interface is empty if the plan is to choose one.
 	Interface string
-	// VRID is that of its own election, or 0 if it is in a group.
+	// VRID is that of its own election or its pool's, or 0 if it is in a group.
 	VRID uint8
+	// Placement is the same for all VIPs of one VRID.
+	Placement Placement
 	// InCluster means that its entry comes from the API server.
 	InCluster bool
 
@@ -21,6 +23,21 @@ type Candidate struct {
 	// LocalEndpoints matters if it has its own election.
 	LocalEndpoints LocalEndpoints
 }
+
+// Placement is what a VIP's pool says of a node. Of two, the greater is the stricter.
+type Placement int
+
+// The placements.
+const (
+	Unplaced Placement = iota
+	Preferred
+	// Standby means that other nodes are preferred.
+	Standby
+	// StandbyWithFailBack also means that the node hands the VIP to one of those when it can.
+	StandbyWithFailBack
+	// Barred means that the node is not one of the pool's. It forwards for the VIP if it has its link, but never holds it.
+	Barred
+)
 
 // Forwarding is how far a node has got with a VIP's ports.
 type Forwarding int

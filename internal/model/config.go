@@ -41,8 +41,11 @@ type Entry struct {
 	// Allocated means that it comes from a pool. Each Service then has its own
 	// Request, in place of the scheduler, check and source ranges above, and of any method but Delegate.
 	Allocated bool `json:"allocated,omitempty"`
-	// VRID is that of its own election, or 0 if it is in a group.
+	// VRID is that of the election that its Services have for their local policy, or 0.
 	VRID uint8 `json:"vrid,omitempty"`
+	// PoolVRID is that of its pool's election, or 0. With neither, it is in a group.
+	PoolVRID uint8 `json:"poolVRID,omitempty"`
+	Lease    Lease `json:"lease,omitzero"`
 }
 
 // AllServices returns the Services that the VIP uses in any way, some perhaps twice.
@@ -98,7 +101,7 @@ type Check struct {
 // Request is what a Service of type LoadBalancer asks for.
 type Request struct {
 	Pool string
-	// Addresses has at most one of each family.
+	// Addresses has at most one of each family. 0.0.0.0 asks for a lease by DHCP.
 	Addresses []netip.Addr
 	Share     string
 	// Method is empty if it is to be that of the pool.

@@ -40,7 +40,7 @@ func (h Heartbeat) Equal(other Heartbeat) bool {
 		slices.Equal(h.Symptoms, other.Symptoms) && (h.Symptoms == nil) == (other.Symptoms == nil) && slices.Equal(h.Unhealthy, other.Unhealthy) &&
 		slices.Equal(h.Misses, other.Misses) && slices.Equal(h.Hears, other.Hears) &&
 		slices.EqualFunc(h.Links, other.Links, func(a, b LinkReport) bool {
-			return a.Name == b.Name && slices.Equal(a.Subnets, b.Subnets) && maps.Equal(a.Avoids, b.Avoids) &&
+			return a.Name == b.Name && slices.Equal(a.Subnets, b.Subnets) && maps.Equal(a.Avoids, b.Avoids) && maps.Equal(a.Preferred, b.Preferred) &&
 				maps.Equal(a.Groups, b.Groups) && maps.Equal(a.Sizes, b.Sizes) && maps.Equal(a.Lacks, b.Lacks) && maps.Equal(a.Moves, b.Moves)
 		})
 }
@@ -126,6 +126,8 @@ type LinkReport struct {
 	Lacks map[uint8]bool `json:"lacks,omitempty"`
 	// Avoids marks the groups that have an Avoided VIP.
 	Avoids map[uint8]bool `json:"avoids,omitempty"`
+	// Preferred marks the groups whose pool prefers this node.
+	Preferred map[uint8]bool `json:"preferred,omitempty"`
 	// Moves asks that the named nodes hold these groups, during a rebalance.
 	Moves map[uint8]string `json:"moves,omitempty"`
 }

@@ -11,7 +11,8 @@ type Node struct {
 	// Addresses has the internal addresses first.
 	Addresses []netip.Addr `json:"addresses,omitempty"`
 	// CNIAddresses are those that flannel or Calico has taken for the node's.
-	CNIAddresses []netip.Addr `json:"cniAddresses,omitempty"`
+	CNIAddresses []netip.Addr      `json:"cniAddresses,omitempty"`
+	Labels       map[string]string `json:"labels,omitempty"`
 	// Selected means that the node matches the node selector.
 	Selected bool `json:"selected,omitempty"`
 	Cordoned bool `json:"cordoned,omitempty"`

@@ -10,6 +10,8 @@ import (
 type Pool struct {
 	Name   string  `json:"name"`
 	Ranges []Range `json:"ranges"`
+	// DHCP means that it has no Ranges, and leases each address from a server.
+	DHCP bool `json:"dhcp,omitempty"`
 	// Edges are what its CIDRs leave out of Ranges. Only a Service that names one gets it.
 	Edges []netip.Addr `json:"edges,omitempty"`
 	// AvoidBuggyIPs leaves out the IPv4 addresses that end in 0 or 255.
@@ -27,7 +29,24 @@ type Pool struct {
 	OnRequest             bool   `json:"onRequest,omitempty"`
 	ShareAcrossNamespaces bool   `json:"shareAcrossNamespaces,omitempty"`
 	Interface             string `json:"interface,omitempty"`
+	// Nodes, unless it is empty, has the only nodes that may hold its addresses.
+	Nodes NodeSet `json:"nodes,omitzero"`
+	// PreferredNodes win an election. With FailBack, they also take the addresses from any other holder.
+	PreferredNodes NodeSet `json:"preferredNodes,omitzero"`
+	FailBack       bool    `json:"failBack,omitempty"`
 }
+
+// NodeSet is the nodes that are named, and those that one of the label selectors picks.
+type NodeSet struct {
+	Names     []string `json:"names,omitempty"`
+	Selectors []string `json:"selectors,omitempty"`
+}
+
+// Empty reports whether the set has no names and no selectors.
+func (s NodeSet) Empty() bool { return len(s.Names)+len(s.Selectors) == 0 }
+
+// Placed reports whether the pool has a say in who holds its addresses. It then needs an election of its own.
+func (p Pool) Placed() bool { return !p.Nodes.Empty() || !p.PreferredNodes.Empty() }
 
 // Contains reports whether addr is in the pool's Ranges, and is not avoided.
 func (p Pool) Contains(addr netip.Addr) bool {
@@ -39,10 +58,18 @@ func (p Pool) Avoids(addr netip.Addr) bool {
 	return p.AvoidBuggyIPs && addr.Is4() && (addr.As4()[3] == 0 || addr.As4()[3] == 255)
 }
 
-// PoolOf returns the pool that has addr. One's range comes before another's edge.
-func PoolOf(addr netip.Addr, pools []Pool) (Pool, bool) {
-	i := slices.IndexFunc(pools, func(p Pool) bool { return p.Contains(addr) })
-	if i < 0 {
+// Lease is who a DHCP server takes the user of an address for. It is zero for an address that is not leased.
+type Lease struct {
+	Pool     string `json:"pool"`
+	MAC      string `json:"mac"`
+	HostName string `json:"hostName"`
+}
+
+// PoolOf returns the pool that has addr, or that has leased it. One's range comes before another's edge.
+func PoolOf(addr netip.Addr, lease Lease, pools []Pool) (Pool, bool) {
+	leased := lease != Lease{}
+	i := slices.IndexFunc(pools, func(p Pool) bool { return leased && p.DHCP && p.Name == lease.Pool || !leased && p.Contains(addr) })
+	if i < 0 && !leased {
 		i = slices.IndexFunc(pools, func(p Pool) bool { return slices.Contains(p.Edges, addr) && !p.Avoids(addr) })
 	}
 	if i < 0 {

@@ -160,6 +160,9 @@ func (v *draft) claims(entry model.Entry, in model.Snapshot) (claims []claim) {
 			if request = service.Request; request.Method == "" || request.Method == model.Delegate {
 				request.Method = entry.Method
 			}
+			if service.LoadBalancer.Local && entry.VRID == 0 && request.Method == model.NAT { // Any node may hold it, yet its pods are to see the client.
+				request.Method = model.DSR
+			}
 		}
 		for _, sp := range service.Ports {
 			p := v.port(model.Protocol(sp.Protocol), sp.Number, request)

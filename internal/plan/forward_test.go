@@ -118,7 +118,7 @@ func TestAVIPIsNeverANodesAddress(t *testing.T) {
 	nodes := twoNodes.Update([]model.Node{
 		{Name: "a", Addresses: []netip.Addr{vip}}, {Name: "b", Addresses: []netip.Addr{vip, addr("192.0.2.22")}},
 	}, func(a netip.Addr) bool { return a == vip })
-	if got := fmt.Sprint(nodes.List()); got != "[{a [192.0.2.1] [] false false false } {b [192.0.2.22] [] false false false }]" {
+	if got := fmt.Sprint(nodes.List()[0].Addresses, nodes.List()[1].Addresses); got != "[192.0.2.1] [192.0.2.22]" {
 		t.Errorf("got %s", got)
 	}
 }

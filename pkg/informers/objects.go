@@ -75,7 +75,7 @@ func trimSlice(in *discoveryv1.EndpointSlice) (Slice, string) {
 }
 
 func trimNode(in *corev1.Node, selector labels.Selector) (Node, string) {
-	out := Node{Name: in.Name, Selected: selector.Matches(labels.Set(in.Labels)), Cordoned: in.Spec.Unschedulable, Distribution: distribution(in)}
+	out := Node{Name: in.Name, Labels: in.Labels, Selected: selector.Matches(labels.Set(in.Labels)), Cordoned: in.Spec.Unschedulable, Distribution: distribution(in)}
 	_, excluded := in.Labels[corev1.LabelNodeExcludeBalancers] // Any value counts.
 	out.Avoided = excluded || slices.ContainsFunc(in.Status.Conditions, func(c corev1.NodeCondition) bool {
 		return c.Type == corev1.NodeNetworkUnavailable && c.Status == corev1.ConditionTrue

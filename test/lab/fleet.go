@@ -134,3 +134,12 @@ func (f *Fleet) Change(i int, n *Node) time.Duration {
 	n.AwaitEntry(f.Port(i), addr)
 	return time.Since(start)
 }
+
+// LoadBalancers creates n Services of that type, in turn with one of the pods.
+func (f *Fleet) LoadBalancers(n int, extra string, pods []*Pod) (services []*Service) {
+	f.lab.T.Helper()
+	for i := range n {
+		services = append(services, f.lab.LoadBalancer(fmt.Sprint("lb", i), extra, pods[i%len(pods):][:1], HTTP))
+	}
+	return services
+}

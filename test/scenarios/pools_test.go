@@ -15,6 +15,7 @@ import (
 const (
 	lanPool    = "pools: [{name: lan, addresses: [192.0.2.100-192.0.2.110, '2001:db8::100/120']}]\n"
 	singleOnly = "spec: {ipFamilyPolicy: SingleStack}\n"
+	localOnly  = "spec: {externalTrafficPolicy: Local, ipFamilyPolicy: SingleStack}\n"
 )
 
 var otherPort = lab.Port{Protocol: "TCP", Number: 81, Target: wire.OtherPort}
@@ -96,7 +97,7 @@ vips: [address: 192.0.2.3]`
 func TestAllocationsSurviveLossAndChange(t *testing.T) {
 	l := withPools(t, native, 2, lanPool)
 	l.LoadBalancer("early", singleOnly, nil, lab.HTTP).Await("Allocated")
-	service := l.LoadBalancer("web", "spec: {externalTrafficPolicy: Local, ipFamilyPolicy: SingleStack}", l.Pods, lab.HTTP)
+	service := l.LoadBalancer("web", localOnly, l.Pods, lab.HTTP)
 	given(t, service, "192.0.2.101")
 	l.Kubectl("delete", "service", "early")
 	l.AwaitEligible("192.0.2.101")

@@ -5,6 +5,7 @@ package scenarios
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -76,12 +77,17 @@ pools:
 	l.Served("192.0.2.115")
 }
 
-func TestLocalServicesShareAnAddress(t *testing.T) {
+func TestLocalServicesShareAnAddressAndOutnumberTheVRIDs(t *testing.T) {
 	const addr, shared = "192.0.2.100", "metadata: {annotations: {metallb.io/allow-shared-ip: dns}}\nspec: {externalTrafficPolicy: Local, ipFamilyPolicy: SingleStack}"
-	l := withPools(t, forwarding, 2, lanPool)
+	l := withPools(t, forwarding, 2, lanPool, "--local-vrids=100-100")
 	tcp, udp := l.LoadBalancer("tcp", shared, l.Pods, lab.HTTP), l.LoadBalancer("udp", shared, l.Pods[:1], dnsPort)
 	given(t, tcp, addr)
 	given(t, udp, addr)
+	extra := l.LoadBalancer("extra", localOnly, nil, lab.HTTP)
+	given(t, extra, "192.0.2.101")
+	far := l.Pods[1-slices.Index(l.Nodes, l.Holder("192.0.2.101"))]
+	extra.SetEndpoints(far)
+	l.Client.Answers("192.0.2.101:80/who", lab.Sees("192.0.2.200", far)...)
 	for _, pod := range l.Pods {
 		udp.SetEndpoints(pod)
 		l.Holder(addr, l.Others(pod.Node)...)
@@ -104,11 +110,19 @@ func TestDelegateNeedsNoIPVS(t *testing.T) {
 	}
 	l := native(t, lab.Options{Nodes: 2})
 	l.Configure(lab.Data{vip: "web", "lbctl.yaml": "pools: [{name: lan, addresses: 192.0.2.100, method: Delegate}]"})
-	service := l.LoadBalancer("web", "spec: {externalTrafficPolicy: Local, ipFamilyPolicy: SingleStack}", l.Pods[1:], lab.HTTP)
+	service := l.LoadBalancer("web", localOnly, l.Pods[1:], lab.HTTP)
 	l.StartAgents("--forwarder=ipvs")
 	equal(t, "addresses", strings.Join(service.AwaitMode("Allocated", corev1.LoadBalancerIPModeVIP), " "), "192.0.2.100")
 	equal(t, "holder", l.Served("192.0.2.100"), l.Nodes[1])
 	l.Nodes[0].AwaitLog("ApplyFailed", vip, "this kernel has no IPVS")
 	l.Unheld(vip)
 	contains(t, l.Nodes[1].Sh("lbctl status || true"), "Delegate")
+}
+
+func TestAThousandLocalServices(t *testing.T) {
+	l := withPools(t, forwarding, 2, "pools: [{name: wide, addresses: 198.18.0.0/21, interface: eth0}]")
+	services := l.NewFleet().LoadBalancers(1000, localOnly, l.Pods)
+	for i, s := range services {
+		l.Client.Answers(s.Await("Allocated")[0]+":80/who", lab.Sees(client, l.Pods[i%2])...)
+	}
 }

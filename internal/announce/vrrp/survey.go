@@ -1,6 +1,7 @@
 package vrrp
 
 import (
+	"fmt"
 	"net/netip"
 
 	"github.com/lbctl/lbctl/internal/announce/vrrp/policy"
@@ -25,4 +26,15 @@ func (a *Announcer) Survey(vips []model.Candidate, nodeAddresses []netip.Addr) m
 		}
 	}
 	return macs
+}
+
+// LinkOf names the link that a VIP has or would get.
+func (a *Announcer) LinkOf(vip model.Candidate) (string, error) {
+	in := a.inputs()
+	in.PeerStates = a.mesh.Peers()
+	layout := policy.Preview(in, []model.Candidate{vip})
+	if len(layout.Problems) > 0 {
+		return "", fmt.Errorf("on node %s: %s", a.Node, layout.Problems[0].Message)
+	}
+	return layout.Groups[0].ID.Interface, nil
 }

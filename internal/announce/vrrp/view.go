@@ -19,10 +19,15 @@ type Group struct {
 	Advertised bool
 }
 
-// Groups returns that of each VIP that this node has in keepalived.
+// Groups returns that of each VIP that this node has in keepalived, or is barred from.
 func (a *Announcer) Groups() map[netip.Addr]Group {
-	groups, v, speakers := map[netip.Addr]Group{}, a.view(), a.speakers()
-	for _, g := range loadedGroups(a.inputs()) {
+	groups, in, v, speakers := map[netip.Addr]Group{}, a.inputs(), a.view(), a.speakers()
+	for _, vip := range in.VIPs {
+		if vip.Placement == model.Barred {
+			groups[vip.Address] = Group{ID: policy.GroupID{VRID: vip.VRID}, Holders: v.HoldersElsewhere(vip.VRID)}
+		}
+	}
+	for _, g := range loadedGroups(in) {
 		group := Group{g.ID, v.Holders(g.ID), g.Advertised(speakers)}
 		for _, addr := range g.Addresses {
 			groups[addr] = group
@@ -83,6 +88,6 @@ func (a *Announcer) Preview(vips []model.Candidate) (string, []problem.Problem, 
 		return "", nil, policy.ErrPending
 	}
 	layout := policy.Preview(in, vips)
-	text, err := keepalived.Render(KeepalivedDir(a.RunDir), instances(layout.Groups))
+	text, err := keepalived.Render(KeepalivedDir(a.RunDir), instances(layout.Elections()))
 	return string(text), layout.Problems, err
 }

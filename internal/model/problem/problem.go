@@ -23,6 +23,7 @@ const (
 	PortClash          Code = "PortClash"
 	NoBackends         Code = "NoBackends"
 	NoCommonNode       Code = "NoCommonNode"
+	LeaseFailed        Code = "LeaseFailed"
 	NodeDead           Code = "NodeDead"
 	CheckFailing       Code = "CheckFailing"
 	ReachedByNAT       Code = "ReachedByNAT"

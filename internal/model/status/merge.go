@@ -65,7 +65,7 @@ func Merge(reports []Report) Report {
 func HolderProblems(addr netip.Addr, holders []string) []problem.Problem {
 	switch {
 	case len(holders) == 0:
-		return []problem.Problem{problem.New(problem.NoHolder, addr, "no node holds it; see its other problems, or with a local traffic policy start a pod on one of lbctl's nodes")}
+		return []problem.Problem{problem.New(problem.NoHolder, addr, "no node holds it; see its other problems, check that its pool has a node that is up, or with a local traffic policy start a pod on one of lbctl's nodes")}
 	case len(holders) > 1:
 		return []problem.Problem{problem.New(problem.TwoHolders, addr, "%s hold it; let VRRP (IP protocol 112) pass between them, or use --unicast", strings.Join(holders, " and "))}
 	}

@@ -48,9 +48,11 @@ func (n Node) Problems() []problem.Problem {
 
 // Pool is a stock of addresses.
 type Pool struct {
-	Name string  `json:"name"`
+	Name string `json:"name"`
+	// Size is 0 with DHCP.
 	Size float64 `json:"size"`
 	Used int     `json:"used"`
+	DHCP bool    `json:"dhcp,omitempty"`
 }
 
 // VIP is one address, as the node in SeenFrom has it.

@@ -60,8 +60,9 @@ func strangers(in *Inputs, wanted *Config) (problems []problem.Problem) {
 
 // filtered reports the peers from which only one of the two kinds of packet arrives.
 func filtered(v View, in *Inputs, wanted *Config) (found []problem.Problem) {
+	elections := wanted.layout.Elections()
 	for _, p := range in.PeerStates {
-		for _, g := range wanted.layout.Groups {
+		for _, g := range elections {
 			if !p.Heard && p.Fault == nil && slices.ContainsFunc(in.Speakers, func(s Speaker) bool { return g.has(s) && peerOf(p).has(s.Source) }) {
 				found = append(found, problem.New(problem.HeartbeatsMissing, p.Name, "its adverts arrive and its heartbeats do not, so drains cannot work; let UDP port %d through", in.HeartbeatPort))
 			}
@@ -85,6 +86,11 @@ func wrongHolders(v View, in *Inputs) (found []problem.Problem) {
 			for _, addr := range g.Addresses {
 				found = append(found, status.HolderProblems(addr, holders)...)
 			}
+		}
+	}
+	for _, vip := range in.VIPs { // If its pool picks no node, only the others can say so.
+		if vip.Placement == model.Barred && len(v.HoldersElsewhere(vip.VRID)) == 0 && !slices.ContainsFunc(in.Speakers, func(s Speaker) bool { return s.Group.VRID == vip.VRID }) {
+			found = append(found, status.HolderProblems(vip.Address, nil)...)
 		}
 	}
 	return found

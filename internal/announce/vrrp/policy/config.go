@@ -47,6 +47,7 @@ type Config struct {
 type traits struct {
 	size              int
 	local             model.LocalEndpoints
+	placement         model.Placement
 	impaired, avoided bool
 	// ownConfig means that a VIP comes from this node's file, of which peers know nothing.
 	ownConfig bool
@@ -119,15 +120,16 @@ func listed(in *Inputs) []uint8 {
 // fill keeps the cleared VIPs that the node can forward for. decided means that no VIP waits for a first verdict.
 func (c *Config) fill(cleared []Group, decided bool, a model.Announcement) {
 	vips := make(map[netip.Addr]model.Candidate, len(a.VIPs))
-	local := map[uint8]model.LocalEndpoints{}
+	local, wanted := map[uint8]model.LocalEndpoints{}, 0
 	for _, vip := range a.VIPs {
 		vips[vip.Address], local[vip.VRID] = vip, max(local[vip.VRID], vip.LocalEndpoints)
+		wanted += count(vip.Placement != model.Barred)
 	}
 	c.Cleared, c.traits = map[netip.Addr]string{}, map[GroupID]traits{}
-	count, pending := 0, !decided
+	loaded, pending := 0, !decided
 	broken := slices.ContainsFunc(c.Problems, func(p problem.Problem) bool { return p.Code == problem.ProbeFailed })
 	for _, g := range cleared {
-		t, all := traits{local: local[g.ID.VRID]}, g.Addresses
+		t, all := traits{local: local[g.ID.VRID], placement: vips[g.Addresses[0]].Placement}, g.Addresses
 		g.Addresses = nil
 		for _, addr := range all {
 			c.Cleared[addr] = g.ID.Interface
@@ -141,8 +143,8 @@ func (c *Config) fill(cleared []Group, decided bool, a model.Announcement) {
 				t.avoided = t.avoided || vip.Avoided
 			}
 		}
-		if t.size = len(g.Addresses); t.size > 0 {
-			c.Groups, c.traits[g.ID], count = append(c.Groups, g), t, count+t.size
+		if t.size = len(g.Addresses); t.size > 0 && t.placement != model.Barred {
+			c.Groups, c.traits[g.ID], loaded = append(c.Groups, g), t, loaded+t.size
 		}
 	}
 
@@ -150,14 +152,14 @@ func (c *Config) fill(cleared []Group, decided bool, a model.Announcement) {
 		addr, _ := netip.ParseAddr(p.Subject)
 		return c.Cleared[addr] == ""
 	})
-	if missing := count < len(a.VIPs); a.Vague || len(a.Withheld) > 0 || missing && (broken || stuck) {
+	if missing := loaded < wanted; a.Vague || len(a.Withheld) > 0 || missing && (broken || stuck) {
 		c.mayLag = lackingAfter
 	} else if missing {
 		c.mayLag = slowAfter
 	}
 	if pending {
 		c.Unready = ErrPending
-	} else if broken && count == 0 { // a rollout of this must not go on
+	} else if broken && loaded == 0 { // a rollout of this must not go on
 		c.Unready = errors.New("this node can hold none of its VIPs; see its log")
 	}
 }

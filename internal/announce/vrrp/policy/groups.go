@@ -53,7 +53,9 @@ type LayoutInputs struct {
 
 // Layout has a Group for each link and VRID that has a VIP.
 type Layout struct {
-	Groups   []Group
+	Groups []Group
+	// Barred marks the VRIDs in which the node takes no part. Their Groups serve only to clear the VIPs.
+	Barred   map[uint8]bool
 	Problems []problem.Problem
 
 	// A link that loses its addresses for a while must not send its VIPs to
@@ -79,19 +81,27 @@ func Lay(in LayoutInputs, last Layout) Layout {
 		id := GroupID{Interface: link.Name, VRID: in.Settings.groupOf(vip)}
 		group, exists := groups[id]
 		if err == nil && !exists {
-			group, err = l.group(id, link, in)
+			group, err = l.group(id, link, vip.Placement, in)
 		}
-		if err != nil {
+		if vip.Placement == model.Barred {
+			put(&l.Barred, id.VRID, true)
+		}
+		if err == nil {
+			group.Addresses = append(group.Addresses, vip.Address)
+			groups[id] = group
+		} else if !l.Barred[id.VRID] {
 			l.Problems = append(l.Problems, problem.New(problem.LinkMissing, vip.Address, "this node cannot hold it: %v", err))
-			continue
 		}
-		group.Addresses = append(group.Addresses, vip.Address)
-		groups[id] = group
 	}
 	l.Groups = slices.SortedFunc(maps.Values(groups), func(a, b Group) int {
 		return cmp.Or(cmp.Compare(a.ID.Interface, b.ID.Interface), cmp.Compare(a.ID.VRID, b.ID.VRID))
 	})
 	return l
+}
+
+// Elections returns the Groups in which the node takes part.
+func (l Layout) Elections() []Group {
+	return slices.DeleteFunc(slices.Clone(l.Groups), func(g Group) bool { return l.Barred[g.ID.VRID] })
 }
 
 // place chooses a VIP's link.
@@ -171,7 +181,7 @@ func onAny(subnets []netip.Prefix, addr netip.Addr) bool {
 }
 
 // group returns a Group with no addresses yet.
-func (l *Layout) group(id GroupID, link model.Link, in LayoutInputs) (Group, error) {
+func (l *Layout) group(id GroupID, link model.Link, placement model.Placement, in LayoutInputs) (Group, error) {
 	if !plainInterface.MatchString(link.Name) {
 		return Group{}, fmt.Errorf("keepalived cannot use an interface named %q; rename it", link.Name)
 	}
@@ -181,7 +191,8 @@ func (l *Layout) group(id GroupID, link model.Link, in LayoutInputs) (Group, err
 	}
 	ipv4 := l.hadIPv4[link.Name]
 	group := Group{
-		ID: id, LinkIndex: link.Index, MAC: link.MAC, Priority: Priority(in.Node, id.VRID), Interval: in.Settings.Interval, Anchor: in.Settings.Anchor(id.VRID, ipv4),
+		ID: id, LinkIndex: link.Index, MAC: link.MAC, Priority: placedPriority(Priority(in.Node, id.VRID), placement),
+		Interval: in.Settings.Interval, Anchor: in.Settings.Anchor(id.VRID, ipv4),
 	}
 	if !in.Settings.Unicast {
 		return group, nil

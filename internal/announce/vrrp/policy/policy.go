@@ -82,6 +82,7 @@ type State struct {
 	receptions receptions
 	symptoms   symptoms
 	penalty    penalty
+	standbys   standbys
 	audit      audit
 	// listeningSince is when the node began to listen for a predecessor.
 	listeningSince time.Time
@@ -150,6 +151,10 @@ func Step(s State, in Inputs, now time.Time) (State, Actions) {
 	s.listeningSince, waits, act.Problems = awaitPredecessor(s.listeningSince, &in, now)
 	act.Problems = append(act.Problems, exclusions(&in, v)...)
 	act.Eligible = eligibility(v, &in, s.config, s.staleness, s.receptions, s.arrival.joined && !waits && len(act.Problems) == 0)
+	s.standbys = s.standbys.step(v, &in, s.config, now)
+	for id, standby := range s.standbys {
+		act.Eligible[id] = act.Eligible[id] && !standby.aside
+	}
 
 	for _, p := range in.PeerStates {
 		if p.Fault != nil {
@@ -181,6 +186,9 @@ func describe(in *Inputs, wanted *Config) model.Heartbeat {
 				if wanted.traits[g.ID].avoided {
 					put(&link.Avoids, g.ID.VRID, true)
 				}
+				if wanted.traits[g.ID].placement == model.Preferred {
+					put(&link.Preferred, g.ID.VRID, true)
+				}
 				put(&link.Sizes, g.ID.VRID, min(len(g.Addresses), wanted.traits[g.ID].size))
 			}
 		}
@@ -197,9 +205,9 @@ func describe(in *Inputs, wanted *Config) model.Heartbeat {
 }
 
 // put makes a map on its first use.
-func put[K comparable, V any](m *map[K]V, key K, value V) {
+func put[M ~map[K]V, K comparable, V any](m *M, key K, value V) {
 	if *m == nil {
-		*m = map[K]V{}
+		*m = M{}
 	}
 	(*m)[key] = value
 }

@@ -13,12 +13,12 @@ type Move struct {
 }
 
 // Rebalance returns the fewest moves that spread this node's groups evenly
-// over the least demoted nodes that can hold them.
+// over the least demoted nodes that can hold them. Of those, a group goes to one that its pool prefers.
 func (v View) Rebalance() (moves []Move) {
 	self, nodes := v.Self, v.all()
 	type group struct {
 		Move
-		takers []string
+		takers, preferred []string
 	}
 	var groups []*group
 	load := map[string]int{}
@@ -35,14 +35,21 @@ func (v View) Rebalance() (moves []Move) {
 				}
 				demotion := node.DemotionIn(link, vrid)
 				if g.takers == nil || demotion < least {
-					g.takers, least = nil, demotion
+					g.takers, g.preferred, least = nil, nil, demotion
 				}
 				if demotion == least {
-					g.takers = append(g.takers, node.Node)
+					if g.takers = append(g.takers, node.Node); node.LinkLike(link).Preferred[vrid] {
+						g.preferred = append(g.preferred, node.Node)
+					}
+				}
+			}
+			if g.preferred != nil {
+				if g.takers = g.preferred; !slices.Contains(g.takers, g.To) {
+					g.To = g.takers[0]
 				}
 			}
 			if g.From != "" {
-				load[g.From]++
+				load[g.To]++
 				groups = append(groups, g)
 			}
 		}

@@ -42,6 +42,17 @@ func (v View) Holders(id GroupID) []string {
 	return holders
 }
 
+// HoldersElsewhere names the peers that are masters of a VRID, on any link.
+func (v View) HoldersElsewhere(vrid uint8) []string {
+	holders := []string{}
+	for _, peer := range v.Heard {
+		if peer.Settings == v.Self.Settings && slices.ContainsFunc(peer.Links, func(l model.LinkReport) bool { return l.Groups[vrid] == model.Master }) {
+			holders = append(holders, peer.Node)
+		}
+	}
+	return holders
+}
+
 // HasSuccessor reports whether a peer could take over from a node that is stopping.
 func (v View) HasSuccessor() bool {
 	return slices.ContainsFunc(v.Heard, func(h model.Heartbeat) bool { return h.Settings == v.Self.Settings && h.Demotion < model.Stopping })

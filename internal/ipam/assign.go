@@ -45,8 +45,6 @@ const (
 	noElection         = "NoElection"
 	notDelegated       = "NotDelegated"
 	leaseFailed        = "LeaseFailed"
-	// leasePending appears nowhere: the status stays as it is until the server has had its time.
-	leasePending = "pending"
 )
 
 // fault is why a Service is not served as it asks. The zero value is none.

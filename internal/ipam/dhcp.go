@@ -13,6 +13,9 @@ import (
 	"github.com/lbctl/lbctl/internal/model"
 )
 
+// leasePending is a reason that appears nowhere: the status stays as it is until the server has had its time.
+const leasePending = "pending"
+
 type leaseRequest struct {
 	model.Lease
 	link string

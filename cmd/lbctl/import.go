@@ -24,7 +24,7 @@ func importCommand() *cobra.Command {
 		Example: `  lbctl import pools.yaml
   lbctl import --delegate --configmap lbctl-system/lbctl >lbctl-configmap.yaml`,
 		RunE: func(cmd *cobra.Command, files []string) error {
-			var im importer.Importer
+			im := importer.Importer{ForAllNodes: configMap != ""}
 			if err := readImports(cmd, &im, files, cluster); err != nil {
 				return err
 			}
@@ -36,7 +36,7 @@ func importCommand() *cobra.Command {
 				return err
 			}
 			if configMap != "" && im.Incomplete {
-				return errors.New("a pool is left out, so this is not fit to apply; import without --configmap, and add the pool by hand")
+				return errors.New("a Service would lose its address, so this is not fit to apply; import without --configmap, and correct the config or that Service")
 			} else if configMap != "" {
 				name, err := config.ParseName(configMap)
 				if err != nil {

@@ -148,6 +148,7 @@ func TestFullFormErrors(t *testing.T) {
 		"pools: [{name: a, dhcp: true, addresses: 10.0.0.5}]":                                   "the server chooses",
 		"pools: [{name: a, dhcp: true, nodes: a}]":                                              "use preferredNodes",
 		"pools: [{name: a, addresses: 10.0.0.5, failBack: true}]":                               "needs nodes to go back to",
+		"pools: [{name: a, addresses: 10.0.0.5, nodeSelectors: [rack: a]}]":                     "write it as for kubectl",
 		"pools: [name: a]":                                         "needs a name and addresses",
 		start + "  sourceRanges: [10.0.0.0/8]":                     "this VIP has none",
 		start + "  routes: [x]":                                    "expected fields",

@@ -166,9 +166,13 @@ func (f *Foreign) readAddresses(key, text string, own []netip.Addr, annotation s
 	switch {
 	case annotation != "" && !slices.Equal(addresses, slices.SortedFunc(slices.Values(own), netip.Addr.Compare)):
 		return annotation, nil
-	case len(own) > 0 && !slices.Contains(addresses, own[0]): // kube-vip copies the first one there.
+	case len(own) == 0 || slices.Contains(addresses, own[0]):
+	case key == kubeVIPAddresses && err == nil: // as in kube-vip
+		f.Notices = append(f.Notices, "spec.loadBalancerIP has no effect, since "+key+" wins")
+	default:
 		return "spec.loadBalancerIP", nil
-	case key == kubeVIPAddresses && slices.ContainsFunc(addresses, netip.Addr.IsGlobalUnicast):
+	}
+	if key == kubeVIPAddresses && slices.ContainsFunc(addresses, netip.Addr.IsGlobalUnicast) {
 		f.Share = ShareByAddress
 	}
 	f.Addresses = addresses

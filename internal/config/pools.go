@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -27,16 +28,16 @@ func (r *reader) pools(list *yaml.Node) []model.Pool {
 			"avoidBuggyIPs":          one(r, &p.AvoidBuggyIPs, parseBool),
 			"priority":               one(r, &p.Priority, parsePriority),
 			"namespaces":             many(r, &p.Namespaces, parseLabel),
-			"namespaceSelectors":     many(r, &p.NamespaceSelectors, parseSelector),
-			"serviceSelectors":       many(r, &p.ServiceSelectors, parseSelector),
+			"namespaceSelectors":     r.selectors(&p.NamespaceSelectors),
+			"serviceSelectors":       r.selectors(&p.ServiceSelectors),
 			"method":                 one(r, &p.Method, parseMethod),
 			"onRequest":              one(r, &p.OnRequest, parseBool),
 			"shareAcrossNamespaces":  one(r, &p.ShareAcrossNamespaces, parseBool),
 			"interface":              one(r, &p.Interface, parseInterface),
-			"nodes":                  many(r, &p.Nodes.Names, parseObjectName),
-			"nodeSelectors":          many(r, &p.Nodes.Selectors, parseSelector),
-			"preferredNodes":         many(r, &p.PreferredNodes.Names, parseObjectName),
-			"preferredNodeSelectors": many(r, &p.PreferredNodes.Selectors, parseSelector),
+			"nodes":                  many(r, &p.Nodes.Names, parseNodeName),
+			"nodeSelectors":          r.selectors(&p.Nodes.Selectors),
+			"preferredNodes":         many(r, &p.PreferredNodes.Names, parseNodeName),
+			"preferredNodeSelectors": r.selectors(&p.PreferredNodes.Selectors),
 			"failBack":               one(r, &p.FailBack, parseBool),
 		})
 		switch {
@@ -138,6 +139,24 @@ func parseObjectName(text string) (string, error) {
 }
 
 func parsePriority(text string) (int, error) { return parseNumber(text, "priority", math.MaxInt32) }
+
+func parseNodeName(text string) (string, error) {
+	if strings.Contains(text, ",") {
+		return "", fmt.Errorf("%s is several names; write them as a list, like [node1, node2]", quote(text))
+	}
+	return parseObjectName(text)
+}
+
+// selectors reads a list of label selectors.
+func (r *reader) selectors(target *[]string) func(*yaml.Node) {
+	return func(n *yaml.Node) {
+		if slices.ContainsFunc(items(n), func(item *yaml.Node) bool { return item.Kind == yaml.MappingNode }) {
+			r.fail(n, "a selector is text here, not fields; write it as for kubectl, like \"tier=web,env in (test,live)\"")
+		} else {
+			many(r, target, parseSelector)(n)
+		}
+	}
+}
 
 func parseSelector(text string) (string, error) {
 	if _, err := labels.Parse(text); err != nil {

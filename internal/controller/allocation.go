@@ -36,10 +36,13 @@ func (c *Controller) feedAllocator() {
 		c.Allocator.Set(nil)
 		return
 	}
-	// An address with no subnet may be another tool's VIP, which its Service is to keep. So it only counts as one that answers.
+	// An address on a link may be another tool's VIP, which its Service is to keep. So it only counts as one that answers.
 	links, here := slices.Clone(c.links), map[netip.Addr]string{}
 	for i, link := range links {
-		links[i].Addresses = link.Subnets()
+		links[i].Addresses = nil
+		for _, subnet := range link.Subnets() {
+			links[i].Addresses = append(links[i].Addresses, subnet.Masked())
+		}
 		for _, p := range link.Addresses {
 			if !c.Forwarder.Owns(p.Addr()) { // or else it is a VIP on its way out
 				here[p.Addr()] = link.Name + " of node " + c.Node

@@ -78,7 +78,7 @@ func (c *Client) Release(ctx context.Context, vip model.Entry) {
 		if err != nil {
 			return err
 		}
-		release, err := dhcpv4.NewReleaseFromACK(ack)
+		release, err := dhcpv4.NewReleaseFromACK(ack, e.identify)
 		if err == nil {
 			_, err = e.conn.WriteTo(release.ToBytes(), nclient4.DefaultServers)
 		}
@@ -93,10 +93,10 @@ func (c *Client) Release(ctx context.Context, vip model.Entry) {
 
 // exchange is one VIP's turn to talk.
 type exchange struct {
-	client   *nclient4.Client
-	conn     net.PacketConn
-	link     string
-	hostName string
+	client *nclient4.Client
+	conn   net.PacketConn
+	link   string
+	lease  model.Lease
 }
 
 func (c *Client) exchange(ctx context.Context, vip model.Entry, talk func(exchange) error) error {
@@ -104,7 +104,7 @@ func (c *Client) exchange(ctx context.Context, vip model.Entry, talk func(exchan
 	if err != nil {
 		return err
 	}
-	e := exchange{hostName: vip.Lease.HostName}
+	e := exchange{lease: vip.Lease}
 	if e.link, err = c.linkOf(model.Candidate{Address: vip.Address, Interface: vip.Interface}); err != nil {
 		return err
 	}
@@ -133,8 +133,8 @@ func (e exchange) request(ctx context.Context, addr net.IP, more ...dhcpv4.Modif
 
 // send broadcasts a message, and returns the first answer.
 func (e exchange) send(ctx context.Context, kind dhcpv4.MessageType, more ...dhcpv4.Modifier) (*dhcpv4.DHCPv4, error) {
-	message, err := dhcpv4.New(append(more, dhcpv4.WithMessageType(kind), dhcpv4.WithHwAddr(e.client.InterfaceAddr()), dhcpv4.WithBroadcast(true),
-		dhcpv4.WithOption(dhcpv4.OptHostName(e.hostName)), dhcpv4.WithRequestedOptions(dhcpv4.OptionSubnetMask))...)
+	message, err := dhcpv4.New(append(more, e.identify, dhcpv4.WithMessageType(kind), dhcpv4.WithHwAddr(e.client.InterfaceAddr()), dhcpv4.WithBroadcast(true),
+		dhcpv4.WithOption(dhcpv4.OptHostName(e.lease.HostName)), dhcpv4.WithRequestedOptions(dhcpv4.OptionSubnetMask))...)
 	if err != nil {
 		return nil, err
 	}
@@ -147,6 +147,12 @@ func (e exchange) send(ctx context.Context, kind dhcpv4.MessageType, more ...dhc
 		err = fmt.Errorf("no DHCP server answers on %s; check that one runs there and has a free address, and that the switch's DHCP snooping admits other MAC addresses", e.link)
 	}
 	return answer, err
+}
+
+func (e exchange) identify(m *dhcpv4.DHCPv4) {
+	if e.lease.ClientID != "" {
+		m.UpdateOption(dhcpv4.OptClientIdentifier([]byte(e.lease.ClientID)))
+	}
 }
 
 func requesting(addr net.IP) dhcpv4.Modifier {

@@ -18,8 +18,10 @@ import (
 type Importer struct {
 	// Notes say what is not carried over.
 	Notes []string
-	// Incomplete means that a pool is left out, so that its Services would lose their addresses.
+	// Incomplete means that some Service would lose an address.
 	Incomplete bool
+	// ForAllNodes means that the config is for the DaemonSet, which must not hold the control plane's VIP on a worker.
+	ForAllNodes bool
 
 	pools          []pool
 	vips           []vip
@@ -78,9 +80,13 @@ func (im *Importer) readObject(name string, n *yaml.Node, list object) error {
 		return nil
 	}
 	err := n.Decode(&o)
-	switch {
+	// The library reads all that it can, so the kind is known even beside a fault.
+	metalLB := strings.HasPrefix(o.APIVersion, "metallb.io/") || o.APIVersion == "" && slices.Contains([]string{"IPAddressPool", "L2Advertisement", "BGPAdvertisement"}, o.Kind)
+	switch isList := strings.HasSuffix(o.Kind, "List"); {
+	case !metalLB && !isList && !slices.Contains([]string{"", "ConfigMap", "Pod", "DaemonSet", "Service"}, o.Kind):
+		return nil
 	case err != nil:
-	case strings.HasPrefix(o.APIVersion, "metallb.io/") && !strings.HasSuffix(o.Kind, "List"):
+	case metalLB && !isList:
 		im.recognized, err = true, im.metalLBResource(o)
 	case o.Kind == "ConfigMap":
 		err = im.configMap(o)

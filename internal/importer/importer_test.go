@@ -9,6 +9,7 @@ import (
 const (
 	metalLB = `
 kind: Namespace
+items: {a: b}
 ---
 apiVersion: metallb.io/v1beta1
 kind: IPAddressPool
@@ -76,7 +77,7 @@ func TestImport(t *testing.T) {
 			"pools: - name: dmz addresses: [198.51.100.7/32] onRequest: true priority: 5 namespaces: [shop] serviceSelectors: - tier in (a,b) shareAcrossNamespaces: true interface: eth1 " +
 				"nodeSelectors: - zone=dmz preferredNodeSelectors: - nic=fast failBack: true " +
 				"- name: lan addresses: [192.0.2.240-192.0.2.255, 192.0.2.10 - 192.0.2.20] avoidBuggyIPs: true shareAcrossNamespaces: true",
-			"f, line 27: BGPPeer router: not carried over", "IPAddressPool lan: no L2Advertisement", "IPAddressPool dmz: of its preferredNodeSelectors",
+			"f, line 28: BGPPeer router: not carried over", "IPAddressPool lan: no L2Advertisement", "IPAddressPool dmz: of its preferredNodeSelectors",
 		},
 		oldMetalLB: {
 			"pools: - name: default addresses: [192.0.2.0-192.0.2.3] onRequest: true shareAcrossNamespaces: true",
@@ -96,7 +97,7 @@ func TestImport(t *testing.T) {
 				t.Fatalf("%v, from %s", err, text)
 			}
 			out, err := im.Config(false)
-			if got := strings.Join(strings.Fields(string(out)), " "); got != want[0] || err != nil || len(im.Notes) != len(want)-1 || im.Incomplete != (input == oldMetalLB) {
+			if got := strings.Join(strings.Fields(string(out)), " "); got != want[0] || err != nil || len(im.Notes) != len(want)-1 || im.Incomplete == (input == metalLB) {
 				t.Fatalf("got %s\nwant %s\nwith %v and the notes %q", got, want[0], err, im.Notes)
 			}
 			for i, note := range im.Notes {

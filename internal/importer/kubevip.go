@@ -53,9 +53,9 @@ func isTrue(text string) bool {
 
 type podSpec struct {
 	Containers []struct {
-		Image string
-		Args  []string
-		Env   []struct{ Name, Value string }
+		Image         string
+		Command, Args []string
+		Env           []struct{ Name, Value string }
 	}
 }
 
@@ -69,6 +69,9 @@ func (im *Importer) kubeVIPPod(o object) error {
 		return err
 	}
 	for _, c := range slices.Concat(spec.Own.Containers, spec.Template.Spec.Containers) {
+		if len(c.Command) > 0 {
+			c.Args = slices.Concat(c.Command[1:], c.Args)
+		}
 		if strings.Contains(c.Image, "kube-vip") && slices.Contains(c.Args, "manager") {
 			env := map[string]string{}
 			for _, e := range c.Env {
@@ -110,7 +113,7 @@ func (im *Importer) kubeVIPSettings(env map[string]string) {
 		} else if im.vips[i].Interface != link { // Each node has its own name for the link, so let lbctl choose.
 			im.vips[i].Interface = ""
 		}
-		im.note("VIP "+addr.String(), "the control plane's VIP is only held, so the holder's own API server answers; "+
-			"to balance and check it, and to have it before the cluster is up, move it to the static Pod of docs/control-plane.md")
+		im.note("VIP "+addr.String(), "the control plane's VIP is for its nodes alone, so a ConfigMap leaves it out; "+
+			"put it in the static Pod of docs/control-plane.md, and start that before you stop kube-vip")
 	}
 }

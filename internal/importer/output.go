@@ -104,7 +104,9 @@ func (im *Importer) Config(delegate bool) ([]byte, error) {
 		!slices.ContainsFunc(out.Pools, func(p pool) bool { return p.DHCP && len(p.Namespaces) == 0 }) {
 		addPool(pool{Name: "dhcp", DHCP: true, OnRequest: true})
 	}
-	im.noteServices(parsed)
+	if im.noteServices(parsed); im.ForAllNodes {
+		out.VIPs = nil
+	}
 	if len(out.Pools)+len(out.VIPs) == 0 {
 		return nil, errors.New("found nothing to import; give MetalLB's IPAddressPools or ConfigMap, or kube-vip's ConfigMap, static Pod or Services")
 	}

@@ -93,7 +93,8 @@ func (im *Importer) noteServices(c model.Config) {
 	losses := ipam.DryRun(records, c.Pools, classes)
 	for _, s := range im.services {
 		for _, loss := range losses[s.Name] {
-			im.note(s.from, "%s", loss)
+			im.note(s.from, "%s", loss.Text)
+			im.Incomplete = im.Incomplete || loss.Address.IsValid()
 		}
 	}
 }

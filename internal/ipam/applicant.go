@@ -80,6 +80,12 @@ func (s *assignment) newApplicant(r informers.Record, ledger Ledger) (_ *applica
 			last.Addresses(), text, informers.Prefix))
 		a = own
 	}
+	// kube-vip lets Services share an address just by naming it, also in spec.loadBalancerIP.
+	if a.Share == "" && slices.ContainsFunc(a.Addresses, func(addr netip.Addr) bool {
+		return last.Share == config.ShareByAddress && slices.Contains(last.Addresses(), addr) || last.UID == "" && s.shown[addr] > 1 && slices.Contains(r.Ingress, addr)
+	}) {
+		a.Share = config.ShareByAddress
+	}
 	if a.invalid != nil && last.UID == a.UID {
 		a.Share = last.Share // the fault may be in that annotation
 	}
@@ -99,6 +105,10 @@ func grantInStatus(r informers.Record) (g Grant) {
 // withForeign adds what other tools' annotations ask for.
 func (s *assignment) withForeign(a applicant) *applicant {
 	f, err := config.ParseForeign(a.Foreign, a.LoadBalancer, a.Request)
+	if len(f.Addresses) > len(a.Families) { // kube-vip does not look at those.
+		f.Addresses = slices.DeleteFunc(f.Addresses, func(addr netip.Addr) bool { return !slices.Contains(a.Families, familyOf(addr)) })
+		f.Notices = append(f.Notices, "one of the addresses that it asks for has no effect, since that family is not among its ipFamilies")
+	}
 	outside := func(addr netip.Addr) bool {
 		return !slices.ContainsFunc(s.Pools, func(p model.Pool) bool { return p.Name == a.Pool && s.offers(p, addr) })
 	}

@@ -60,6 +60,7 @@ type assignment struct {
 	applicants []*applicant // oldest first
 	users      map[netip.Addr][]*applicant
 	byShare    map[string][]netip.Addr
+	shown      map[netip.Addr]int         // how many statuses have each address
 	granted    int                        // how many Services have an address
 	cursors    map[model.Range]netip.Addr // all before it is taken
 	selectors  map[string]labels.Selector // by their text
@@ -75,12 +76,17 @@ type assignment struct {
 // result changes nothing.
 func assign(last Ledger, records []informers.Record, policy Policy) *assignment {
 	s := &assignment{
-		Policy: policy, users: map[netip.Addr][]*applicant{}, byShare: map[string][]netip.Addr{},
+		Policy: policy, users: map[netip.Addr][]*applicant{}, byShare: map[string][]netip.Addr{}, shown: map[netip.Addr]int{},
 		cursors: map[model.Range]netip.Addr{}, selectors: map[string]labels.Selector{}, clients: map[string]*applicant{},
 	}
 	s.Pools = slices.SortedStableFunc(slices.Values(s.Pools), func(p, q model.Pool) int {
 		return cmp.Compare(cmp.Or(p.Priority, math.MaxInt), cmp.Or(q.Priority, math.MaxInt))
 	})
+	for _, r := range records {
+		for _, addr := range r.Ingress {
+			s.shown[addr]++
+		}
+	}
 	for _, r := range records {
 		if a, ours := s.newApplicant(r, last); ours {
 			s.applicants = append(s.applicants, a)
@@ -123,8 +129,16 @@ func (s *assignment) ledger() Ledger {
 	return ledger
 }
 
+// poolOf takes a lease whose pool has been renamed for one of the first pool with DHCP on its link.
 func (s *assignment) poolOf(h Held) (model.Pool, bool) {
-	return model.PoolOf(h.Address, h.Lease, s.Pools)
+	pool, found := model.PoolOf(h.Address, h.Lease, s.Pools)
+	if found || !h.leased() {
+		return pool, found
+	}
+	if i := slices.IndexFunc(s.Pools, func(p model.Pool) bool { return p.DHCP && cmp.Or(p.Interface, h.Interface) == h.Interface }); i >= 0 {
+		return s.Pools[i], true
+	}
+	return pool, false
 }
 
 // give adds an address to a grant, in place of any other of its family.
@@ -133,6 +147,9 @@ func (s *assignment) give(a *applicant, h Held) {
 		// An address stays "from the pool that was asked for", however pools are edited.
 		if h.Interface, h.Method = cmp.Or(pool.Interface, a.foreign.Interface), pool.Method; h.Pool == "" || h.Pool != a.Pool {
 			h.Pool = pool.Name
+		}
+		if h.leased() {
+			h.Lease.Pool = pool.Name
 		}
 	}
 	if old, has := a.held(h.Address.Is4()); has {

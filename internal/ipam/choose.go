@@ -168,7 +168,7 @@ func (s *assignment) obstacle(a *applicant, addr netip.Addr, pool model.Pool) er
 			return fmt.Errorf("another Service has it; to share it, give both the same annotation %sshare", informers.Prefix)
 		case a.Name.Namespace != other.Name.Namespace && !pool.ShareAcrossNamespaces:
 			return fmt.Errorf("a Service of another namespace has it, and pool %s does not have shareAcrossNamespaces", pool.Name)
-		case a.Local != other.Local:
+		case a.Local != other.Local && !slices.Contains(a.Ingress, addr): // MetalLB may have allowed it.
 			return errors.New("a Service with another externalTrafficPolicy has it; to share it, give both the same")
 		case a.delegates(held) != other.delegates(held):
 			return errors.New("only one of the two Services has the method Delegate; to share it, give that to both")

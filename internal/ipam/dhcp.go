@@ -75,5 +75,8 @@ func (s *assignment) newLease(a *applicant, pool model.Pool) model.Lease {
 		sum[0] = sum[0]&^1 | 2 // unicast, and locally administered
 		lease.MAC = net.HardwareAddr(sum[:6]).String()
 	}
+	if lease.MAC == a.foreign.MAC {
+		lease.ClientID = a.foreign.HostName
+	}
 	return lease
 }

@@ -122,6 +122,10 @@ func TestALeaseLastsAsLongAsItsServices(t *testing.T) {
 		t.Errorf("the ledger was %v, and is rebuilt as %v", before, d.current)
 	}
 
+	d.in.Policy = policy(t, "{name: renamed, dhcp: true}")
+	if d.run(1); d.current.Config().VIPs[0].Lease.Pool != "renamed" {
+		t.Errorf("after a rename, the ledger is %v", d.current)
+	}
 	remove(0)
 	expect(1, "10.0.9.0 [10.0.9.0]")
 	remove(1)

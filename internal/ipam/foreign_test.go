@@ -27,6 +27,9 @@ func TestForeignAnnotations(t *testing.T) {
 		"pool=b metallb.io/loadBalancerIPs=10.0.0.5|pool=lan metallb.io/loadBalancerIPs=10.0.0.6|addresses=10.0.0.4 metallb.io/address-pool=b":          ".9!|.6|.4!",
 		"metallb.io/address-pool=b metallb.universe.tf/address-pool=lan|field=10.0.0.4 metallb.io/loadBalancerIPs=10.0.0.5":                             ".9!|.4!",
 		strings.Repeat("|metallb.io/allow-shared-ip="+strings.Repeat("k", 70), 2) + " port=81":                                                          ".1|.2|.2",
+		"field=10.0.0.4 status=10.0.0.4|field=10.0.0.4 status=10.0.0.4 port=81|field=10.0.0.4 port=82":                                                  ".4|.4|AddressUnavailable",
+		"field=10.0.0.4 kube-vip.io/loadbalancerIPs=10.0.0.5|kube-vip.io/loadbalancerIPs=10.0.0.6,fd00::6":                                              ".5!|.6!",
+		"share=k local status=10.0.0.4|share=k port=81 status=10.0.0.4":                                                                                 ".4|.4",
 		"kube-vip.io/serviceInterface=eth2|kube-vip.io/serviceInterface=eth2 pool=b":                                                                    ".1|.9!",
 	} {
 		if _, got := run(t, nil, p, services); got != want {

@@ -58,7 +58,8 @@ func (l *leaser) follow(ctx context.Context, last, next Ledger, requests []lease
 	}
 	kept := next.leased()
 	for mac, vip := range had {
-		if !kept[mac].Address.IsValid() {
+		// A Service that is created anew asks under the same MAC address, and a late release would end its lease.
+		if !kept[mac].Address.IsValid() && !slices.ContainsFunc(requests, func(r leaseRequest) bool { return r.MAC == mac }) {
 			l.work.Go(func() { l.server.Release(ctx, vip) })
 		}
 	}

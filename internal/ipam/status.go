@@ -23,6 +23,7 @@ const (
 	// leaseCondition has the Lease of the Service's IPv4 address in its message.
 	leaseCondition = informers.Prefix + "Leased"
 	leaseFormat    = "pool %s leases it as %s with the host name %s"
+	clientIDFormat = " and the client ID %s"
 	// foreignCondition is there while an annotation of another tool has no effect.
 	foreignCondition = informers.Prefix + "AnnotationsHonoured"
 )
@@ -48,7 +49,7 @@ func vridOf(r informers.Record) (vrid uint8) {
 
 func leaseOf(r informers.Record, addr netip.Addr) (l model.Lease) {
 	if condition, found := conditionOf(r, leaseCondition); found && addr.Is4() {
-		if _, err := fmt.Sscanf(condition.Message, leaseFormat, &l.Pool, &l.MAC, &l.HostName); err == nil {
+		if n, _ := fmt.Sscanf(condition.Message, leaseFormat+clientIDFormat, &l.Pool, &l.MAC, &l.HostName, &l.ClientID); n >= 3 {
 			return l
 		}
 	}
@@ -91,9 +92,11 @@ func (a *applicant) status() status {
 		})
 	}
 	if h, _ := a.held(true); h.leased() {
-		s.conditions = append(s.conditions, metav1.Condition{
-			Type: leaseCondition, Status: metav1.ConditionTrue, Reason: "Leased", Message: fmt.Sprintf(leaseFormat, h.Lease.Pool, h.Lease.MAC, h.Lease.HostName),
-		})
+		message := fmt.Sprintf(leaseFormat, h.Lease.Pool, h.Lease.MAC, h.Lease.HostName)
+		if h.Lease.ClientID != "" {
+			message += fmt.Sprintf(clientIDFormat, h.Lease.ClientID)
+		}
+		s.conditions = append(s.conditions, metav1.Condition{Type: leaseCondition, Status: metav1.ConditionTrue, Reason: "Leased", Message: message})
 	}
 	if notices := a.notices(); len(notices) > 0 {
 		s.conditions = append(s.conditions, metav1.Condition{
@@ -135,7 +138,9 @@ func (s *assignment) updates(records []informers.Record) (updates []update) {
 	ours := map[model.Name]bool{}
 	for _, a := range s.applicants {
 		ours[a.Name] = true
-		if want := a.status(); !want.shownBy(a.Record) && a.fault.reason != leasePending {
+		// With no pool, a ledger may be left over from an earlier installation, and the Service another tool's.
+		stranger := len(s.Pools)+len(a.grant.Held)+len(a.Conditions) == 0
+		if want := a.status(); !want.shownBy(a.Record) && a.fault.reason != leasePending && !stranger {
 			updates = append(updates, update{a.Record, want})
 		}
 	}

@@ -63,6 +63,8 @@ type Lease struct {
 	Pool     string `json:"pool"`
 	MAC      string `json:"mac"`
 	HostName string `json:"hostName"`
+	// ClientID is empty unless kube-vip has sent one.
+	ClientID string `json:"clientID,omitempty"`
 }
 
 // PoolOf returns the pool that has addr, or that has leased it. One's range comes before another's edge.

@@ -58,7 +58,7 @@ func TestDHCP(t *testing.T) {
 
 	restart(usual)
 	equal(t, "the identity after a failover, restarts and the loss of the API server", leased(), identity)
-	router.Await("grep -q ' %s shop ' /run/leases", reserved)
+	router.Await("grep -q ' %s shop 73:68:6f:70' /run/leases", reserved)
 	holder.Await("! lbctl status | grep -q LeaseFailed")
 
 	for _, n := range l.Nodes {

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/lbctl/lbctl/test/lab"
+	"github.com/lbctl/lbctl/test/lab/wire"
 )
 
 func TestPoolsHaveTheirOwnNodes(t *testing.T) {
@@ -28,7 +29,7 @@ pools:
 	}
 	router := l.AddHost("router", 9) // The DMZ's pool is in no node's subnet.
 	router.Sh("ip route add 203.0.113.0/24 dev eth1")
-	router.Answers(inDMZ+":80", l.Holder(inDMZ, rack...).Name)
+	router.Answers(inDMZ+":80", wire.Greeting(l.Holder(inDMZ, rack...).Name, 80))
 	l.AwaitEligible(inRack, rack...)
 	l.AwaitEligible(inDMZ, dmz...)
 	dmz[0].AwaitLog("NoHolder", nowhere)
@@ -46,7 +47,7 @@ pools:
 	equal(t, "holders with the rack down", len(l.Holders(inRack)), 0)
 
 	l.Holder(inDMZ).Unplug()
-	router.Answers(inDMZ+":80", l.Holder(inDMZ, rack...).Name)
+	router.Answers(inDMZ+":80", wire.Greeting(l.Holder(inDMZ, rack...).Name, 80))
 }
 
 func TestPreferredNodes(t *testing.T) {

@@ -39,13 +39,13 @@ func TestServicesOfOtherToolsKeepTheirAddresses(t *testing.T) {
 	b := had("b", "192.0.2.102", "lbipam.cilium.io/ips: 192.0.2.102", lab.HTTP)
 	ignored := l.LoadBalancer("ignored", annotated("kube-vip.io/ignore: 'true'"), nil, lab.HTTP)
 
-	l.Nodes[0].Sh("ip address add 192.0.2.103/32 dev eth0") // as kube-vip's leader has it
+	l.Nodes[0].Sh("ip address add 192.0.2.103/24 dev eth0") // as kube-vip's leader has it
 
 	contains(t, l.Import(), "ConfigMap lbctl-system/kubevip: search-order is not carried over")
 	l.Nodes[0].StartAgent()
 	l.Nodes[0].AwaitLog("AddressRefused", "192.0.2.103")
 	l.Nodes[1].StartAgent()
-	l.Nodes[0].Sh("ip address delete 192.0.2.103/32 dev eth0")
+	l.Nodes[0].Sh("ip address delete 192.0.2.103/24 dev eth0")
 	for s, addr := range services {
 		given(t, s, addr)
 		l.Served(addr)

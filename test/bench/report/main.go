@@ -84,7 +84,7 @@ func strain(f *figure.Figure, value float64) float64 {
 	return 0
 }
 
-var markedTable = regexp.MustCompile(`(?s)<!-- figures: (\w+) -->\n.*?<!-- end -->`)
+var markedTable = regexp.MustCompile(`(?s)<!-- figures: ([\w-]+) -->\n.*?<!-- end -->`)
 
 // fillTables leaves alone those of which nothing has been measured.
 func fillTables(figures []*figure.Figure) error {

@@ -21,6 +21,7 @@ linters:
           list-mode: lax
           allow:
             - github.com/lbctl/lbctl/internal/model
+            - github.com/lbctl/lbctl/internal/linux/watchdog
           deny:
             - {pkg: github.com/lbctl/lbctl/internal, desc: see the source map in docs/architecture.md}
         # Sources give config, and know nothing of what is done with it.
@@ -72,7 +73,7 @@ linters:
             - github.com/lbctl/lbctl/internal/model
             - github.com/lbctl/lbctl/internal/linux
             - github.com/lbctl/lbctl/internal/peer
-            - github.com/lbctl/lbctl/internal/announce/vrrp/policy
+            - github.com/lbctl/lbctl/internal/announce
             - github.com/lbctl/lbctl/internal/metrics
             - github.com/lbctl/lbctl/internal/state
             - github.com/lbctl/lbctl/internal/wake

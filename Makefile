@@ -90,6 +90,7 @@ SATURATE ?= 10m
 bench: lab ## every figure; PUBLISH=1 puts them in docs/
 	$(if $(RUN),,rm -f bin/bench.json)
 	test/setup.sh released
+	test/setup.sh metallb
 	go build -o bin/floor ./test/bench/floor
 	$(LAB) -timeout 0 ./test/bench -run '$(RUN)' -rounds $(ROUNDS) -saturate $(SATURATE)
 	go test -run '^$$' -bench . -benchmem -benchtime 300ms -count $(ROUNDS) ./internal/... ./pkg/... >bin/bench.txt
@@ -99,8 +100,8 @@ fuzz: lab
 	go test -tags lab ./internal/forward/haproxy -run '^$$' -fuzz FuzzRender -fuzztime 1m
 	go test ./internal/config -run '^$$' -fuzz FuzzParse -fuzztime 1m
 
-demo: lab ## three nodes, one VIP, one failure; KEEP=1 leaves the lab up
-	@$(SUDO) bin/lab demo $(if $(filter-out 0,$(KEEP)),--keep)
+demo: lab ## three nodes, one VIP, one failure; BGP=1 puts them behind a router; KEEP=1 leaves the lab up
+	@$(SUDO) bin/lab demo $(if $(filter-out 0,$(KEEP)),--keep) $(if $(filter-out 0,$(BGP)),--bgp)
 
 demo-down:
 	@$(SUDO) bin/lab down

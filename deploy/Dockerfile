@@ -2,7 +2,7 @@
 ARG BASE=debian:bookworm-slim
 FROM $BASE
 RUN apt-get update \
- && apt-get install -y --no-install-recommends keepalived haproxy iptables ipvsadm ipset iproute2 kmod \
+ && apt-get install -y --no-install-recommends keepalived bird2 haproxy iptables ipvsadm ipset iproute2 kmod \
  && rm -rf /var/lib/apt/lists/* /var/cache/apt/*.bin /var/cache/apt/archives/*.deb
 ARG TARGETARCH
 COPY linux-$TARGETARCH/lbctl /usr/local/bin/lbctl

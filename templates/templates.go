@@ -12,3 +12,8 @@ var Keepalived string
 //
 //go:embed haproxy.cfg.tmpl
 var HAProxy string
+
+// BIRD is the text/template of bird.conf.
+//
+//go:embed bird.conf.tmpl
+var BIRD string

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what the checks need, unless it is there:  setup.sh lint|native|lab|manifests|released|image|kubelet|neighbours
+# Installs what the checks need, unless it is there:  setup.sh lint|native|lab|manifests|released|metallb|image|kubelet|neighbours
 # Downloads go to a cache folder, which bin/tools links to.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -87,10 +87,22 @@ etcd() {
 	go -C test/etcd build -o "$cache/bin/etcd" .
 }
 
+# routers unpacks BIRD, and FRR for the lab's router. Installing either would start it on this machine.
+routers() {
+	local libraries
+	libraries=/usr/lib/$(uname -m)-linux-gnu
+	need "libssh-gcrypt-4:$libraries/libssh-gcrypt.so.4" "libyang2:$libraries/libyang.so.2" "libc-ares2:$libraries/libcares.so.2" "libjson-c5:$libraries/libjson-c.so.5" \
+		"libreadline8:$libraries/libreadline.so.8"
+	[ -x "$cache/bird2/usr/sbin/bird" ] || unpack bird2 "$cache/bird2"
+	[ -x "$cache/frr/usr/bin/vtysh" ] || unpack frr "$cache/frr"
+	ln -sf "$cache/bird2/usr/sbin/bird" bin/
+}
+
 # native installs what the scenarios without IPVS need.
 native() {
 	need nftables:nft keepalived:keepalived ipvsadm:ipvsadm iptables:iptables-nft ipset:ipset iproute2:ip kmod:modprobe \
 		curl:curl iputils-ping:ping util-linux:nsenter procps:ps gcc:gcc haproxy:haproxy conntrack:conntrack python3:/usr/bin/python3 dnsmasq-base:dnsmasq
+	routers
 	kubernetes
 	etcd
 }
@@ -231,6 +243,7 @@ case ${1:-} in
 lint) linter ;;
 manifests) manifest_tools ;;
 released) released ;;
+metallb) metallb ;;
 image)
 	need buildah:buildah mmdebstrap:mmdebstrap
 	[ "$2" = "$(dpkg --print-architecture)" ] || need qemu-user-static:qemu-aarch64-static binfmt-support:update-binfmts arch-test:arch-test
@@ -254,5 +267,5 @@ lab)
 		touch bin/use-guest
 	fi
 	;;
-*) die "usage: $0 lint|native|lab|manifests|released|image|kubelet|neighbours" ;;
+*) die "usage: $0 lint|native|lab|manifests|released|metallb|image|kubelet|neighbours" ;;
 esac

@@ -41,7 +41,7 @@ func TestEveryExampleInTheDocsLoads(t *testing.T) {
 				continue
 			}
 			configs++
-			if r := config.ParseAny([]byte(example)); len(r.Errors) > 0 || len(r.VIPs)+len(r.Pools) == 0 {
+			if r := config.ParseAny([]byte(example)); len(r.Errors) > 0 || len(r.VIPs)+len(r.Pools)+len(r.BGP.Peers) == 0 {
 				t.Errorf("%s: %v in\n%s", path, r.Errors, example)
 			}
 		}

@@ -132,8 +132,8 @@ func showStatus(p *printer, r status.Report, last *sample) {
 		}
 		healthy, total := v.Backends()
 		row := []string{
-			v.Address.String(), list(v.Holders, cmp.Or(when(v.HeldElsewhere, "<unknown>"), "<none>")), list(slices.Compact(slices.Sorted(slices.Values(methods))), cmp.Or(when(v.Delegated, "Delegate"), "-")), list(services, "-"),
-			fmt.Sprint(healthy, "/", total), cmp.Or(when(v.Held(), fmt.Sprint(v.Traffic().Active)), "-"),
+			v.Address.String(), whoHas(v), list(slices.Compact(slices.Sorted(slices.Values(methods))), cmp.Or(when(v.Delegated, "Delegate"), "-")), list(services, "-"),
+			fmt.Sprint(healthy, "/", total), cmp.Or(when(v.Held() || v.Announced(), fmt.Sprint(v.Traffic().Active)), "-"),
 		}
 		if last != nil {
 			row = append(row, last.rates(v)...)
@@ -151,9 +151,41 @@ func showStatus(p *printer, r status.Report, last *sample) {
 	default:
 		p.line("", "The VIPs are not known; see the problems above.")
 	}
-	if p.wide {
+	if showSessions(p, r); p.wide {
 		showNodesAndPools(p, r)
 	}
+}
+
+// whoHas names a VIP's holder, and the nodes that announce it.
+func whoHas(v status.VIP) string {
+	list := func(nodes []string, elsewhere bool) string {
+		return cmp.Or(strings.Join(nodes, ","), when(elsewhere, "<unknown>"), "<none>")
+	}
+	holder := when(v.Elected(), list(v.Holders, v.HeldElsewhere))
+	if v.BGP == nil {
+		return holder
+	}
+	const mostNames = 3
+	if len(v.BGP.Nodes) > mostNames {
+		return strings.TrimPrefix(fmt.Sprintf("%s+bgp:%d-nodes", holder, len(v.BGP.Nodes)), "+")
+	}
+	return strings.TrimPrefix(holder+"+bgp:"+list(v.BGP.Nodes, v.BGP.Elsewhere), "+")
+}
+
+func showSessions(p *printer, r status.Report) {
+	sessions, withheld := [][]string{{"NODE", "PEER", "ADDRESS", "STATE", "ROUTES"}}, [][]string{{"VIP", "NOT ANNOUNCED"}}
+	for _, s := range r.Sessions {
+		address := cmp.Or(when(s.Address.IsValid(), s.Address.String()), "-")
+		sessions = append(sessions, []string{s.Node, s.Peer, address, cmp.Or(when(s.Up, "up"), "down"), fmt.Sprint(s.Routes)})
+	}
+	for _, v := range r.VIPs {
+		if v.BGP != nil && p.wide {
+			for _, reason := range v.BGP.Reasons() {
+				withheld = append(withheld, []string{v.Address.String(), reason})
+			}
+		}
+	}
+	showTables(p, sessions, withheld)
 }
 
 func showNodesAndPools(p *printer, r status.Report) {
@@ -164,7 +196,12 @@ func showNodesAndPools(p *printer, r status.Report) {
 	for _, pool := range r.Pools {
 		pools = append(pools, []string{pool.Name, fmt.Sprint(pool.Used), cmp.Or(when(pool.DHCP, "DHCP"), fmt.Sprint(pool.Size))})
 	}
-	for _, rows := range [][][]string{nodes, pools} {
+	showTables(p, nodes, pools)
+}
+
+// showTables leaves out those that have only a heading.
+func showTables(p *printer, tables ...[][]string) {
+	for _, rows := range tables {
 		if len(rows) > 1 {
 			p.paragraph()
 			p.table(rows)

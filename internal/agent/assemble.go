@@ -9,6 +9,9 @@ import (
 	"os/exec"
 	"slices"
 
+	"github.com/lbctl/lbctl/internal/announce"
+	"github.com/lbctl/lbctl/internal/announce/bgp"
+	"github.com/lbctl/lbctl/internal/announce/bgp/bird"
 	"github.com/lbctl/lbctl/internal/announce/vrrp"
 	"github.com/lbctl/lbctl/internal/announce/vrrp/policy"
 	"github.com/lbctl/lbctl/internal/controller"
@@ -109,9 +112,19 @@ func (a *agent) assembleAnnouncer(owned func(netip.Addr) bool) (err error) {
 	if options.Drivers, err = vrrp.OpenDrivers(a.Name(), a.HeartbeatPort); err != nil {
 		return err
 	}
-	if a.announcer, err = vrrp.New(options); err != nil {
+	elections, err := vrrp.New(options)
+	if err != nil {
 		return err
 	}
+	routes, err := bgp.New(bgp.Options{
+		Node:     a.NodeName,
+		Drivers:  bgp.Drivers{Daemon: &bird.Daemon{Dir: a.birdDir(), Logger: a.logger}, Local: a.localRoutes(), Host: bgp.Linux(listLinks), Nodes: elections},
+		OnChange: a.controller.AnnouncerChanged, Logger: a.logger, Problems: a.problems, Metrics: a.metrics,
+	})
+	if err != nil {
+		return err
+	}
+	a.announcer = &announce.Announcer{Announcer: elections, BGP: routes}
 	drained, err := a.drained().Load()
 	a.problems.Report("drained", problem.StateUnusable, a.drained(), err)
 	a.announcer.SetDrained(drained)

@@ -36,6 +36,9 @@ func Cleanup(of installation.Installation, warn func(error)) ([]netip.Addr, erro
 	if _, err := host.RemoveAddresses(func(addr netip.Addr) bool { return slices.Contains(vips, addr) }); err != nil {
 		return nil, err
 	}
+	if err := in.localRoutes().RemoveAll(); err != nil {
+		return nil, err
+	}
 	if !exists(string(in.held())) || exists(string(in.record())) { // or else it has never used IPVS
 		forwarded, err := cleanIPVS(in, warn)
 		if err != nil {
@@ -44,7 +47,7 @@ func Cleanup(of installation.Installation, warn func(error)) ([]netip.Addr, erro
 		vips = append(vips, forwarded...)
 	}
 	err = errors.Join(firewall.NewAdvertScreen(in.Name()).Remove(), in.held().Remove(), in.lastGood().Remove(), in.drained().Remove(),
-		os.RemoveAll(vrrp.KeepalivedDir(in.RunDir)), os.RemoveAll(in.Socket()), os.Remove(in.LockFile()))
+		os.RemoveAll(vrrp.KeepalivedDir(in.RunDir)), os.RemoveAll(in.birdDir()), os.RemoveAll(in.Socket()), os.Remove(in.LockFile()))
 	// These fail, rightly, on a mount point or a folder with others' files.
 	_, _ = os.Remove(in.RunDir), os.Remove(in.StateDir)
 	return vips, err

@@ -3,6 +3,7 @@ package agent
 import (
 	"hash/crc32"
 	"net/netip"
+	"path/filepath"
 
 	"github.com/lbctl/lbctl/internal/controller"
 	forwardipvs "github.com/lbctl/lbctl/internal/forward/ipvs"
@@ -22,12 +23,19 @@ func (o *Options) sets() firewall.Sets { return firewall.Sets{Prefix: o.Name()} 
 // LAN. So own routes those packets locally beforehand. relay takes in the packets of
 // direct routing. It lists each VIP, since a check of a packet's source may go by the mark too.
 func (o *Options) tables(marks firewall.Marks) (own, relay host.LocalTable, loop host.Loop) {
-	number := int(crc32.ChecksumIEEE([]byte(o.Instance)) % 1_000_000)
+	number := o.number()
 	loop.Out, loop.In = o.sets().LoopLinks()
 	loop.Table = host.LocalTable{Table: 110_000_000 + number, Mark: marks.Recirculated(), Mask: marks.Packet, OwnOnly: true}
 	return host.LocalTable{Table: 108_000_000 + number, Mark: marks.Own(), Mask: marks.Packet, OwnOnly: true},
 		host.LocalTable{Table: 109_000_000 + number, Mark: marks.Relayed(), Mask: marks.Packet}, loop
 }
+
+func (o *Options) number() int { return int(crc32.ChecksumIEEE([]byte(o.Instance)) % 1_000_000) }
+
+// localRoutes are those of the VIPs that BGP announces.
+func (o *Options) localRoutes() host.AnyIP { return host.AnyIP{Metric: 108_000_000 + o.number()} }
+
+func (o *Options) birdDir() string { return filepath.Join(o.RunDir, "bird") }
 
 func (o *Options) record() state.File[forwardipvs.Record] {
 	return state.File[forwardipvs.Record](o.StateFile("owned.json"))

@@ -3,10 +3,12 @@ package agent
 import (
 	"slices"
 
+	"github.com/lbctl/lbctl/internal/announce"
 	"github.com/lbctl/lbctl/internal/config"
 	"github.com/lbctl/lbctl/internal/controller"
 	"github.com/lbctl/lbctl/internal/forward/haproxy"
 	forwardipvs "github.com/lbctl/lbctl/internal/forward/ipvs"
+	"github.com/lbctl/lbctl/internal/model"
 	"github.com/lbctl/lbctl/internal/preview"
 )
 
@@ -29,7 +31,11 @@ func (a *agent) preview(text []byte) (p preview.Preview, err error) {
 
 // describe asks each driver what it would make of a config.
 func (a *agent) describe(o controller.Outlook) (s preview.State, err error) {
-	s.Keepalived, s.Problems, err = a.announcer.Preview(o.Candidates)
+	elected, routed := announce.Split(model.Announcement{VIPs: o.Candidates, Sessions: o.Sessions, Advertisements: o.Config.BGP.Advertisements})
+	if s.BIRD, err = a.announcer.BGP.Preview(routed); err != nil {
+		return s, err
+	}
+	s.Keepalived, s.Problems, err = a.announcer.Preview(elected.VIPs)
 	s.Config, s.Problems = o.Config, slices.Concat(o.Problems, s.Problems)
 	if a.Forwarder == ForwardByIPVS && err == nil {
 		s.IPVS, s.IPTables = forwardipvs.DescribeAll(o.VIPs, a.sets(), a.Marks, a.Recirculate)

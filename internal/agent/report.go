@@ -22,11 +22,12 @@ func (a *agent) report() status.Report {
 	for i := range r.Problems {
 		r.Problems[i].Node = a.NodeName
 	}
-	groups := a.announcer.Groups()
+	groups, routing := a.announcer.Groups(), a.announcer.BGP.Routing()
+	r.Sessions = a.announcer.BGP.Sessions()
 	for i, vip := range r.VIPs {
 		group := groups[vip.Address]
 		r.VIPs[i].Interface, r.VIPs[i].VRID, r.VIPs[i].Holders = group.ID.Interface, group.ID.VRID, group.Holders
-		r.VIPs[i].HeldElsewhere = group.Advertised
+		r.VIPs[i].HeldElsewhere, r.VIPs[i].BGP = group.Advertised, routing[vip.Address]
 	}
 	return r
 }
@@ -34,7 +35,7 @@ func (a *agent) report() status.Report {
 func (a *agent) checkup(ctx context.Context) []doctor.Check {
 	setup, zone := a.doctor.Check(ctx)
 	r := a.report()
-	return doctor.Report(append(r.Problems, r.Nodes[0].Problems()...), setup, zone, true, nil)
+	return doctor.Report(append(r.Problems, r.Nodes[0].Problems()...), setup, zone, true, map[string]string{"BGP": doctor.DescribeSessions(r.Sessions)})
 }
 
 func (a *agent) setup() doctor.Setup {

@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/lbctl/lbctl/internal/adopt"
-	"github.com/lbctl/lbctl/internal/announce/vrrp"
+	"github.com/lbctl/lbctl/internal/announce"
 	"github.com/lbctl/lbctl/internal/control"
 	"github.com/lbctl/lbctl/internal/controller"
 	"github.com/lbctl/lbctl/internal/dhcp"
@@ -39,7 +39,7 @@ type agent struct {
 	notifier   *legacy.Notifier // nil unless it stands in for kube-keepalived-vip
 	cluster    *kube.Cluster    // nil with no API server
 	controller *controller.Controller
-	announcer  *vrrp.Announcer
+	announcer  *announce.Announcer
 	allocator  *ipam.Allocator // nil where pools are not served
 	renewer    dhcp.Renewer
 }
@@ -76,7 +76,7 @@ func (a *agent) run(ctx context.Context) error {
 
 	a.metrics = metrics.New(a.problems)
 	if a.clustered() {
-		if err := a.connect(informers.Options{}, a.KeepalivedVIP != nil); err != nil {
+		if err := a.connect(informers.Options{OwnNode: a.NodeName}, a.KeepalivedVIP != nil); err != nil {
 			return err
 		}
 	}

@@ -112,7 +112,7 @@ func (a *agent) printProxyConfig(ctx context.Context, out io.Writer) error {
 // noAnnouncer is that of a node that serves on addresses of its own.
 type noAnnouncer struct{}
 
-func (noAnnouncer) Set(model.Announcement)    {}
-func (noAnnouncer) Cleared(netip.Addr) string { return "all" }
-func (noAnnouncer) Carries(netip.Addr) bool   { return false }
-func (noAnnouncer) LosesPackets() bool        { return false }
+func (noAnnouncer) Set(model.Announcement)      {}
+func (noAnnouncer) Cleared(netip.Addr) []string { return []string{"all"} }
+func (noAnnouncer) Carries(netip.Addr) bool     { return false }
+func (noAnnouncer) LosesPackets() bool          { return false }

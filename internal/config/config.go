@@ -22,6 +22,8 @@ type Error struct {
 	// VIP or Pool is the entry that the fault makes invalid, if that is known.
 	VIP  netip.Addr
 	Pool string
+	// BGP means that it makes a peer or an advertisement invalid.
+	BGP bool
 	// Route means that only one of the VIP's routes is invalid.
 	Route bool
 	// Advisory means that no entry is invalid, and no old value is kept for it.
@@ -60,7 +62,7 @@ type Result struct {
 // Vague reports whether a fault cannot be tied to an entry, so that any entry
 // missing from the source may be missing by mistake.
 func (r Result) Vague() bool {
-	return slices.ContainsFunc(r.Errors, func(e Error) bool { return !e.VIP.IsValid() && e.Pool == "" && !e.Advisory })
+	return slices.ContainsFunc(r.Errors, func(e Error) bool { return !e.VIP.IsValid() && e.Pool == "" && !e.BGP && !e.Advisory })
 }
 
 // Over returns the config to run, given the last one run from this source. An
@@ -81,7 +83,11 @@ func (r Result) Over(last model.Config) (next model.Config, kept []netip.Addr) {
 			vips[old.Address] = vip
 		}
 	}
-	next = model.Config{VIPs: sorted(vips), Neighbours: r.Neighbours}
+	next = model.Config{VIPs: sorted(vips), Neighbours: r.Neighbours, BGP: r.BGP}
+	// A bad peer's name may be the very thing that is mistyped, so none goes until all are good.
+	if vague || slices.ContainsFunc(r.Errors, func(e Error) bool { return e.BGP }) {
+		next.BGP, _ = joinBGP(r.BGP, last.BGP)
+	}
 	listedPool := map[string]bool{}
 	for _, p := range r.Pools {
 		listedPool[p.Name] = true
@@ -101,7 +107,7 @@ func (r Result) Over(last model.Config) (next model.Config, kept []netip.Addr) {
 
 // Clash is an entry that lost in a Merge.
 type Clash struct {
-	// Subject is a VIP or a pool.
+	// Subject is a VIP, a pool, a peer or an advertisement.
 	Subject string
 	Cause   error
 }
@@ -115,6 +121,11 @@ func Merge(first, second model.Config) (merged model.Config, clashes []Clash) {
 			clashes = append(clashes, Clash{vip.Address.String(), errors.New("the address is listed in both; remove one of the two")})
 		}
 		vips[vip.Address] = vip
+	}
+	var names []string
+	merged.BGP, names = joinBGP(first.BGP, second.BGP)
+	for _, name := range names {
+		clashes = append(clashes, Clash{name, errors.New("both have one of that name; remove or rename one")})
 	}
 	merged.VIPs, merged.Neighbours = sorted(vips), union(first.Neighbours, second.Neighbours)
 	return merged, clashes

@@ -55,11 +55,19 @@ func parseFull(roots []*yaml.Node) Result {
 		}
 	}
 	if len(roots) > 0 {
+		var later []func() // They may name what is under bgp.
+		afterBGP := func(read func(*yaml.Node)) func(*yaml.Node) {
+			return func(n *yaml.Node) { later = append(later, func() { read(n) }) }
+		}
 		r.mapping(roots[0], "vips: [...]", fields{
-			"vips":       readVIPs,
-			"pools":      func(list *yaml.Node) { config.Pools = r.pools(list) },
+			"vips":       afterBGP(readVIPs),
+			"pools":      afterBGP(func(list *yaml.Node) { config.Pools = r.pools(list) }),
 			"neighbours": many(&r, &config.Neighbours, parseAddress),
+			"bgp":        func(n *yaml.Node) { config.BGP = r.bgp(n) },
 		})
+		for _, read := range later {
+			read()
+		}
 	}
 	if len(roots) > 1 {
 		r.fail(roots[1], "a second YAML document starts here; remove the \"---\" and join the lists")
@@ -81,6 +89,9 @@ func (r *reader) vip(n *yaml.Node) model.Entry {
 		"ports":        func(n *yaml.Node) { ports = items(n) },
 		"check":        func(n *yaml.Node) { vip.Check = r.check(n) },
 
+		"announce":       one(r, &vip.Announce, parseAnnounce),
+		"advertisements": many(r, &vip.Advertisements, listedIn(r.advertisements, "advertisement")),
+
 		"proxyProtocol": one(r, &vip.ProxyProtocol, parseProxyProtocol),
 		"routes":        func(n *yaml.Node) { vip.Site.Routes = r.routes(n) },
 		"certificates":  many(r, &vip.Site.Certificates, parseFilePath),
@@ -89,6 +100,7 @@ func (r *reader) vip(n *yaml.Node) model.Entry {
 	})
 	if !r.invalidSince(faults) {
 		r.checkProxying(n, &vip, given)
+		r.checkAdvertisements(n, vip.Announce, vip.Advertisements)
 	}
 	for _, field := range []string{"ports", "sourceRanges", "check", "scheduler"} {
 		if given[field] && vip.Method == model.Delegate {

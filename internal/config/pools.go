@@ -39,7 +39,12 @@ func (r *reader) pools(list *yaml.Node) []model.Pool {
 			"preferredNodes":         many(r, &p.PreferredNodes.Names, parseNodeName),
 			"preferredNodeSelectors": r.selectors(&p.PreferredNodes.Selectors),
 			"failBack":               one(r, &p.FailBack, parseBool),
+			"announce":               one(r, &p.Announce, parseAnnounce),
+			"advertisements":         many(r, &p.Advertisements, listedIn(r.advertisements, "advertisement")),
 		})
+		if len(r.errors) == faults {
+			r.checkAdvertisements(n, p.Announce, p.Advertisements)
+		}
 		switch {
 		case len(r.errors) > faults:
 		case !given["name"] || len(p.Ranges) == 0 && !p.DHCP:
@@ -48,6 +53,8 @@ func (r *reader) pools(list *yaml.Node) []model.Pool {
 			r.fail(n, "with dhcp, the server chooses the addresses; remove addresses and avoidBuggyIPs, or put them in another pool")
 		case p.DHCP && !p.Nodes.Empty():
 			r.fail(n, "with dhcp, any node may have to ask the server; use preferredNodes in place of nodes")
+		case !p.Announce.Elects() && (p.DHCP || !p.PreferredNodes.Empty()):
+			r.fail(n, "dhcp and preferred nodes are for layer 2; remove them, or use announce: both")
 		case p.FailBack && p.PreferredNodes.Empty():
 			r.fail(n, "failBack needs nodes to go back to; add preferredNodes or preferredNodeSelectors")
 		default:

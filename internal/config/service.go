@@ -28,6 +28,7 @@ func ParseRequest(lb *model.LoadBalancer) (model.Request, error) {
 		"proxy-protocol": into(&r.ProxyProtocol, parseProxyProtocol),
 		"scheduler":      into(&r.Scheduler, parseScheduler),
 		"check":          into(&r.Check, parseCheck),
+		"advertisements": into(&r.Advertisements, parseAdvertisementNames),
 	}
 	var faults []string
 	for _, name := range slices.Sorted(maps.Keys(lb.Annotations)) {

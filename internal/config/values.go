@@ -30,6 +30,7 @@ var (
 		"svc": "services", "algorithm": "scheduler", "mode": "method", "peers": "neighbours",
 		"proto": "protocol", "healthcheck": "check", "masq": "NAT", "direct": "DR",
 		"tls": "certificates", "cert": "certificates", "strip": "stripPrefix", "prefix": "path", "backend": "service", "sticky": "cookie",
+		"peeraddress": "address", "peerasn": "asn", "myasn": "localASN", "ebgpmultihop": "multihop", "localpref": "localPreference", "l2": "layer2", "arp": "layer2",
 	}
 	dnsLabel = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$`)
 )

@@ -80,7 +80,11 @@ func resolve(n *yaml.Node) *yaml.Node {
 func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.Tag == "!!null" }
 
 // reader walks YAML and collects every fault that it meets.
-type reader struct{ errors []Error }
+type reader struct {
+	errors []Error
+	// peers and advertisements have the names that are listed under bgp, in good entries or bad.
+	peers, advertisements []string
+}
 
 func (r *reader) fail(n *yaml.Node, format string, args ...any) {
 	r.errors = append(r.errors, Error{Line: n.Line, Message: fmt.Sprintf(format, args...)})
@@ -152,6 +156,8 @@ func adviseField(name string, known []string) string {
 	switch {
 	case name == "apiVersion" || name == "kind":
 		return "this looks like a Kubernetes manifest; apply it with kubectl and use --configmap"
+	case name == "password":
+		return "a password does not belong in the config; mount it from a Secret, and name the file in a peer's passwordFile"
 	case strings.Contains(name, ":"):
 		return "put a space after the colon"
 	}

@@ -90,7 +90,7 @@ func (s *Server) drain(ctx context.Context) (string, error) {
 		return "", err
 	}
 	if held := s.Announcer.AwaitHandOver(ctx); len(held) > 0 {
-		return "", fmt.Errorf("%s is drained but still holds %v, since it hears no peer that is free to take them; it hands over as soon as one is up, healthy, undrained and uncordoned", s.Node, held)
+		return "", fmt.Errorf("%s is drained but still holds or announces %v, since it hears no peer that is free to take them; it hands over as soon as one is up, healthy, undrained and uncordoned", s.Node, held)
 	}
 	return s.Node + " is drained and holds no VIP", nil
 }

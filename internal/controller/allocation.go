@@ -51,7 +51,7 @@ func (c *Controller) feedAllocator() {
 	}
 	self, _ := nodes.Get(c.Node)
 	in := &ipam.Input{Policy: c.Allocation, Records: c.view.Records}
-	in.Pools, in.Identity = merged.Pools, c.Identity(c.view.id)
+	in.Pools, in.Advertisements, in.Identity = merged.Pools, merged.BGP.Advertisements, c.Identity(c.view.id)
 	in.Reserved = func(addr netip.Addr) error {
 		if configured[addr] {
 			return errors.New("it is a VIP in lbctl's config; remove it there")
@@ -61,7 +61,9 @@ func (c *Controller) feedAllocator() {
 	in.Probe = func(fresh []ipam.Held) map[netip.Addr]string {
 		var candidates []model.Candidate
 		for _, h := range fresh {
-			candidates = append(candidates, model.Candidate{Address: h.Address, Interface: h.Interface})
+			if h.Announce.Elects() {
+				candidates = append(candidates, model.Candidate{Address: h.Address, Interface: h.Interface})
+			}
 		}
 		answers := maps.Clone(here)
 		maps.Copy(answers, c.Probe(candidates, self.Addresses))

@@ -3,11 +3,13 @@ package controller
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"reflect"
 	"slices"
 
 	"github.com/lbctl/lbctl/internal/config"
 	"github.com/lbctl/lbctl/internal/model"
+	"github.com/lbctl/lbctl/internal/model/problem"
 )
 
 // controlPlane is the Service of the API servers. kubeadm excludes their nodes from load balancers, but means those of other Services.
@@ -20,6 +22,7 @@ func (c *Controller) announce() {
 		Identity: c.Identity(c.view.id), NodeAddresses: c.shared.Own, Cordoned: self.Cordoned,
 		Peers:    c.shared.Nodes.Peers(c.Node, c.shared.Listed),
 		Revision: c.config.Revision(), Vague: c.config.Vague(), Whole: c.config.Whole(),
+		Sessions: c.sessions, Advertisements: c.config.BGP.Advertisements,
 	}
 	switch {
 	case !c.Clustered:
@@ -28,9 +31,9 @@ func (c *Controller) announce() {
 	case !self.Selected:
 		in.Excluded = "holding nothing: this Node does not match the node selector; label it, or correct --node-selector"
 	}
-	origins, placed, impaired := c.config.Origins(), placements(c.config.Config, self), false
-	for _, entry := range c.config.VIPs {
-		candidate, v := candidateOf(entry, placed), c.vips[entry.Address]
+	origins, candidates, impaired := c.config.Origins(), c.candidates(c.config.Config), false
+	for i, entry := range c.config.VIPs {
+		candidate, v := candidates[i], c.vips[entry.Address]
 		if v == nil {
 			in.Withheld = append(in.Withheld, candidate)
 			continue
@@ -43,6 +46,9 @@ func (c *Controller) announce() {
 		candidate.InCluster = origins[entry.Address] != nil && origins[entry.Address].InCluster()
 		candidate.Avoided = self.Avoided && slices.ContainsFunc(entry.AllServices(), func(name model.Name) bool { return name != controlPlane })
 		candidate.Impaired, candidate.LocalEndpoints = v.impaired, v.plan.LocalEndpoints
+		if pods := v.plan.ReadyPods; pods != nil {
+			candidate.Pods, candidate.Nodes = pods[c.Node], withPods(candidate.Nodes, pods)
+		}
 		in.VIPs, impaired = append(in.VIPs, candidate), impaired || v.impaired
 	}
 	for _, addr := range c.config.Invalid() {
@@ -57,22 +63,70 @@ func (c *Controller) announce() {
 	}
 }
 
-func candidateOf(entry model.Entry, placed map[uint8]model.Placement) model.Candidate {
-	vrid := cmp.Or(entry.VRID, entry.PoolVRID)
-	return model.Candidate{Address: entry.Address, Interface: entry.Interface, VRID: vrid, Placement: placed[vrid]}
-}
-
-// placements returns what the pools say of a node, by VRID. Where one election has VIPs of two pools, the stricter counts.
-func placements(c model.Config, node model.Node) map[uint8]model.Placement {
-	byPool, byVRID := map[string]model.Placement{}, map[uint8]model.Placement{}
+// candidates returns what a config alone says of each of its VIPs on this node.
+func (in inputs) candidates(c model.Config) []model.Candidate {
+	self, _ := in.shared.Nodes.Get(in.shared.Self)
+	placements, nodes := map[string]model.Placement{}, map[string][]string{}
 	for _, pool := range c.Pools {
-		byPool[pool.Name] = config.Placement(pool, node)
-	}
-	for _, entry := range c.VIPs {
-		if vrid := cmp.Or(entry.VRID, entry.PoolVRID); vrid != 0 {
-			pool, _ := model.PoolOf(entry.Address, entry.Lease, c.Pools)
-			byVRID[vrid] = max(byVRID[vrid], byPool[pool.Name])
+		if placements[pool.Name] = config.Placement(pool, self); pool.Announce.Routes() && !pool.Nodes.Empty() {
+			nodes[pool.Name] = nodesOf(pool, in.shared.Nodes)
 		}
 	}
-	return byVRID
+	list, byVRID := make([]model.Candidate, len(c.VIPs)), map[uint8]model.Placement{}
+	for i, entry := range c.VIPs {
+		list[i] = model.Candidate{Address: entry.Address, Interface: entry.Interface, VRID: cmp.Or(entry.VRID, entry.PoolVRID), Announce: entry.Announce, Advertisements: entry.Advertisements}
+		// In an ordinary group, a pool has no say.
+		if vip := &list[i]; entry.Allocated && (vip.VRID != 0 || !entry.Announce.Elects()) {
+			pool, _ := model.PoolOf(entry.Address, entry.Lease, c.Pools)
+			vip.Placement, vip.Nodes = placements[pool.Name], nodes[pool.Name]
+			byVRID[vip.VRID] = max(byVRID[vip.VRID], vip.Placement)
+		}
+	}
+	for i, vip := range list {
+		if vip.VRID != 0 { // Where one election has VIPs of two pools, the stricter counts.
+			list[i].Placement = byVRID[vip.VRID]
+		}
+	}
+	return list
+}
+
+func nodesOf(pool model.Pool, all model.Nodes) []string {
+	names := []string{}
+	for _, node := range all.List() {
+		if config.Placement(pool, node) != model.Barred {
+			names = append(names, node.Name)
+		}
+	}
+	return names
+}
+
+// withPods returns those of some nodes, or with nil of all, that have pods.
+func withPods(nodes []string, pods map[string]int) []string {
+	names := []string{}
+	for _, name := range slices.Sorted(maps.Keys(pods)) {
+		if nodes == nil || slices.Contains(nodes, name) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// chooseSessions makes this node's of the config's BGP peers.
+func (c *Controller) chooseSessions() {
+	var problems []problem.Problem
+	c.sessions, problems = c.sessionsOf(c.config.Config)
+	c.Problems.Set("peers", problems...)
+}
+
+func (in inputs) sessionsOf(c model.Config) (_ []model.Session, problems []problem.Problem) {
+	self, _ := in.shared.Nodes.Get(in.shared.Self)
+	self.Name, self.Addresses = in.shared.Self, in.shared.Own // With no cluster, there is no Node.
+	sessions, faults := config.Sessions(c.BGP.Peers, self, in.sessions)
+	for _, name := range slices.Sorted(maps.Keys(faults)) {
+		problems = append(problems, problem.New(problem.BadPeer, name, "%v", faults[name]))
+	}
+	if i := slices.IndexFunc(c.VIPs, func(vip model.Entry) bool { return vip.Announce.Routes() }); i >= 0 && len(c.BGP.Peers) == 0 {
+		problems = append(problems, problem.New(problem.BadConfig, c.VIPs[i].Address, "it is to be announced by BGP, and there is no peer; list the routers under bgp"))
+	}
+	return sessions, problems
 }

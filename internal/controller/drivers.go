@@ -34,9 +34,9 @@ type Forwarder interface {
 type Announcer interface {
 	// Set replaces what the node is meant, and ready, to announce.
 	Set(model.Announcement)
-	// Cleared names the link of a VIP once no other machine owns the address. Until then,
+	// Cleared names the links on which a VIP's traffic arrives, once no other machine owns the address. Until then,
 	// rules for it would cut this node and its pods off from that machine.
-	Cleared(netip.Addr) (link string)
+	Cleared(netip.Addr) (uplinks []string)
 	// Carries reports whether the VIP's traffic may still arrive here.
 	Carries(netip.Addr) bool
 	// LosesPackets reports whether this node's own link is at fault when others do not answer.

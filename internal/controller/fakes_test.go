@@ -185,8 +185,8 @@ func (r *rig) Set(in model.Announcement) {
 	r.input = in
 }
 
-func (r *rig) Cleared(addr netip.Addr) string {
-	return locked(r, func() string { return map[bool]string{true: "eth0"}[addr != r.inUse] })
+func (r *rig) Cleared(addr netip.Addr) []string {
+	return locked(r, func() []string { return map[bool][]string{true: {"eth0"}}[addr != r.inUse] })
 }
 
 func (r *rig) relay(addr netip.Addr, on bool) error {

@@ -16,10 +16,11 @@ import (
 // inputs is what the loop has made of its sources. A pass replaces the fields that
 // change, and never alters what they point to, so a copy is safe to read anywhere.
 type inputs struct {
-	view    *view // nil until there is one
-	config  source.Merged
-	entries map[netip.Addr]model.Entry // the admitted VIPs
-	links   []model.Link               // as of the last admission
+	view     *view // nil until there is one
+	config   source.Merged
+	entries  map[netip.Addr]model.Entry // the admitted VIPs
+	links    []model.Link               // as of the last admission
+	sessions []model.Session
 	// shared is the part of a Snapshot that is the same for all VIPs.
 	shared model.Snapshot
 }
@@ -70,12 +71,13 @@ func (c *Controller) readInputs(ctx context.Context, p *pass) {
 		before, own := c.entries, len(c.ownListed)
 		c.admit(ctx, p)
 		c.feedAllocator()
+		c.chooseSessions()
 		sameVIPs := maps.EqualFunc(before, c.entries, func(_, _ model.Entry) bool { return true })
 		p.announce = changed || !sameVIPs || len(c.ownListed) != own
 	}
 	if all := p.announce || p.kinds[kindHealth]; all || p.kinds[kindAnnouncer] {
 		for addr := range c.entries {
-			if v := c.vips[addr]; all || !v.tried || v.plan.Relays() && v.plan.Link != c.announcer.Cleared(addr) {
+			if v := c.vips[addr]; all || !v.tried || v.plan.NeedsUplinks() && !slices.Equal(v.plan.Uplinks, c.announcer.Cleared(addr)) {
 				p.dirty[addr] = true
 			}
 		}
@@ -116,9 +118,9 @@ func (c *Controller) reportHealth() {
 }
 
 // snapshot returns all that an entry's plan depends on.
-func (in inputs) snapshot(entry model.Entry, link string) model.Snapshot {
+func (in inputs) snapshot(entry model.Entry, uplinks []string) model.Snapshot {
 	s := in.shared
-	if s.Link = link; in.view.Cluster == nil {
+	if s.Uplinks = uplinks; in.view.Cluster == nil {
 		return s
 	}
 	s.Services = map[model.Name]model.ServiceState{}

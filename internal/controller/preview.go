@@ -11,6 +11,7 @@ import (
 type Outlook struct {
 	VIPs       []model.VIP
 	Candidates []model.Candidate
+	Sessions   []model.Session
 	// Config is the merged one.
 	Config   model.Config
 	Problems []problem.Problem
@@ -32,9 +33,9 @@ func (c *Controller) outlook(last *published, merged model.Config) (o Outlook) {
 	in := last.inputs
 	o.Config = merged
 	_, in.shared.Listed = splitOwn(merged.Neighbours, in.links)
-	self, _ := in.shared.Nodes.Get(c.Node)
-	placed := placements(merged, self)
-	for _, entry := range merged.VIPs {
+	o.Sessions, o.Problems = in.sessionsOf(merged)
+	candidates := in.candidates(merged)
+	for i, entry := range merged.VIPs {
 		var owners model.Owners
 		if served := last.plans[entry.Address]; served != nil {
 			owners = served.Load().Owners()
@@ -44,7 +45,8 @@ func (c *Controller) outlook(last *published, merged model.Config) (o Outlook) {
 		}
 		vip := plan.Forward(entry, in.snapshot(entry, c.announcer.Cleared(entry.Address)), owners)
 		o.VIPs, o.Problems = append(o.VIPs, vip), append(o.Problems, vip.Problems...)
-		o.Candidates = append(o.Candidates, candidateOf(entry, placed))
+		candidates[i].Pods = vip.ReadyPods[c.Node]
+		o.Candidates = append(o.Candidates, candidates[i])
 	}
 	return o
 }

@@ -136,16 +136,16 @@ func (c *Controller) replan(ctx context.Context, p *pass) (pending []model.VIP) 
 			v = &vip{plan: c.saved.lastPlan(addr)}
 			c.vips[addr] = v
 		}
-		link := c.announcer.Cleared(addr)
-		snapshot := c.snapshot(entry, link)
+		uplinks := c.announcer.Cleared(addr)
+		snapshot := c.snapshot(entry, uplinks)
 		snapshot.IPVSContested = snapshot.IPVSContested && !v.needsIPVS
 		if next := plan.Forward(entry, snapshot, v.plan.Owners()); !reflect.DeepEqual(next, v.plan) {
-			p.announce = p.announce || next.LocalEndpoints != v.plan.LocalEndpoints
+			p.announce = p.announce || next.LocalEndpoints != v.plan.LocalEndpoints || !maps.Equal(next.ReadyPods, v.plan.ReadyPods)
 			v.plan, v.applied = next, false
 			c.health.Watch(ctx, next)
 			c.Problems.Set("plan "+addr.String(), next.Problems...)
 		}
-		if !v.applied && (c.Forwarder.Owns(addr) || link != "") {
+		if !v.applied && (c.Forwarder.Owns(addr) || len(uplinks) > 0) {
 			pending = append(pending, v.plan)
 		}
 	}

@@ -2,9 +2,13 @@
 package doctor
 
 import (
+	"cmp"
+	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/lbctl/lbctl/internal/model/problem"
+	"github.com/lbctl/lbctl/internal/model/status"
 )
 
 // Check is one line of the doctor's report.
@@ -33,6 +37,7 @@ var checks = []struct {
 	{"firewalld", false, []problem.Code{problem.FirewalldBlocks}},
 	{"clashes", false, []problem.Code{problem.VRIDClash, problem.AddressInUse, problem.AddressRefused}},
 	{"neighbours", true, []problem.Code{problem.AdvertsMissing, problem.HeartbeatsMissing, problem.BadHeartbeat, problem.SettingsDiffer, problem.TwoHolders}},
+	{"BGP", true, []problem.Code{problem.BGPSessionDown, problem.BadPeer}},
 	{"node addresses", true, []problem.Code{problem.VIPIsNodeAddress}},
 	{"agent", true, nil},
 }
@@ -57,4 +62,17 @@ func Sort(findings []problem.Problem, details map[string]string, haveAgent bool)
 		report = append(report, check)
 	}
 	return report
+}
+
+// DescribeSessions returns the detail of the check BGP.
+func DescribeSessions(sessions []status.Session) string {
+	var parts []string
+	for _, s := range sessions {
+		if s.Up {
+			parts = append(parts, fmt.Sprintf("%s has been sent %d routes", s.Peer, s.Routes))
+		} else {
+			parts = append(parts, s.Peer+" is down")
+		}
+	}
+	return cmp.Or(strings.Join(parts, ", "), "this node has no peer")
 }

@@ -24,7 +24,7 @@ type Chain struct {
 // Link is one step of a Chain.
 type Link struct {
 	Name string `json:"name"`
-	// State is "ok", "out" for a backend that gets no new connections, "skipped" for what lbctl cannot judge, or "broken".
+	// State is "ok", "out" for a backend, a session or a node that gets no new connections, "skipped" for what lbctl cannot judge, or "broken".
 	State  string `json:"state"`
 	Detail string `json:"detail"`
 }
@@ -181,29 +181,55 @@ func trace(r status.Report, v status.VIP, p status.Port, t Target) Chain {
 		w.add("Service", "ok", "%s", map[bool]string{true: "by route", false: "none; the backends are fixed"}[p.Proxied && len(v.Services) > 0])
 	}
 
-	switch len(v.Holders) {
-	case 0:
-		if v.HeldElsewhere {
-			w.add("holder", "skipped", "a node whose heartbeats do not arrive here")
-			break
-		}
-		return w.fail("holder", "none", "see lbctl doctor", problem.AddressInUse, problem.LinkMissing, problem.ProbeFailed, problem.ApplyFailed,
-			problem.PredecessorActive, problem.NoBackends, problem.NotSelected, problem.SettingsDiffer, problem.NoHolder)
-	case 1:
-		if w.find(problem.AddressInUse) != nil {
-			return w.fail("holder", v.Holders[0]+", and another machine", "", problem.AddressInUse)
-		}
-		w.add("holder", "ok", "%s, on %s with VRID %d", v.Holders[0], v.Interface, v.VRID)
-	default:
-		return w.fail("holder", strings.Join(v.Holders, " and "), "let VRRP pass between them", problem.AdvertsMissing, problem.TwoHolders)
+	if v.BGP != nil {
+		w.routing(v, r.Sessions)
 	}
-	if p.Port == 0 {
+	if v.Elected() && w.Broken == nil {
+		w.holder(v)
+	}
+	if p.Port == 0 || w.Broken != nil {
 		return w.Chain
 	}
 	if t.service != "" {
 		p.Backends = slices.DeleteFunc(slices.Clone(p.Backends), func(b status.Backend) bool { return b.Service != "" && b.Service != t.service })
 	}
 	return w.forwarding(v, p, slices.ContainsFunc(r.Nodes, func(n status.Node) bool { return n.Name == v.SeenFrom && n.Firewalld }))
+}
+
+func (w *walk) holder(v status.VIP) {
+	switch {
+	case len(v.Holders) == 0 && v.HeldElsewhere:
+		w.add("holder", "skipped", "a node whose heartbeats do not arrive here")
+	case len(v.Holders) == 0:
+		w.fail("holder", "none", "see lbctl doctor", problem.AddressInUse, problem.LinkMissing, problem.ProbeFailed, problem.ApplyFailed,
+			problem.PredecessorActive, problem.NoBackends, problem.NotSelected, problem.SettingsDiffer, problem.NoHolder)
+	case len(v.Holders) > 1:
+		w.fail("holder", strings.Join(v.Holders, " and "), "let VRRP pass between them", problem.AdvertsMissing, problem.TwoHolders)
+	case w.find(problem.AddressInUse) != nil:
+		w.fail("holder", v.Holders[0]+", and another machine", "", problem.AddressInUse)
+	default:
+		w.add("holder", "ok", "%s, on %s with VRID %d", v.Holders[0], v.Interface, v.VRID)
+	}
+}
+
+// routing cannot tell whether a router has accepted a route, only that it was sent.
+func (w *walk) routing(v status.VIP, sessions []status.Session) {
+	for _, s := range sessions {
+		if !s.Up {
+			w.add("session", "out", "%s with %s: %s", s.Node, s.Peer, s.Reason)
+		}
+	}
+	for _, reason := range v.BGP.Reasons() {
+		w.add("route", "out", "%s", reason)
+	}
+	switch {
+	case len(v.BGP.Nodes) > 0:
+		w.add("route", "ok", "sent by %s", strings.Join(v.BGP.Nodes, ", "))
+	case v.BGP.Elsewhere:
+		w.add("route", "skipped", "left to other nodes; \"kubectl lb explain\" asks them all")
+	default:
+		w.fail("route", "no node announces it", "see why each is out", problem.ApplyFailed, problem.NoBackends, problem.NotAnnounced)
+	}
 }
 
 func (w *walk) forwarding(v status.VIP, p status.Port, firewalld bool) Chain {

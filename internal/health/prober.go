@@ -94,7 +94,7 @@ func (m *Monitor) answer(question message, came arrival) kind {
 	case question.kind == hello:
 		return running
 	// A lower TTL means that a router brought it, as it would only while we hold the VIP.
-	case i < 0 || came.ttl != firewall.RelayTTL || !slices.Contains(m.own, question.path.Node) || m.dropsClients(came.link, vip.Link):
+	case i < 0 || came.ttl != firewall.RelayTTL || !slices.Contains(m.own, question.path.Node) || m.dropsClients(came.link, vip.Uplinks):
 		return no
 	case question.pods != vip.Ports[i].Tiers.Pods:
 		return running

@@ -1,6 +1,7 @@
 package health
 
 import (
+	"slices"
 	"time"
 
 	"github.com/lbctl/lbctl/internal/linux/host"
@@ -19,12 +20,12 @@ type linkLook struct {
 
 // dropsClients reports whether a link that let a probe in, since that came from a
 // node, would drop the packets of clients, whose way back is by the VIP's link.
-func (m *Monitor) dropsClients(link int, vipLink string) bool {
+func (m *Monitor) dropsClients(link int, uplinks []string) bool {
 	look := m.links[link]
 	if link != 0 && time.Since(look.at) > linkMemory {
 		look = linkLook{at: time.Now(), strict: host.StrictLink(link)}
 	}
-	drops := look.strict != "" && vipLink != "" && look.strict != vipLink
+	drops := look.strict != "" && len(uplinks) > 0 && !slices.Contains(uplinks, look.strict)
 	look.drops = look.drops || drops
 	m.links[link] = look
 	return drops

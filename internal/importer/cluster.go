@@ -17,6 +17,8 @@ func (im *Importer) ReadCluster(ctx context.Context, client rest.Interface) erro
 		{path: "/apis/metallb.io/v1beta1/l2advertisements"},
 		{path: "/apis/metallb.io/v1beta1/bgpadvertisements"},
 		{path: "/apis/metallb.io/v1beta2/bgppeers"},
+		{path: "/apis/metallb.io/v1beta1/bfdprofiles"},
+		{path: "/apis/metallb.io/v1beta1/communities"},
 		{"/api/v1/configmaps", "metadata.name=config"},
 		{"/api/v1/configmaps", "metadata.name=metallb"},
 		{"/api/v1/configmaps", "metadata.name=metallb-config"},

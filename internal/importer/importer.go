@@ -3,7 +3,6 @@ package importer
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +11,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/lbctl/lbctl/internal/model"
 )
 
 // Importer gathers objects from any number of inputs. The zero value is ready to use.
@@ -27,6 +28,12 @@ type Importer struct {
 	vips           []vip
 	advertisements []advertisement
 	services       []service
+	peers          []peer
+	routes         []bgpAdvertisement
+	profiles       map[string]*bfd
+	communities    map[string]string
+	// serviceAnnounce is how kube-vip's pods announce Services.
+	serviceAnnounce model.Announce
 	// serviceLinks are those that kube-vip's pods put Services on.
 	serviceLinks []string
 	recognized   bool
@@ -81,7 +88,7 @@ func (im *Importer) readObject(name string, n *yaml.Node, list object) error {
 	}
 	err := n.Decode(&o)
 	// The library reads all that it can, so the kind is known even beside a fault.
-	metalLB := strings.HasPrefix(o.APIVersion, "metallb.io/") || o.APIVersion == "" && slices.Contains([]string{"IPAddressPool", "L2Advertisement", "BGPAdvertisement"}, o.Kind)
+	metalLB := strings.HasPrefix(o.APIVersion, "metallb.io/") || o.APIVersion == "" && slices.Contains([]string{"IPAddressPool", "L2Advertisement", "BGPAdvertisement", "BGPPeer"}, o.Kind)
 	switch isList := strings.HasSuffix(o.Kind, "List"); {
 	case !metalLB && !isList && !slices.Contains([]string{"", "ConfigMap", "Pod", "DaemonSet", "Service"}, o.Kind):
 		return nil
@@ -129,14 +136,8 @@ type unread map[string]any
 
 func (im *Importer) noteRest(about any, fields unread) {
 	for _, name := range slices.Sorted(maps.Keys(fields)) {
-		if list, isList := fields[name].([]any); fields[name] != nil && (!isList || len(list) > 0) {
-			im.note(about, "%s is not carried over%s", name, cmp.Or(advice[name], ", since lbctl has nothing like it"))
+		if list, isList := fields[name].([]any); fields[name] != nil && fields[name] != false && (!isList || len(list) > 0) {
+			im.note(about, "%s is not carried over, since lbctl has nothing like it", name)
 		}
 	}
 }
-
-var advice = map[string]string{
-	"peers": noBGP, "bgp-advertisements": noBGP, "bgp-communities": noBGP, "bfd-profiles": noBGP, "bgpAdvertisements": noBGP,
-}
-
-const noBGP = ", since lbctl has no BGP; it announces in layer 2 only"

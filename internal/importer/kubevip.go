@@ -2,11 +2,14 @@ package importer
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/lbctl/lbctl/internal/model"
 )
 
 // kubeVIPConfigMap reads that of kube-vip's cloud provider, if it is one. Its keys end in a namespace, or in "global".
@@ -80,20 +83,64 @@ func (im *Importer) kubeVIPPod(o object) error {
 			if im.recognized = true; len(c.Args) > 1 {
 				im.note("kube-vip", "its arguments are not carried over, only its environment: %q", c.Args)
 			}
-			im.kubeVIPSettings(env)
+			im.kubeVIPSettings(env, im.kubeVIPPeers(o, env))
 		}
 	}
 	return nil
 }
 
-func (im *Importer) kubeVIPSettings(env map[string]string) {
+// kubeVIPPeers adds those of a pod, and returns how it announces.
+func (im *Importer) kubeVIPPeers(o object, env map[string]string) model.Announce {
+	if !isTrue(env["bgp_enable"]) {
+		return model.Layer2
+	}
+	number := func(text string, otherwise uint32) uint32 {
+		n, _ := strconv.ParseUint(text, 10, 32)
+		return cmp.Or(uint32(n), otherwise)
+	}
+	const defaultASN = 65000
+	base := peer{LocalASN: number(env["bgp_as"], defaultASN), from: o}
+	base.HoldTime, base.KeepaliveTime = fmt.Sprint(number(env["bgp_hold_time"], 30), "s"), fmt.Sprint(number(env["bgp_keepalive_interval"], 10), "s")
+	add := func(address, asn, password, multihop, port string) {
+		p := base
+		p.Name, p.Address, p.ASN, p.Multihop, p.Port = address, address, number(asn, defaultASN), isTrue(multihop), int(number(port, 0))
+		if !slices.ContainsFunc(im.peers, func(q peer) bool { return q.Name == address }) { // Each node's pod lists them.
+			im.addPeer(p, password != "", "")
+		}
+	}
+	if env["bgp_peers"] == "" && env["bgp_peeraddress"] != "" {
+		add(env["bgp_peeraddress"], env["bgp_peeras"], env["bgp_peerpass"], env["bgp_multihop"], "")
+	}
+	for text := range strings.FieldsFuncSeq(env["bgp_peers"], func(r rune) bool { return r == ',' }) {
+		address, rest, _ := strings.Cut(strings.TrimSpace(text), ":")
+		if inBrackets, ipv6 := strings.CutPrefix(strings.TrimSpace(text), "["); ipv6 {
+			address, rest, _ = strings.Cut(inBrackets, "]:")
+		}
+		fields := append(strings.Split(rest, ":"), "", "", "")
+		add(address, fields[0], fields[1], fields[2], fields[3])
+	}
+	for _, name := range []string{"bgp_routerid", "bgp_routerinterface", "bgp_sourceip", "bgp_sourceif"} {
+		if env[name] != "" {
+			im.note("kube-vip", "%s is not carried over, since it differs between nodes; lbctl uses each node's address, or a peer's routerID and sourceAddress", name)
+		}
+	}
+	if isTrue(env["vip_arp"]) {
+		return model.ByBoth
+	}
+	return model.ByBGP
+}
+
+func (im *Importer) kubeVIPSettings(env map[string]string, announce model.Announce) {
+	if isTrue(env["svc_enable"]) {
+		im.serviceAnnounce = announce
+	}
 	link := env["vip_interface"]
 	if !isTrue(env["vip_arp"]) { // It is then the loopback, or a tunnel.
 		link = ""
 	}
-	for _, name := range []string{"bgp_enable", "vip_routingtable", "vip_wireguard", "vip_ddns", "enableUPNP"} {
+	for _, name := range []string{"vip_routingtable", "vip_wireguard", "vip_ddns", "enableUPNP"} {
 		if isTrue(env[name]) {
-			im.note("kube-vip", "%s is not carried over; lbctl announces fixed addresses, in layer 2 only", name)
+			im.note("kube-vip", "%s is not carried over; lbctl announces fixed addresses, in layer 2 or by BGP", name)
 		}
 	}
 	if serviceLink := cmp.Or(env["vip_servicesinterface"], link); isTrue(env["svc_enable"]) && serviceLink != "" && !slices.Contains(im.serviceLinks, serviceLink) {
@@ -109,7 +156,7 @@ func (im *Importer) kubeVIPSettings(env map[string]string) {
 			continue
 		}
 		if i := slices.IndexFunc(im.vips, func(v vip) bool { return v.Address == addr.String() }); i < 0 {
-			im.vips = append(im.vips, vip{addr.String(), link})
+			im.vips = append(im.vips, vip{addr.String(), link, announce})
 		} else if im.vips[i].Interface != link { // Each node has its own name for the link, so let lbctl choose.
 			im.vips[i].Interface = ""
 		}

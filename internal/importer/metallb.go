@@ -2,23 +2,34 @@ package importer
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/lbctl/lbctl/internal/model"
 )
+
+// scope is the pools and the nodes that an advertisement of either kind is for.
+type scope struct {
+	Pools         []string   `yaml:"ipAddressPools"`
+	PoolSelectors []selector `yaml:"ipAddressPoolSelectors"`
+	Nodes         []selector `yaml:"nodeSelectors"`
+}
+
+func (s scope) has(p pool) bool {
+	picks := func(s selector) bool { return s.Selector != nil && s.Matches(labels.Set(p.from.Metadata.Labels)) }
+	return len(s.Pools)+len(s.PoolSelectors) == 0 || slices.Contains(s.Pools, p.Name) || slices.ContainsFunc(s.PoolSelectors, picks)
+}
 
 // advertisement is an L2Advertisement.
 type advertisement struct {
-	Pools         []string   `yaml:"ipAddressPools"`
-	PoolSelectors []selector `yaml:"ipAddressPoolSelectors"`
-	Interfaces    []string
-	Nodes         []selector   `yaml:"nodeSelectors"`
-	Preferences   []preference `yaml:"preferredNodeSelectors"`
-	Rest          unread       `yaml:",inline"`
+	Scope       scope `yaml:",inline"`
+	Interfaces  []string
+	Preferences []preference `yaml:"preferredNodeSelectors"`
+	Rest        unread       `yaml:",inline"`
 }
 
 type preference struct {
@@ -33,9 +44,12 @@ func (s *selector) UnmarshalYAML(n *yaml.Node) (err error) {
 	var fields struct {
 		MatchLabels      map[string]string                 `yaml:"matchLabels"`
 		MatchExpressions []metav1.LabelSelectorRequirement `yaml:"matchExpressions"`
+		OldLabels        map[string]string                 `yaml:"match-labels"`
+		OldExpressions   []metav1.LabelSelectorRequirement `yaml:"match-expressions"`
 	}
 	if err = n.Decode(&fields); err == nil {
-		s.Selector, err = metav1.LabelSelectorAsSelector(&metav1.LabelSelector{MatchLabels: fields.MatchLabels, MatchExpressions: fields.MatchExpressions})
+		all := metav1.LabelSelector{MatchLabels: labels.Merge(fields.MatchLabels, fields.OldLabels), MatchExpressions: slices.Concat(fields.MatchExpressions, fields.OldExpressions)}
+		s.Selector, err = metav1.LabelSelectorAsSelector(&all)
 	}
 	return err
 }
@@ -63,8 +77,17 @@ func (im *Importer) metalLBResource(o object) error {
 		im.noteRest(o, a.Rest)
 		im.advertisements = append(im.advertisements, a)
 		return err
-	case "BGPAdvertisement", "BGPPeer", "BFDProfile", "Community":
-		im.note(o, "not carried over%s", noBGP)
+	case "BGPAdvertisement":
+		return im.metalLBRoutes(o)
+	case "BGPPeer":
+		return im.metalLBPeer(o)
+	case "Community":
+		return im.metalLBCommunities(o)
+	case "BFDProfile":
+		var p bfdProfile
+		err := o.Spec.Decode(&p)
+		im.addProfile(o, o.Metadata.Name, p)
+		return err
 	case "ServiceL2Status", "ServiceBGPStatus", "ConfigurationState": // MetalLB writes these.
 	default:
 		im.note(o, "not carried over, since lbctl has nothing like it")
@@ -96,59 +119,32 @@ func (im *Importer) metalLBPool(o object) error {
 		im.noteRest(o, a.Rest)
 	}
 	im.noteRest(o, spec.Rest)
-	im.noteProtocol(o, spec.Protocol)
+	p.Announce = announceOf(spec.Protocol)
 	im.pools = append(im.pools, p)
 	return nil
 }
 
-// metalLBConfigMap reads the config of MetalLB before 0.13.
-func (im *Importer) metalLBConfigMap(o object, text string) error {
-	var file struct {
-		Pools []struct {
-			Name, Protocol string
-			Addresses      []string
-			AutoAssign     *bool  `yaml:"auto-assign"`
-			AvoidBuggyIPs  bool   `yaml:"avoid-buggy-ips"`
-			Rest           unread `yaml:",inline"`
-		} `yaml:"address-pools"`
-		Rest unread `yaml:",inline"`
-	}
-	im.recognized = true
-	if err := yaml.Unmarshal([]byte(text), &file); err != nil {
-		return fmt.Errorf("under the key config: %w", err)
-	}
-	im.noteRest(o, file.Rest)
-	for _, p := range file.Pools {
-		about := fmt.Sprint(o, ", pool ", p.Name)
-		im.noteRest(about, p.Rest)
-		im.noteProtocol(about, p.Protocol)
-		im.pools = append(im.pools, pool{Name: p.Name, Addresses: withEdges(p.Addresses), AvoidBuggyIPs: p.AvoidBuggyIPs, OnRequest: !*cmp.Or(p.AutoAssign, new(true)), from: o, metalLB: true})
-	}
-	return nil
-}
-
-func (im *Importer) noteProtocol(about any, protocol string) {
-	if protocol == "bgp" {
-		im.note(about, "protocol bgp is not carried over%s", noBGP)
-	}
-}
-
-// advertise gives each IPAddressPool the interface and the nodes that its L2Advertisements name.
+// advertise gives each IPAddressPool what its advertisements say.
 func (im *Importer) advertise() {
-	for i, p := range im.pools {
+	for i := range im.pools {
+		p := &im.pools[i]
 		if p.from.Kind != "IPAddressPool" {
 			continue
 		}
-		own := slices.DeleteFunc(slices.Clone(im.advertisements), func(a advertisement) bool {
-			picks := func(s selector) bool { return s.Selector != nil && s.Matches(labels.Set(p.from.Metadata.Labels)) }
-			return len(a.Pools)+len(a.PoolSelectors) > 0 && !slices.Contains(a.Pools, p.Name) && !slices.ContainsFunc(a.PoolSelectors, picks)
-		})
-		if len(own) == 0 {
-			im.note(p.from, "no L2Advertisement has it, but lbctl announces every pool in layer 2")
-			continue
+		scopes := im.routePool(p)
+		own := slices.DeleteFunc(slices.Clone(im.advertisements), func(a advertisement) bool { return !a.Scope.has(*p) })
+		for _, a := range own {
+			scopes = append(scopes, a.Scope)
 		}
-		im.chooseLink(&im.pools[i], own)
-		im.chooseNodes(&im.pools[i], own)
+		switch im.chooseNodes(p, scopes); {
+		case len(scopes) == 0:
+			im.note(p.from, "no L2Advertisement or BGPAdvertisement has it, so lbctl announces it in layer 2")
+		case len(own) > 0:
+			im.chooseLink(p, own)
+			if im.choosePreferred(p, own); p.Announce.Routes() {
+				p.Announce = model.ByBoth
+			}
+		}
 	}
 }
 
@@ -167,15 +163,26 @@ func (im *Importer) chooseLink(p *pool, advertisements []advertisement) {
 	}
 }
 
-func (im *Importer) chooseNodes(p *pool, advertisements []advertisement) {
-	var (
-		nodes, preferred []selector
-		preferences      []preference
-	)
-	for _, a := range advertisements {
-		if nodes, preferences = append(nodes, a.Nodes...), append(preferences, a.Preferences...); len(a.Nodes) == 0 {
+func (im *Importer) chooseNodes(p *pool, scopes []scope) {
+	var nodes []selector
+	for _, s := range scopes {
+		if nodes = append(nodes, s.Nodes...); len(s.Nodes) == 0 {
 			nodes = append(nodes, selector{labels.Everything()})
 		}
+		if len(p.Advertisements) > 0 && !slices.Equal(texts(s.Nodes), texts(scopes[0].Nodes)) {
+			im.note(p.from, "its advertisements select different nodes, and lbctl uses all those for each; give the peers nodeSelectors if that matters")
+		}
+	}
+	p.NodeSelectors = texts(nodes)
+}
+
+func (im *Importer) choosePreferred(p *pool, advertisements []advertisement) {
+	var (
+		preferred   []selector
+		preferences []preference
+	)
+	for _, a := range advertisements {
+		preferences = append(preferences, a.Preferences...)
 	}
 	slices.SortStableFunc(preferences, func(a, b preference) int { return cmp.Compare(b.Weight, a.Weight) })
 	for _, pref := range preferences {
@@ -185,6 +192,6 @@ func (im *Importer) chooseNodes(p *pool, advertisements []advertisement) {
 			im.note(p.from, "of its preferredNodeSelectors, only those with the highest weight are carried over")
 		}
 	}
-	p.NodeSelectors, p.PreferredNodeSelectors = texts(nodes), texts(preferred)
+	p.PreferredNodeSelectors = texts(preferred)
 	p.FailBack = len(p.PreferredNodeSelectors) > 0 // as MetalLB does
 }

@@ -16,26 +16,29 @@ import (
 
 // file is lbctl's config, as far as an import fills it.
 type file struct {
+	BGP   bgp    `yaml:"bgp,omitempty"`
 	Pools []pool `yaml:"pools,omitempty"`
 	VIPs  []vip  `yaml:"vips,omitempty"`
 }
 
 type pool struct {
-	Name                   string       `yaml:"name"`
-	Addresses              []string     `yaml:"addresses,flow,omitempty"`
-	DHCP                   bool         `yaml:"dhcp,omitempty"`
-	AvoidBuggyIPs          bool         `yaml:"avoidBuggyIPs,omitempty"`
-	OnRequest              bool         `yaml:"onRequest,omitempty"`
-	Priority               int          `yaml:"priority,omitempty"`
-	Namespaces             []string     `yaml:"namespaces,flow,omitempty"`
-	NamespaceSelectors     []string     `yaml:"namespaceSelectors,omitempty"`
-	ServiceSelectors       []string     `yaml:"serviceSelectors,omitempty"`
-	ShareAcrossNamespaces  bool         `yaml:"shareAcrossNamespaces"`
-	Interface              string       `yaml:"interface,omitempty"`
-	NodeSelectors          []string     `yaml:"nodeSelectors,omitempty"`
-	PreferredNodeSelectors []string     `yaml:"preferredNodeSelectors,omitempty"`
-	FailBack               bool         `yaml:"failBack,omitempty"`
-	Method                 model.Method `yaml:"method,omitempty"`
+	Name                   string         `yaml:"name"`
+	Addresses              []string       `yaml:"addresses,flow,omitempty"`
+	DHCP                   bool           `yaml:"dhcp,omitempty"`
+	AvoidBuggyIPs          bool           `yaml:"avoidBuggyIPs,omitempty"`
+	OnRequest              bool           `yaml:"onRequest,omitempty"`
+	Priority               int            `yaml:"priority,omitempty"`
+	Namespaces             []string       `yaml:"namespaces,flow,omitempty"`
+	NamespaceSelectors     []string       `yaml:"namespaceSelectors,omitempty"`
+	ServiceSelectors       []string       `yaml:"serviceSelectors,omitempty"`
+	ShareAcrossNamespaces  bool           `yaml:"shareAcrossNamespaces"`
+	Interface              string         `yaml:"interface,omitempty"`
+	NodeSelectors          []string       `yaml:"nodeSelectors,omitempty"`
+	PreferredNodeSelectors []string       `yaml:"preferredNodeSelectors,omitempty"`
+	FailBack               bool           `yaml:"failBack,omitempty"`
+	Announce               model.Announce `yaml:"announce,omitempty"`
+	Advertisements         []string       `yaml:"advertisements,flow,omitempty"`
+	Method                 model.Method   `yaml:"method,omitempty"`
 
 	from    object
 	metalLB bool
@@ -44,30 +47,27 @@ type pool struct {
 }
 
 type vip struct {
-	Address   string `yaml:"address"`
-	Interface string `yaml:"interface,omitempty"`
+	Address   string         `yaml:"address"`
+	Interface string         `yaml:"interface,omitempty"`
+	Announce  model.Announce `yaml:"announce,omitempty"`
 }
 
 // Config returns the config for all that has been read, and adds to Notes. With delegate, the pools have that method.
 func (im *Importer) Config(delegate bool) ([]byte, error) {
 	im.advertise()
-	var (
-		out    file
-		parsed model.Config
-	)
+	out, parsed := file{BGP: im.section()}, model.Config{}
 	add := func(about any, part file) {
-		r := config.ParseFile(encode(part))
-		merged, clashes := config.Merge(parsed, r.Config)
-		for _, e := range r.Errors {
-			im.note(about, "left out: %s", e.Message)
+		if part.BGP = out.BGP; !im.accepts(about, part) {
+			return
 		}
+		more := config.ParseFile(encode(part)).Config
+		merged, clashes := config.Merge(parsed, model.Config{Pools: more.Pools, VIPs: more.VIPs})
 		for _, c := range clashes {
 			im.note(about, "%s is left out: %v", c.Subject, c.Cause)
-		}
-		if len(r.Errors)+len(clashes) == 0 {
-			parsed, out.Pools, out.VIPs = merged, append(out.Pools, part.Pools...), append(out.VIPs, part.VIPs...)
-		} else {
 			im.Incomplete = true
+		}
+		if len(clashes) == 0 {
+			parsed, out.Pools, out.VIPs = merged, append(out.Pools, part.Pools...), append(out.VIPs, part.VIPs...)
 		}
 	}
 	// A pool's interface would win over a Service's.
@@ -79,6 +79,9 @@ func (im *Importer) Config(delegate bool) ([]byte, error) {
 		from := p.from
 		if p.from, p.ShareAcrossNamespaces = (object{}), true; delegate { // Both tools share across namespaces.
 			p.Method = model.Delegate
+		}
+		if !p.metalLB && !p.DHCP {
+			p.Announce = im.serviceAnnounce
 		}
 		if p.Interface == "" && oneLink && !p.metalLB {
 			p.Interface = im.serviceLinks[0]
@@ -107,10 +110,24 @@ func (im *Importer) Config(delegate bool) ([]byte, error) {
 	if im.noteServices(parsed); im.ForAllNodes {
 		out.VIPs = nil
 	}
-	if len(out.Pools)+len(out.VIPs) == 0 {
+	if len(out.Pools)+len(out.VIPs)+len(out.BGP.Peers) == 0 {
 		return nil, errors.New("found nothing to import; give MetalLB's IPAddressPools or ConfigMap, or kube-vip's ConfigMap, static Pod or Services")
 	}
+	if len(out.BGP.Peers) == 0 && slices.ContainsFunc(out.Pools, func(p pool) bool { return p.Announce.Routes() }) {
+		im.note("BGP", "no peer is among the inputs, so nothing would be announced; add the routers under bgp")
+		im.Incomplete = true
+	}
 	return encode(out), nil
+}
+
+// accepts reports whether lbctl can read part of a config, and else notes why not.
+func (im *Importer) accepts(about any, part file) bool {
+	faults := config.ParseFile(encode(part)).Errors
+	for _, e := range faults {
+		im.note(about, "left out: %s", e.Message)
+		im.Incomplete = true
+	}
+	return len(faults) == 0
 }
 
 // Manifest returns a ConfigMap that has a config.

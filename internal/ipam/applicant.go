@@ -30,6 +30,9 @@ func (a *applicant) held(ipv4 bool) (Held, bool) {
 	return Held{}, false
 }
 
+// overflows reports whether it has a local policy, and yet may be served by a node with none of its pods.
+func (a *applicant) overflows() bool { return a.Local && a.grant.VRID == 0 && !a.grant.Local }
+
 // canTake reports whether it has a use for an address of that family.
 func (a *applicant) canTake(addr netip.Addr) bool {
 	_, has := a.held(addr.Is4())
@@ -67,6 +70,11 @@ func (s *assignment) newApplicant(r informers.Record, ledger Ledger) (_ *applica
 	}
 	own := &applicant{Record: r, LoadBalancer: lb, grant: Grant{Service: r.Name, UID: r.UID}}
 	own.Request, own.invalid = config.ParseRequest(lb)
+	for _, name := range own.Advertisements {
+		if !slices.ContainsFunc(s.Advertisements, func(a model.Advertisement) bool { return a.Name == name }) {
+			own.Advertisements, own.invalid = nil, fmt.Errorf("annotation %sadvertisements: lbctl's config has no advertisement %q; name one that it has", informers.Prefix, name)
+		}
+	}
 	var last Grant
 	if ledger == nil {
 		last = grantInStatus(r)

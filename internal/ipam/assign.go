@@ -6,6 +6,7 @@ import (
 	"math"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/labels"
 
@@ -15,7 +16,8 @@ import (
 
 // Policy is what assignment depends on, besides the Services.
 type Policy struct {
-	Pools []model.Pool
+	Pools          []model.Pool
+	Advertisements []model.Advertisement
 	// Reserved says why an address must not be handed out, or returns nil.
 	Reserved func(netip.Addr) error
 	// unconfirmed, if set, marks free addresses that are not to be taken yet.
@@ -151,6 +153,9 @@ func (s *assignment) give(a *applicant, h Held) {
 		if h.leased() {
 			h.Lease.Pool = pool.Name
 		}
+		if h.Announce = pool.Announce; a.invalid == nil || h.Advertisements == "" {
+			h.Advertisements = cmp.Or(strings.Join(a.Advertisements, " "), strings.Join(pool.Advertisements, " "))
+		}
 	}
 	if old, has := a.held(h.Address.Is4()); has {
 		s.release(a, old)
@@ -231,7 +236,7 @@ func (s *assignment) delegate() {
 		for _, h := range a.grant.Held {
 			if !a.delegates(h) {
 				kept[h.Address] = fault{notDelegated, "lbctl forwards it, since it shares its address with a Service of another method; give all the method Delegate"}
-			} else if a.Local && a.grant.VRID == 0 {
+			} else if a.overflows() {
 				kept[h.Address] = fault{noElection, "lbctl forwards it, since Delegate with a local policy needs an election of its own; " +
 					"widen --local-vrids, and give all Services of the address one policy"}
 			}

@@ -193,6 +193,15 @@ func TestElectionsStayPut(t *testing.T) {
 	}
 }
 
+func TestBGPNeedsNoElection(t *testing.T) {
+	p := policy(t, "{name: routed, addresses: 10.0.0.0/29, announce: bgp, nodes: a}")
+	p.Advertisements = []model.Advertisement{{Name: "a"}, {Name: "b"}}
+	ledger, got := run(t, nil, p, "local share=k advertisements=b|local share=k port=81 advertisements=a|advertisements=c")
+	if vip := ledger.Config().VIPs[0]; got != ".1|.1|InvalidRequest" || fmt.Sprintf("%s %t %v", vip.Announce, vip.Local, vip.Advertisements) != "bgp true [a b]" {
+		t.Errorf("got %s, with %+v", got, vip)
+	}
+}
+
 func TestAThousandLocalServicesAreServed(t *testing.T) {
 	p := policy(t, "{name: wide, addresses: 10.1.0.0/16}")
 	p.LastVRID = 199

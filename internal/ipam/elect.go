@@ -10,7 +10,7 @@ import (
 
 // elect gives each Service with a local policy an election of its own, while VRIDs last. Those that share addresses have one between them.
 func (s *assignment) elect(last Ledger) {
-	waiting, taken := s.localSharers(), s.electPools(last)
+	waiting, taken := slices.DeleteFunc(s.localSharers(), keepLocalByBGP), s.electPools(last)
 	// A Service that stays on its address has the first word, and a status, which may be stale, the last.
 	for _, lastVRID := range []func(a *applicant, old Grant) (uint8, bool){
 		func(a *applicant, old Grant) (uint8, bool) {
@@ -84,6 +84,17 @@ func (s *assignment) poolVRID(pool model.Pool, taken, local map[uint8]bool) uint
 		}
 	}
 	return 0
+}
+
+// keepLocalByBGP settles Services that need no election, since each node with a pod announces all their addresses.
+func keepLocalByBGP(sharers []*applicant) (settled bool) {
+	settled = !slices.ContainsFunc(sharers, func(a *applicant) bool {
+		return slices.ContainsFunc(a.grant.Held, func(h Held) bool { return h.Announce.Elects() })
+	})
+	for _, a := range sharers {
+		a.grant.Local = settled
+	}
+	return settled
 }
 
 func setVRID(sharers []*applicant, vrid uint8) {

@@ -10,6 +10,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/lbctl/lbctl/internal/model"
 )
@@ -34,6 +35,8 @@ type Grant struct {
 	Held []Held `json:"addresses"`
 	// VRID is that of its own election, or 0 if it is in a group.
 	VRID uint8 `json:"vrid,omitempty"`
+	// Local means that it has a local policy, and needs no election for it since BGP alone announces it.
+	Local bool `json:"local,omitempty"`
 	// Overflowed is the range of VRIDs that had none left for it. It waits for another range, since a change of election resets its connections.
 	Overflowed string `json:"overflowed,omitempty"`
 	// Share is the key under which others may join it.
@@ -47,10 +50,13 @@ type Grant struct {
 // Held is one address of a Grant.
 type Held struct {
 	Address netip.Addr `json:"address"`
-	// Pool, Interface and Method are as they were when the address was last in a pool.
-	Pool      string       `json:"pool,omitempty"`
-	Interface string       `json:"interface,omitempty"`
-	Method    model.Method `json:"method,omitempty"`
+	// Pool, Interface, Method, Announce and Advertisements are as they were when the address was last in a pool.
+	Pool      string         `json:"pool,omitempty"`
+	Interface string         `json:"interface,omitempty"`
+	Method    model.Method   `json:"method,omitempty"`
+	Announce  model.Announce `json:"announce,omitempty"`
+	// Advertisements has spaces between the names. The Service's own replace the pool's.
+	Advertisements string `json:"advertisements,omitempty"`
 	// PoolVRID is that of its pool's election, or 0 if that has none.
 	PoolVRID uint8       `json:"poolVRID,omitempty"`
 	Lease    model.Lease `json:"lease,omitzero"`
@@ -127,10 +133,12 @@ func (l Ledger) Config() (c model.Config) {
 				index[h.Address] = len(c.VIPs)
 				c.VIPs = append(c.VIPs, model.Entry{
 					Address: h.Address, Method: h.method(), Interface: h.Interface, Allocated: true, VRID: g.VRID, PoolVRID: h.PoolVRID, Lease: h.Lease,
+					Announce: h.Announce, Local: g.Local,
 				})
 			}
 			vip := &c.VIPs[index[h.Address]]
 			vip.Services = append(vip.Services, g.Service)
+			vip.Advertisements = slices.Compact(slices.Sorted(slices.Values(append(vip.Advertisements, strings.Fields(h.Advertisements)...))))
 		}
 	}
 	return c

@@ -79,7 +79,7 @@ func (a *applicant) status() status {
 		}
 	}
 	allocated := metav1.Condition{Type: allocatedCondition, Status: metav1.ConditionTrue, Reason: "Allocated", Message: fmt.Sprint("served on ", s.addresses)}
-	if a.Local && a.grant.VRID == 0 {
+	if a.overflows() {
 		allocated.Message += "; it has no election of its own, so any node may hold it, and DSR takes the place of NAT"
 	}
 	if a.fault != (fault{}) {

@@ -1,4 +1,4 @@
-// Package metrics declares what lbctl exports to Prometheus. A label is a VIP, a pool,
+// Package metrics declares what lbctl exports to Prometheus. A label is a VIP, a pool, a peer,
 // or one of a few fixed values.
 package metrics
 
@@ -35,6 +35,8 @@ type Metrics struct {
 	KeepalivedCrashes prometheus.Counter
 	HAProxyLoads      prometheus.Counter
 	HAProxyCrashes    prometheus.Counter
+	BIRDLoads         prometheus.Counter
+	BIRDCrashes       prometheus.Counter
 
 	driftRepairs, apiRequests *prometheus.CounterVec
 	registry                  *prometheus.Registry
@@ -61,6 +63,8 @@ func New(board *problem.Board) *Metrics {
 		KeepalivedCrashes: with.NewCounter(named("keepalived_crashes_total", "Times that keepalived died or hung.")),
 		HAProxyLoads:      with.NewCounter(named("haproxy_loads_total", "Starts and reloads of HAProxy.")),
 		HAProxyCrashes:    with.NewCounter(named("haproxy_crashes_total", "Times that HAProxy died or hung.")),
+		BIRDLoads:         with.NewCounter(named("bird_loads_total", "Starts, reloads and stops of BIRD for a new config.")),
+		BIRDCrashes:       with.NewCounter(named("bird_crashes_total", "Times that BIRD died or hung.")),
 		registry:          registry,
 	}
 	for _, state := range []string{"MASTER", "BACKUP", "FAULT"} {

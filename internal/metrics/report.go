@@ -14,6 +14,9 @@ var (
 	activeDesc      = prometheus.NewDesc("lbctl_vip_active_connections", "Open connections through this node.", []string{"vip"}, nil)
 	connectionsDesc = prometheus.NewDesc("lbctl_vip_connections_total", "Connections through this node.", []string{"vip"}, nil)
 	bytesDesc       = prometheus.NewDesc("lbctl_vip_bytes_total", "Bytes through this node, from and to clients.", []string{"vip", "direction"}, nil)
+	announcedDesc   = prometheus.NewDesc("lbctl_vip_announced", "1 if a BGP peer has the VIP's route from this node.", []string{"vip"}, nil)
+	sessionDesc     = prometheus.NewDesc("lbctl_bgp_session_up", "1 if this node's session with the peer is established.", []string{"peer"}, nil)
+	routesDesc      = prometheus.NewDesc("lbctl_bgp_routes", "Routes that this node has sent the peer.", []string{"peer"}, nil)
 	poolDesc        = prometheus.NewDesc("lbctl_pool_addresses", "The pool's addresses.", []string{"pool", "state"}, nil)
 )
 
@@ -25,7 +28,7 @@ func (m *Metrics) Follow(report func() status.Report) {
 type reporter func() status.Report
 
 func (reporter) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{buildDesc, readyDesc, heldDesc, backendsDesc, activeDesc, connectionsDesc, bytesDesc, poolDesc} {
+	for _, desc := range []*prometheus.Desc{buildDesc, readyDesc, heldDesc, backendsDesc, activeDesc, connectionsDesc, bytesDesc, poolDesc, announcedDesc, sessionDesc, routesDesc} {
 		out <- desc
 	}
 }
@@ -44,7 +47,12 @@ func (report reporter) Collect(out chan<- prometheus.Metric) {
 	}
 	for _, v := range r.VIPs {
 		vip, traffic := v.Address.String(), v.Traffic()
-		gauge(heldDesc, one[v.Held()], vip)
+		if v.Elected() {
+			gauge(heldDesc, one[v.Held()], vip)
+		}
+		if v.BGP != nil {
+			gauge(announcedDesc, one[v.Announced()], vip)
+		}
 		if healthy, total := v.Backends(); len(v.Ports)+len(v.Services) > 0 {
 			gauge(backendsDesc, float64(healthy), vip, "healthy")
 			gauge(backendsDesc, float64(total-healthy), vip, "unhealthy")
@@ -53,6 +61,10 @@ func (report reporter) Collect(out chan<- prometheus.Metric) {
 			counter(bytesDesc, traffic.BytesIn, vip, "in")
 			counter(bytesDesc, traffic.BytesOut, vip, "out")
 		}
+	}
+	for _, s := range r.Sessions {
+		gauge(sessionDesc, one[s.Up], s.Peer)
+		gauge(routesDesc, float64(s.Routes), s.Peer)
 	}
 	for _, p := range r.Pools {
 		gauge(poolDesc, float64(p.Used), p.Name, "used")

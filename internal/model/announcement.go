@@ -20,8 +20,16 @@ type Candidate struct {
 	Forwarding Forwarding
 	// Impaired means that the node forwards for it only in part, since HAProxy is down.
 	Impaired bool
-	// LocalEndpoints matters if it has its own election.
+	// LocalEndpoints matters if its policy is local.
 	LocalEndpoints LocalEndpoints
+
+	Announce Announce
+	// The rest is for BGP.
+	Advertisements []string
+	// Pods is how many ready ones it has on this node. It is 0 unless the policy is local.
+	Pods int
+	// Nodes are the only ones that could announce it, or nil if all could.
+	Nodes []string
 }
 
 // Placement is what a VIP's pool says of a node. Of two, the greater is the stricter.
@@ -67,4 +75,7 @@ type Announcement struct {
 	// Excluded is why the node must stay out altogether, or empty.
 	Excluded string
 	Cordoned bool
+
+	Sessions       []Session
+	Advertisements []Advertisement
 }

@@ -13,6 +13,7 @@ type Config struct {
 	Pools []Pool  `json:"pools,omitempty"`
 	// Neighbours are other agents' addresses, for nodes with no cluster.
 	Neighbours []netip.Addr `json:"neighbours,omitempty"`
+	BGP        BGP          `json:"bgp,omitzero"`
 }
 
 // Entry is one virtual address. With neither Services nor Ports it is only held.
@@ -35,6 +36,10 @@ type Entry struct {
 	// Affinity, if set, replaces that of the Services.
 	Affinity time.Duration `json:"affinity,omitempty"`
 
+	Announce Announce `json:"announce,omitempty"`
+	// Advertisements are by name. With none, BGP sends all peers a plain host route.
+	Advertisements []string `json:"advertisements,omitempty"`
+
 	// Short means that it was written in the short form.
 	Short bool `json:"-"`
 
@@ -46,7 +51,12 @@ type Entry struct {
 	// PoolVRID is that of its pool's election, or 0. With neither, it is in a group.
 	PoolVRID uint8 `json:"poolVRID,omitempty"`
 	Lease    Lease `json:"lease,omitzero"`
+	// Local means that its Services have a local policy, and need no election for it.
+	Local bool `json:"local,omitempty"`
 }
+
+// KeepsLocal reports whether each node serves the VIP from its own pods.
+func (v Entry) KeepsLocal() bool { return v.VRID != 0 || v.Local }
 
 // AllServices returns the Services that the VIP uses in any way, some perhaps twice.
 func (v Entry) AllServices() []Name {
@@ -114,4 +124,6 @@ type Request struct {
 	// Restricted means that only SourceRanges may connect, even if that is no one.
 	Restricted   bool
 	SourceRanges []netip.Prefix
+	// Advertisements, if any, replace those of the pool.
+	Advertisements []string
 }

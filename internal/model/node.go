@@ -13,6 +13,8 @@ type Node struct {
 	// CNIAddresses are those that flannel or Calico has taken for the node's.
 	CNIAddresses []netip.Addr      `json:"cniAddresses,omitempty"`
 	Labels       map[string]string `json:"labels,omitempty"`
+	// Annotations are kept only for the node that reads them.
+	Annotations map[string]string `json:"annotations,omitempty"`
 	// Selected means that the node matches the node selector.
 	Selected bool `json:"selected,omitempty"`
 	Cordoned bool `json:"cordoned,omitempty"`

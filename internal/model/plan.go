@@ -18,8 +18,12 @@ type VIP struct {
 	Ports  []Port
 	// Pooled means that it comes from a pool.
 	Pooled bool
-	// Link is the one that it sits on, if it has a port with Tiers and that is known.
-	Link string
+	// Routed means that it is announced by BGP.
+	Routed bool
+	// Uplinks are those on which clients' packets arrive, if it NeedsUplinks and they are known.
+	Uplinks []string
+	// ReadyPods counts them by node, if it is Routed and its policy is local.
+	ReadyPods map[string]int
 	// LocalEndpoints is the best that any of its ports has on this node.
 	LocalEndpoints LocalEndpoints
 	// KeepsClient means that its pods are meant to see the client, on whichever node they are.
@@ -56,6 +60,9 @@ func (v VIP) Listeners() (listeners []Listener) {
 func (v VIP) Relays() bool {
 	return slices.ContainsFunc(v.Ports, func(p Port) bool { return p.Tiers != nil })
 }
+
+// NeedsUplinks reports whether pods are to see the client on a node that does not have the VIP on a link.
+func (v VIP) NeedsUplinks() bool { return v.Relays() || v.Routed && v.KeepsClient }
 
 // LocalEndpoints matters for a VIP that must be held where its pods are.
 type LocalEndpoints int

@@ -34,6 +34,9 @@ type Pool struct {
 	// PreferredNodes win an election. With FailBack, they also take the addresses from any other holder.
 	PreferredNodes NodeSet `json:"preferredNodes,omitzero"`
 	FailBack       bool    `json:"failBack,omitempty"`
+	// Announce and Advertisements are as for an Entry.
+	Announce       Announce `json:"announce,omitempty"`
+	Advertisements []string `json:"advertisements,omitempty"`
 }
 
 // NodeSet is the nodes that are named, and those that one of the label selectors picks.
@@ -46,7 +49,9 @@ type NodeSet struct {
 func (s NodeSet) Empty() bool { return len(s.Names)+len(s.Selectors) == 0 }
 
 // Placed reports whether the pool has a say in who holds its addresses. It then needs an election of its own.
-func (p Pool) Placed() bool { return !p.Nodes.Empty() || !p.PreferredNodes.Empty() }
+func (p Pool) Placed() bool {
+	return p.Announce.Elects() && (!p.Nodes.Empty() || !p.PreferredNodes.Empty())
+}
 
 // Contains reports whether addr is in the pool's Ranges, and is not avoided.
 func (p Pool) Contains(addr netip.Addr) bool {

@@ -16,8 +16,8 @@ type Snapshot struct {
 	Health   Health
 	// IPVSContested means that another program deletes this node's IPVS services, and HAProxy can stand in.
 	IPVSContested bool
-	// Link is the one that the VIP sits on, or empty if that is not known yet.
-	Link string
+	// Uplinks are those on which the VIP's clients' packets arrive, or none if that is not known yet.
+	Uplinks []string
 }
 
 // ServiceState is a Service with its endpoints.

@@ -46,7 +46,8 @@ func (c claim) check(backend netip.AddrPort) (check model.BackendCheck, checked 
 // Forward plans one VIP. A port claimed twice stays with its last owner, or
 // else goes to the first claim.
 func Forward(entry model.Entry, in model.Snapshot, last model.Owners) model.VIP {
-	vip := draft{model.VIP{Address: entry.Address, Pooled: entry.Allocated, Closed: len(entry.Services)+len(entry.Ports) > 0 || entry.Method == model.HTTP}, map[problem.Problem]bool{}}
+	vip := draft{model.VIP{Address: entry.Address, Pooled: entry.Allocated, Routed: entry.Announce.Routes(),
+		Closed: len(entry.Services)+len(entry.Ports) > 0 || entry.Method == model.HTTP}, map[problem.Problem]bool{}}
 	if entry.Method == model.Delegate {
 		return vip.delegate(entry, in)
 	}
@@ -74,11 +75,14 @@ func Forward(entry model.Entry, in model.Snapshot, last model.Owners) model.VIP 
 		}
 		winners[i] = winner
 	}
-	if vip.KeepsClient = entry.VRID != 0; vip.KeepsClient {
+	if vip.KeepsClient = entry.KeepsLocal(); vip.KeepsClient {
 		vip.keepLocal(winners, in)
 	}
 	for _, winner := range winners {
-		vip.Ports = append(vip.Ports, vip.serve(winner, entry.VRID != 0, in))
+		vip.Ports = append(vip.Ports, vip.serve(winner, entry.KeepsLocal(), in))
+	}
+	if vip.NeedsUplinks() {
+		vip.Uplinks = in.Uplinks
 	}
 	slices.SortFunc(vip.Probes, netip.Addr.Compare)
 	vip.Probes = slices.Compact(vip.Probes)
@@ -96,7 +100,7 @@ func (v *draft) delegate(entry model.Entry, in model.Snapshot) model.VIP {
 			}
 		}
 	}
-	if v.Closed = false; entry.VRID != 0 {
+	if v.Closed = false; entry.KeepsLocal() {
 		v.keepLocal(claims, in)
 	}
 	return v.VIP
@@ -160,7 +164,7 @@ func (v *draft) claims(entry model.Entry, in model.Snapshot) (claims []claim) {
 			if request = service.Request; request.Method == "" || request.Method == model.Delegate {
 				request.Method = entry.Method
 			}
-			if service.LoadBalancer.Local && entry.VRID == 0 && request.Method == model.NAT { // Any node may hold it, yet its pods are to see the client.
+			if service.LoadBalancer.Local && !entry.KeepsLocal() && request.Method == model.NAT { // Any node may hold it, yet its pods are to see the client.
 				request.Method = model.DSR
 			}
 		}

@@ -22,7 +22,7 @@ type world struct {
 
 func (w world) snapshot(self string, entry model.Entry) model.Snapshot {
 	s := model.Snapshot{
-		Self: self, Nodes: twoNodes, Link: "eth0", Services: map[model.Name]model.ServiceState{},
+		Self: self, Nodes: twoNodes, Uplinks: []string{"eth0"}, Services: map[model.Name]model.ServiceState{},
 		Health: model.Health{Dead: map[netip.Addr]bool{}, Failing: map[model.BackendCheck]error{}, Paths: map[model.Path]model.Verdict{}},
 	}
 	for _, name := range entry.AllServices() {

@@ -14,6 +14,9 @@ import (
 func (v *draft) keepLocal(claims []claim, in model.Snapshot) {
 	nodes := map[model.Name]map[string]bool{} // where each Service has pods
 	own := map[model.Name]model.LocalEndpoints{}
+	if v.Routed {
+		v.ReadyPods = readyPods(claims)
+	}
 	for i := range claims {
 		c := &claims[i]
 		service := c.port.Owner
@@ -42,6 +45,21 @@ func (v *draft) keepLocal(claims []claim, in model.Snapshot) {
 				"or with method Delegate not at all; put their pods on the same nodes", service)
 		}
 	}
+}
+
+// readyPods counts them by node. Where the ports differ, the one with the most counts.
+func readyPods(claims []claim) map[string]int {
+	most := map[string]int{}
+	for _, c := range claims {
+		pods := map[string]int{}
+		for _, b := range c.backends {
+			if b.tier == ready {
+				pods[b.node.Name]++
+				most[b.node.Name] = max(most[b.node.Name], pods[b.node.Name])
+			}
+		}
+	}
+	return most
 }
 
 // haveCommonNode reports whether one node that runs lbctl has pods of every Service.

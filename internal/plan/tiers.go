@@ -11,7 +11,7 @@ import (
 
 // addTiers turns a port that uses NAT into one that routes directly where it can.
 func (v *draft) addTiers(p *model.Port, c claim, in model.Snapshot) {
-	v.Link, v.KeepsClient = in.Link, true
+	v.KeepsClient = true
 	p.Tiers = &model.Tiers{Second: p.Balancer, Inside: p.Balancer}
 	p.Destinations, p.Tiers.Second.Destinations = slices.Clone(p.Destinations), slices.Clone(p.Destinations)
 	first, second := p.Destinations, p.Tiers.Second.Destinations

@@ -29,8 +29,8 @@ type Change struct {
 
 // State is what the drivers make of one config, as text.
 type State struct {
-	Keepalived, IPVS, IPTables string
-	HAProxy                    []byte
+	Keepalived, BIRD, IPVS, IPTables string
+	HAProxy                          []byte
 	// Config gives the pools and the peers. What follows from those is decided later.
 	Config   model.Config
 	Problems []problem.Problem
@@ -48,6 +48,7 @@ func Compare(source string, now, then State) Preview {
 		}
 	}
 	compare("keepalived", now.Keepalived, then.Keepalived)
+	compare("BIRD", now.BIRD, then.BIRD)
 	compare("IPVS", now.IPVS, then.IPVS)
 	compare("iptables", now.IPTables, then.IPTables)
 	compare("HAProxy", string(now.HAProxy), string(then.HAProxy))

@@ -42,6 +42,8 @@ type Options struct {
 	Namespace string
 	// AnnotationPrefix picks the Service.Annotations. With none, there are none.
 	AnnotationPrefix string
+	// OwnNode names the one Node whose Annotations are kept.
+	OwnNode string
 	// NodesOptional makes a Cache that may not list Nodes have none, until it may.
 	NodesOptional bool
 	// Notify runs after each change has reached the Cache. It must not block.
@@ -83,7 +85,13 @@ func Watch(ctx context.Context, client *Client, o Options) (*Cache, error) {
 		}, c.notify(KindEndpoints))
 	access = c.newAccess(corev1.Resource("nodes"), "", "")
 	c.nodes = newStore(client.source(client.core, access, metav1.ListOptions{}), access,
-		&corev1.Node{}, func(n *corev1.Node) (Node, string) { return trimNode(n, o.NodeSelector) }, c.notify(KindNode))
+		&corev1.Node{}, func(n *corev1.Node) (Node, string) {
+			node, name := trimNode(n, o.NodeSelector)
+			if name == o.OwnNode {
+				node.Annotations = n.Annotations
+			}
+			return node, name
+		}, c.notify(KindNode))
 	for _, name := range o.ConfigMaps {
 		// Selecting by name lets RBAC grant this one ConfigMap alone.
 		access = c.newAccess(corev1.Resource("configmaps"), name.Namespace, name.Name)

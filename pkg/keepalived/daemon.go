@@ -222,3 +222,14 @@ func (d *Daemon) running() *process {
 	}
 	return p
 }
+
+// Feed has keepalived stop, and hand its addresses over, unless Feed is called again in time.
+// A keepalived that has never been fed has no such limit. Calls must not overlap.
+func (d *Daemon) Feed(patience time.Duration) {
+	d.mu.Lock()
+	p := d.process
+	d.mu.Unlock()
+	if p != nil && p.watchdog != nil {
+		p.watchdog.Feed(patience)
+	}
+}

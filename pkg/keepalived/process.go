@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lbctl/lbctl/internal/linux/watchdog"
 )
 
 const (
@@ -33,7 +35,7 @@ type process struct {
 	cmd    *exec.Cmd
 	states *states
 	// watchdog is nil if it could not be started.
-	watchdog *watchdog
+	watchdog *watchdog.Watchdog
 
 	loading  atomic.Bool // it is reading its config, and answers no ping
 	stopping atomic.Bool
@@ -80,7 +82,7 @@ func startProcess(binary string, f files, o Options, instances []Instance) (*pro
 			started <- err
 			return
 		}
-		if p.watchdog, err = startWatchdog(p.cmd.Process.Pid); err != nil {
+		if p.watchdog, err = watchdog.Start(p.cmd.Process.Pid); err != nil {
 			o.Logger.Warn("keepalived would keep its addresses if this process stalled", "error", err)
 		}
 		started <- nil
@@ -98,16 +100,9 @@ func startProcess(binary string, f files, o Options, instances []Instance) (*pro
 func (p *process) supervise(onExit func(error)) {
 	_ = p.cmd.Wait() // ProcessState tells the same, also for exit status 0
 	p.ended.Store(true)
-	group := -p.cmd.Process.Pid
-	_ = unix.Kill(group, unix.SIGKILL) // fails if no child outlived the parent
-	// As PID 1 of a container, we inherit that child and must reap it.
-	for {
-		if _, err := unix.Wait4(group, nil, 0, nil); err != nil && !errors.Is(err, unix.EINTR) {
-			break
-		}
-	}
+	watchdog.EndGroup(p.cmd.Process.Pid)
 	if p.states.close(); p.watchdog != nil {
-		p.watchdog.close()
+		p.watchdog.Close()
 	}
 
 	if cause := p.killedBy.Load(); cause != nil {

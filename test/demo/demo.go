@@ -12,9 +12,13 @@ import (
 	"github.com/lbctl/lbctl/test/lab"
 )
 
-const vip = "192.0.2.10" // as in deploy/configmap.yaml
+const byBGP = `bgp:
+  asn: 64512
+  peers: [{address: 192.0.2.250, asn: 64513, bfd: true}]
+vips:
+  - {address: 203.0.113.10, services: [default/web], announce: bgp, method: DSR}`
 
-func demo(keep bool) int {
+func demo(keep, bgp bool) int {
 	began := time.Now()
 	step := func(format string, args ...any) {
 		fmt.Printf("\n[%4.1fs] %s\n", time.Since(began).Seconds(), fmt.Sprintf(format, args...))
@@ -30,12 +34,25 @@ func demo(keep bool) int {
 	step("Starting \"lbctl run\" on each node")
 	l.StartAgents()
 
-	step("Applying a ConfigMap with %s: default/web", vip)
-	show(l.Kubectl("apply", "-f", filepath.Join(lab.Root(), "deploy/configmap.yaml")))
-	l.AwaitEligible(vip)
-	holder := l.Holder(vip)
+	var serving func()
+	vip, holder := "203.0.113.10", l.Nodes[0]
+	if bgp {
+		step("Starting FRR as the router, and applying this config")
+		show(byBGP)
+		router := l.AddTopOfRack("")
+		l.Configure(lab.Data{"lbctl.yaml": byBGP})
+		router.Routes(vip, l.Nodes...)
+		router.AwaitBFD(len(l.Nodes))
+		serving = func() { show(router.Sh("ip route show %s", vip)) }
+	} else {
+		vip = "192.0.2.10" // as in deploy/configmap.yaml
+		step("Applying a ConfigMap with %s: default/web", vip)
+		show(l.Kubectl("apply", "-f", filepath.Join(lab.Root(), "deploy/configmap.yaml")))
+		l.AwaitEligible(vip)
+		holder, serving = l.Holder(vip), func() { show(l.Holder(vip).Name + " holds the VIP") }
+	}
 	l.Client.Reaches(vip+":80", l.Pods...)
-	show(holder.Name + " holds the VIP")
+	serving()
 
 	requests := func() {
 		step("Sending 30 requests to http://%s from outside the cluster", vip)
@@ -58,7 +75,7 @@ func demo(keep bool) int {
 	if lab.Emulated() {
 		note = " (under emulation)"
 	}
-	show(fmt.Sprintf("%s holds the VIP now", l.Holder(vip)))
+	serving()
 	show(fmt.Sprintf("gap with no answer: %d ms%s", report.Gap.Milliseconds(), note))
 	show(fmt.Sprintf("from the first failed connection to the last: %d ms", report.Failing.Milliseconds()))
 	requests()

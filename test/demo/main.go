@@ -10,7 +10,7 @@ import (
 )
 
 const usage = `usage:
-  bin/lab demo [--keep]
+  bin/lab demo [--keep] [--bgp]
   bin/lab kubectl ARGS...     kubectl, as an admin
   bin/lab curl ARGS...        curl, from the client outside the cluster
   bin/lab HOST COMMAND...     any command on a node or pod, such as: node1 ipvsadm -Ln
@@ -19,11 +19,15 @@ const usage = `usage:
 
 func main() {
 	args := os.Args[1:]
+	bgp := len(args) > 1 && args[0] == "demo" && args[len(args)-1] == "--bgp"
+	if bgp {
+		args = args[:len(args)-1]
+	}
 	switch {
 	case slices.Equal(args, []string{"demo"}):
-		lab.Main(func() int { return demo(false) })
+		lab.Main(func() int { return demo(false, bgp) })
 	case slices.Equal(args, []string{"demo", "--keep"}) && lab.Inside():
-		lab.Main(func() int { return demo(true) })
+		lab.Main(func() int { return demo(true, bgp) })
 	case slices.Equal(args, []string{"demo", "--keep"}):
 		os.Exit(startKept())
 	case slices.Equal(args, []string{"down"}):

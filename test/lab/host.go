@@ -192,6 +192,13 @@ func (p *Process) Stop(number syscall.Signal) int {
 	return state.Code
 }
 
+// Wait waits for the process to end by itself, and returns its output.
+func (p *Process) Wait() string {
+	p.host.lab.T.Helper()
+	p.Stop(0)
+	return p.Output()
+}
+
 // Pause keeps the process, but not its children, from running until resume is called.
 func (p *Process) Pause() (resume func()) {
 	p.host.lab.T.Helper()

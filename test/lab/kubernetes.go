@@ -75,8 +75,10 @@ func (n *Node) StartKubeProxy(flags string) *Process {
 	p := n.Start("exec '%s' --v 4 --kubeconfig /run/admin --conntrack-max-per-core 0 --cluster-cidr 10.244.0.0/16,fd00:10:244::/48 %s", n.lab.tool("kube-proxy"), flags)
 	// With 1,000 Services, an emulated one takes over a minute.
 	n.lab.within(5*patience, "kube-proxy has synced", func() error {
-		if log := p.Output(); !strings.Contains(strings.ToLower(log), "syncproxyrules complete") {
-			return fmt.Errorf("its log:\n%s", log)
+		if state := p.signal(0); state.Exited {
+			n.lab.T.Fatalf("kube-proxy has ended:\n%s", state.Output)
+		} else if !strings.Contains(strings.ToLower(state.Output), "syncproxyrules complete") {
+			return fmt.Errorf("its log:\n%s", state.Output)
 		}
 		return nil
 	})

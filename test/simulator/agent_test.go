@@ -7,6 +7,8 @@ import (
 	"os"
 	"sync"
 
+	"github.com/lbctl/lbctl/internal/announce"
+	"github.com/lbctl/lbctl/internal/announce/bgp"
 	"github.com/lbctl/lbctl/internal/announce/vrrp"
 	"github.com/lbctl/lbctl/internal/announce/vrrp/policy"
 	"github.com/lbctl/lbctl/internal/controller"
@@ -42,7 +44,8 @@ type node struct {
 type agent struct {
 	*node
 	controller *controller.Controller
-	announcer  *vrrp.Announcer
+	announcer  announce.Announcer
+	speaker    *speaker
 	daemon     *daemon
 	terminate  func()
 
@@ -75,6 +78,7 @@ func (n *node) boot() {
 	n.log("%s starts", n.name)
 	ctx, terminate := context.WithCancel(context.Background())
 	a := &agent{node: n, terminate: terminate, sawDeleted: map[netip.Addr]bool{}}
+	a.speaker = &speaker{agent: a}
 	logger := slog.New(slog.DiscardHandler)
 	if n.tracing && *verbose {
 		logger = slog.New(slog.NewTextHandler(os.Stdout, nil)).With("node", n.name)
@@ -86,11 +90,14 @@ func (n *node) boot() {
 			LastGood: disk{a}, Forwarder: forwarder{a}, Links: a.Links, Logger: logger, Problems: board, Metrics: counters,
 		})
 		var err error
-		a.announcer, err = vrrp.New(vrrp.Options{
+		a.announcer.Announcer, err = vrrp.New(vrrp.Options{
 			Options: policy.Options{Node: n.name, Settings: n.settings, Probe: true},
 			Drivers: vrrp.Drivers{NewDaemon: a.newDaemon, Host: a, Adverts: a, Heartbeats: a, Pinger: &pinger{agent: a}},
 			Owned:   forwarder{a}.Owns, APIContact: a.inTouch, Symptoms: a.symptoms, OnChange: a.controller.AnnouncerChanged, Logger: logger, Problems: board, Metrics: counters,
 		})
+		if err == nil {
+			a.announcer.BGP, err = bgp.New(bgp.Options{Node: n.name, Drivers: a.bgpDrivers(), OnChange: a.controller.AnnouncerChanged, Logger: logger, Problems: board, Metrics: counters})
+		}
 		if err != nil {
 			panic(err) // No modelled driver fails at the start.
 		}

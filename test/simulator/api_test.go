@@ -90,6 +90,9 @@ func (n *node) watch() {
 	for _, vip := range vips {
 		a.sawDeleted[vip] = a.sawDeleted[vip] || !next.lists(vip)
 	}
+	for _, vip := range routedVIPs {
+		a.sawDeleted[vip] = a.sawDeleted[vip] || !next.routes(vip)
+	}
 	n.unlocked(func() {
 		if last == nil {
 			a.controller.SetCluster("simulated", &a.cache)

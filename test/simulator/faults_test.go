@@ -42,6 +42,7 @@ var faults = []fault{
 		if n.keepDown(change); change > 0 {
 			clear(n.addresses)
 			clear(n.forwards)
+			clear(n.takesIn)
 		}
 	}},
 	{"the disk is replaced", false, func(n, _ *node, change int) {
@@ -59,6 +60,11 @@ var faults = []fault{
 	{"keepalived crashes", false, func(n, _ *node, change int) {
 		if change > 0 && n.agent != nil && n.frozen == 0 {
 			n.agent.daemon.kill()
+		}
+	}},
+	{"BIRD crashes", false, func(n, _ *node, change int) {
+		if change > 0 && n.agent != nil {
+			n.agent.speaker.crash()
 		}
 	}},
 	paused,
@@ -148,5 +154,6 @@ var edits = []edit{
 			o.config.Data[vagueKey] = "a"
 		}
 	}},
+	{"list or delete a VIP for BGP; not", func(o *objects, _ string) { o.route(!o.routes(optional)) }},
 	{"replace the pod; not", func(o *objects, _ string) { o.pod = o.pod.Next() }},
 }

@@ -44,6 +44,9 @@ func newCluster(seed uint64, r *rand.Rand, nodes int, tracing bool) *cluster {
 	for _, vip := range vips[:4] {
 		c.objects.config.Data[names[vip]] = "a"
 	}
+	if seed%3 == 0 {
+		c.objects.route(true)
+	}
 	for _, m := range c.machines {
 		n := &node{machine: m, cluster: c, world: c.world}
 		c.nodes = append(c.nodes, n)

@@ -27,6 +27,8 @@ type machine struct {
 	addresses map[netip.Addr]time.Duration
 	// forwards has the plans that the kernel has.
 	forwards map[netip.Addr]model.VIP
+	// takesIn has the VIPs with a local route.
+	takesIn  map[netip.Addr]bool
 	lastGood []byte
 	losses   *rand.Rand
 
@@ -42,7 +44,8 @@ const forever = time.Duration(math.MaxInt64)
 func newMachine(w *world, index int) *machine {
 	return &machine{
 		world: w, index: index, name: fmt.Sprint("node", index+1), address: netip.AddrFrom4([4]byte{192, 0, 2, byte(index + 1)}),
-		addresses: map[netip.Addr]time.Duration{}, forwards: map[netip.Addr]model.VIP{}, losses: rand.New(rand.NewPCG(w.seed, uint64(1+index))),
+		addresses: map[netip.Addr]time.Duration{}, forwards: map[netip.Addr]model.VIP{}, takesIn: map[netip.Addr]bool{},
+		losses: rand.New(rand.NewPCG(w.seed, uint64(1+index))),
 	}
 }
 

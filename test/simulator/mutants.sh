@@ -35,4 +35,7 @@ mutant "a VIP is announced that cannot be forwarded" controller/announce.go 'if 
 mutant "a new address gets no lease" $policy/leases.go '(due || !h.Leased)' 'due && h.Leased'
 mutant "a node with a symptom is not demoted" $policy/symptoms.go 'self.Demotion += model.Unhealthy' 'self.Demotion += 0'
 mutant "an excluded node does not yield" $policy/config.go 't.avoided || vip.Avoided' 'false'
+mutant "a route goes out before the node forwards" announce/bgp/decide.go 'case vip.Forwarding == model.Failed:' 'case false:'
+mutant "a drained node keeps its routes" announce/bgp/decide.go 'case yields:' 'case yields && false:'
+mutant "routes are left to a node with no session" announce/bgp/decide.go 'if h.Routing.Up {' 'if true {'
 exit $survivors

@@ -107,6 +107,7 @@ func (c *cluster) watchPromises() {
 			c.everDeleted[vip] = c.everDeleted[vip] && !relisted || !c.objects.lists(vip) && slices.ContainsFunc(c.nodes, func(n *node) bool { return n.has(vip) || n.group(vip) != nil })
 			c.checkHolders(vip)
 		}
+		c.checkRoutes()
 		c.checkSettled()
 	}
 }
@@ -189,6 +190,9 @@ func (c *cluster) checkApply(a *agent, plan model.VIP, prune bool) {
 }
 
 func (c *cluster) checkRemoval(a *agent, vip netip.Addr) {
+	if a.takesIn[vip] {
+		c.fail("%s stops forwarding for %s while it takes in its packets", a.name, vip)
+	}
 	if c.changed = true; !a.sawDeleted[vip] {
 		c.fail("promises 3 and 5: %s removes %s, and has not seen it deleted", a.name, vip)
 	}
@@ -232,5 +236,5 @@ func (c *cluster) unsettled() string {
 			return fmt.Sprintf("%s has %d holders", vip, holders)
 		}
 	}
-	return ""
+	return c.unrouted()
 }

@@ -16,6 +16,16 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations: {summary: "Several nodes hold {{ $labels.vip }}. Let VRRP pass between them."}
+      - alert: LbctlVIPIsNotAnnounced
+        expr: sum by (vip) (lbctl_vip_announced) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "No node announces {{ $labels.vip }} by BGP. Run kubectl lb explain {{ $labels.vip }}."}
+      - alert: LbctlBGPSessionIsDown
+        expr: lbctl_bgp_session_up == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} has no session with {{ $labels.peer }}. Run kubectl lb status for the reason."}
       - alert: LbctlVIPHasNoBackend
         expr: max by (vip) (lbctl_vip_backends{state="healthy"}) == 0
         for: 2m

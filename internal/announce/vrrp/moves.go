@@ -23,6 +23,11 @@ func (a *Announcer) SetDrained(drained bool) {
 	a.update(func(in *policy.Inputs) { in.Drained = drained })
 }
 
+// SetStopping has the node yield to every peer that is not stopping too.
+func (a *Announcer) SetStopping() {
+	a.update(func(in *policy.Inputs) { in.Stopping = true })
+}
+
 // AwaitHandOver waits a few seconds for the peers to take all that the
 // node holds, and returns the VIPs that it still has.
 func (a *Announcer) AwaitHandOver(ctx context.Context) []netip.Addr {
@@ -57,7 +62,7 @@ func (a *Announcer) Rebalance(ctx context.Context) ([]policy.Move, error) {
 // handOver yields to every peer, drained ones included. It waits for them,
 // because those must first return to the elections.
 func (a *Announcer) handOver() {
-	a.update(func(in *policy.Inputs) { in.Stopping = true })
+	a.SetStopping()
 	await(context.Background(), handOverTimeout, func() bool { return len(a.held()) == 0 || !a.view().HasSuccessor() })
 }
 

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/lbctl/lbctl/internal/announce/vrrp/policy"
 	"github.com/lbctl/lbctl/internal/model"
@@ -57,6 +58,19 @@ func loadedGroups(in policy.Inputs) []policy.Group {
 		return nil
 	}
 	return in.Loaded.Groups
+}
+
+// Standing returns this node's heartbeat, the reasons for its demotion, and the heartbeats that it hears.
+func (a *Announcer) Standing() (self model.Heartbeat, reasons string, heard []model.Heartbeat) {
+	act := a.actions()
+	return act.Heartbeat, strings.Join(act.Reasons, ", "), policy.Heartbeats(a.mesh.Peers(), false)
+}
+
+// SetRouting sets what the heartbeats say of BGP.
+func (a *Announcer) SetRouting(r model.Routing) {
+	if a.inputs().Routing != r {
+		a.update(func(in *policy.Inputs) { in.Routing = r })
+	}
 }
 
 // InTouch reports whether some peer's heartbeats arrive, with no sign that any adverts do not.

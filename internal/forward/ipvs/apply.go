@@ -35,7 +35,10 @@ func (a application) vip(vip model.VIP) error {
 
 	a.recirculators.want(vip)
 	added, err := a.near.want(vip)
-	if a.outcome.SetChanges += added; err == nil && vip.Relays() {
+	if a.outcome.SetChanges += added; err == nil && len(vip.Uplinks) > 0 { // Until they are known, the last agent's hold.
+		err = a.setUplinks(vip.Address, vip.Uplinks)
+	}
+	if err == nil && vip.Relays() {
 		err = a.relay(vip)
 	}
 	if err != nil {
@@ -64,6 +67,9 @@ func (a application) vip(vip model.VIP) error {
 	}
 	if !vip.Relays() && errors.Join(errs...) == nil {
 		errs = append(errs, a.stopRelaying(vip.Address))
+	}
+	if !vip.NeedsUplinks() && errors.Join(errs...) == nil {
+		errs = append(errs, a.setUplinks(vip.Address, nil))
 	}
 	return errors.Join(append(errs, a.set(closed, vip.Closed))...)
 }

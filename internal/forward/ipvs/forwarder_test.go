@@ -68,7 +68,7 @@ func natVIP(n byte, weights ...int) model.VIP {
 
 func dsrVIP(n byte, weights ...int) model.VIP {
 	vip := natVIP(n, weights...)
-	vip.Link, vip.Ports[0].Tiers = "eth0", &model.Tiers{Second: vip.Ports[0].Balancer, Inside: vip.Ports[0].Balancer}
+	vip.Uplinks, vip.Ports[0].Tiers = []string{"eth0"}, &model.Tiers{Second: vip.Ports[0].Balancer, Inside: vip.Ports[0].Balancer}
 	return vip
 }
 

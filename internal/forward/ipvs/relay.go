@@ -1,7 +1,6 @@
 package ipvs
 
 import (
-	"cmp"
 	"errors"
 	"net/netip"
 	"slices"
@@ -16,16 +15,11 @@ func (a application) relay(vip model.VIP) error {
 	if err := a.set(firewall.AddressIn(firewall.Relayed, vip.Address), true); err != nil {
 		return err
 	}
-	if vip.Link != "" { // Until it is known, the last agent's holds.
-		if err := a.setUplink(vip.Address, vip.Link); err != nil {
-			return err
-		}
-	}
 	return a.Relay(vip.Address, true)
 }
 
 func (a application) stopRelaying(addr netip.Addr) error {
-	if err := cmp.Or(a.Relay(addr, false), a.setUplink(addr, "")); err != nil {
+	if err := a.Relay(addr, false); err != nil {
 		return err
 	}
 	return a.set(firewall.AddressIn(firewall.Relayed, addr), false)
@@ -49,13 +43,14 @@ func (f *Forwarder) forgetRelayed(vips []model.VIP, outcomes []model.Outcome) {
 	}
 }
 
-func (a application) setUplink(addr netip.Addr, link string) (err error) {
-	want := firewall.AddressIn(firewall.Uplink, addr)
-	if want.Link = link; link != "" {
-		err = a.set(want, true)
+func (a application) setUplinks(addr netip.Addr, links []string) (err error) {
+	for _, link := range links {
+		want := firewall.AddressIn(firewall.Uplink, addr)
+		want.Link = link
+		err = errors.Join(err, a.set(want, true))
 	}
 	for m := range a.members[addr] {
-		if m.Set == firewall.Uplink && m != want {
+		if m.Set == firewall.Uplink && !slices.Contains(links, m.Link) {
 			err = errors.Join(err, a.set(m, false))
 		}
 	}

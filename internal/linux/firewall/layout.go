@@ -90,9 +90,10 @@ func layout(sets Sets, layer Layer, marks Marks) []chain {
 			{"outside the source ranges", m.in(Guarded, "dst,dst") + " " + m.notIn(Allowed, "dst,dst,src"), "DROP"},
 			{"served port", "", fmt.Sprintf("CONNMARK --set-xmark %#x/%#[1]x", marks.served())},
 		}},
-		// Only from the VIP's own link: a pod here may be its own backend.
+		// Only from the VIP's own link, or one to a router: a pod here may be its own backend.
 		{"mangle", m.chain("DIRECT"), []string{"PREROUTING", "INPUT"}, []rule{
 			{"let the pod see the client", m.in(Direct, "dst,dst") + " -m addrtype --dst-type LOCAL --limit-iface-in", marks.setDirect()},
+			{"also if a router brought it", m.in(Direct, "dst,dst") + " " + m.in(Uplink, "dst,src"), marks.setDirect()},
 		}},
 		{"mangle", m.chain("ROUTE"), []string{"OUTPUT"}, []rule{
 			// What IPVS sends on passes OUTPUT again, where conntrack routes it anew.

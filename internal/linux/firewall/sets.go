@@ -34,7 +34,7 @@ const (
 
 	// The rest are for direct routing. Inside records the marks of lbctl's services.
 	Relayed Set = "relayed" // addresses with such a port
-	Uplink  Set = "uplink"  // such an address and its link
+	Uplink  Set = "uplink"  // a VIP that this node takes in without holding it, and a link on which its clients arrive
 	Inside  Set = "inside"  // such a port and the mark of its service for clients on this node
 	Second  Set = "second"  // such a port and the mark of its second tier
 )

@@ -161,6 +161,11 @@ type discovery struct {
 }
 
 func openNDP(iface *net.Interface) (asker, error) {
+	conn, err := listenNDP(iface, ipv6.ICMPTypeNeighborAdvertisement)
+	return discovery{conn, iface.HardwareAddr}, err
+}
+
+func listenNDP(iface *net.Interface, kind ipv6.ICMPType) (*ndp.Conn, error) {
 	// The name becomes a zone. Go caches a name's index for a minute, in which the link may be made anew.
 	byIndex := *iface
 	byIndex.Name = strconv.Itoa(iface.Index)
@@ -170,9 +175,11 @@ func openNDP(iface *net.Interface) (asker, error) {
 	}
 	var only ipv6.ICMPFilter
 	only.SetAll(true)
-	only.Accept(ipv6.ICMPTypeNeighborAdvertisement)
-	_ = conn.SetICMPFilter(&only) // hear filters too
-	return discovery{conn, iface.HardwareAddr}, nil
+	only.Accept(kind)
+	if err := conn.SetICMPFilter(&only); err != nil {
+		return nil, errors.Join(err, conn.Close())
+	}
+	return conn, nil
 }
 
 func (d discovery) ask(addr netip.Addr) error {

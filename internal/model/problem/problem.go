@@ -64,6 +64,9 @@ const (
 	KubeRouterConflict Code = "KubeRouterConflict"
 	StatusContested    Code = "StatusContested"
 	InotifyExhausted   Code = "InotifyExhausted"
+	BadPeer            Code = "BadPeer"
+	BGPSessionDown     Code = "BGPSessionDown"
+	NotAnnounced       Code = "NotAnnounced"
 )
 
 // Shared reports whether every agent is apt to see such a problem alike, so that one can speak for all.

@@ -17,6 +17,7 @@ type Report struct {
 	Problems []problem.Problem `json:"problems"`
 	VIPs     []VIP             `json:"vips"`
 	Pools    []Pool            `json:"pools,omitempty"`
+	Sessions []Session         `json:"sessions,omitempty"`
 }
 
 // Complete reports whether a VIP that the report lacks can be taken not to exist.
@@ -55,6 +56,31 @@ type Pool struct {
 	DHCP bool    `json:"dhcp,omitempty"`
 }
 
+// Session is one node's BGP session.
+type Session struct {
+	Node string `json:"node"`
+	Peer string `json:"peer"`
+	// Address is zero until an unnumbered peer has been found.
+	Address netip.Addr `json:"address,omitzero"`
+	Up      bool       `json:"up"`
+	// Reason says why it is not Up, and the cure.
+	Reason string `json:"reason,omitempty"`
+	// Routes is how many the peer has been sent.
+	Routes int `json:"routes"`
+}
+
+// Routing is how a VIP is announced by BGP.
+type Routing struct {
+	// Only means that it has no holder as well.
+	Only bool `json:"only,omitempty"`
+	// Nodes announce it.
+	Nodes []string `json:"nodes"`
+	// Withheld says why each of the other nodes does not.
+	Withheld map[string]string `json:"withheld,omitempty"`
+	// Elsewhere means that a node with no report could announce it, and has a session.
+	Elsewhere bool `json:"elsewhere,omitempty"`
+}
+
 // VIP is one address, as the node in SeenFrom has it.
 type VIP struct {
 	Address  netip.Addr `json:"address"`
@@ -71,7 +97,15 @@ type VIP struct {
 	Ports         []Port `json:"ports,omitempty"`
 	// Delegated means that kube-proxy or the CNI forwards for it.
 	Delegated bool `json:"delegated,omitempty"`
+	// BGP is nil unless it is announced by that.
+	BGP *Routing `json:"bgp,omitempty"`
 }
+
+// Elected reports whether the VIP is to have a holder.
+func (v VIP) Elected() bool { return v.BGP == nil || !v.BGP.Only }
+
+// Announced reports whether the node that reports the VIP announces it by BGP.
+func (v VIP) Announced() bool { return v.BGP != nil && slices.Contains(v.BGP.Nodes, v.SeenFrom) }
 
 // Service is one that a VIP uses.
 type Service struct {
@@ -107,6 +141,10 @@ type Traffic struct {
 	BytesOut    uint64 `json:"bytesOut"`
 }
 
+func (t Traffic) plus(other Traffic) Traffic {
+	return Traffic{t.Active + other.Active, t.Connections + other.Connections, t.BytesIn + other.BytesIn, t.BytesOut + other.BytesOut}
+}
+
 // Backend is one backend of a port.
 type Backend struct {
 	Address netip.AddrPort `json:"address"`
@@ -130,7 +168,7 @@ func (v VIP) Held() bool { return slices.Contains(v.Holders, v.SeenFrom) }
 // Traffic returns the sum over the ports.
 func (v VIP) Traffic() (sum Traffic) {
 	for _, p := range v.Ports {
-		sum = Traffic{sum.Active + p.Active, sum.Connections + p.Connections, sum.BytesIn + p.BytesIn, sum.BytesOut + p.BytesOut}
+		sum = sum.plus(p.Traffic)
 	}
 	return sum
 }

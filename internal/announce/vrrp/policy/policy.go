@@ -40,6 +40,8 @@ type Inputs struct {
 	// API means that the node is in touch with an API server.
 	API               bool
 	Drained, Stopping bool
+	// Routing is only passed on, in the heartbeat.
+	Routing model.Routing
 	// Moves are those of a rebalance that this node runs.
 	Moves []Move
 
@@ -176,7 +178,7 @@ const maxLinks, maxSubnets = 16, 4
 // describe returns this node's heartbeat, but for its demotion. It tells of the wanted
 // Config's revision, so that peers hear of a removal before keepalived lets the VIP go.
 func describe(in *Inputs, wanted *Config) model.Heartbeat {
-	self := model.Heartbeat{Node: in.Node, Settings: in.Loaded.settingsText, API: in.API, Revision: wanted.revision, Listed: wanted.listed}
+	self := model.Heartbeat{Node: in.Node, Settings: in.Loaded.settingsText, API: in.API, Revision: wanted.revision, Listed: wanted.listed, Routing: in.Routing}
 	for _, l := range in.Loaded.links {
 		subnets := l.Subnets()
 		link := model.LinkReport{Name: l.Name, Subnets: subnets[:min(len(subnets), maxSubnets)]}

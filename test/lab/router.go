@@ -26,7 +26,7 @@ func (l *Lab) AddRouter(n int, config string) *Router {
 	r.Sh(`cd /proc/sys/net; echo 1 >ipv4/ip_forward; echo 1 >ipv6/conf/all/forwarding
 		for family in ipv4 ipv6; do echo 3 >$family/fib_multipath_hash_policy; echo 55 >$family/fib_multipath_hash_fields; done
 		nft 'table inet redirects { chain out { type filter hook output priority 0; icmp type redirect drop; icmpv6 type nd-redirect drop; }; }'
-		mkdir /run/frr; cd /run/frr; touch empty.conf; echo 'username root nopassword' >vtysh.conf; printf 'root:x:0:\nfrrvty:x:1:root\n' >group`)
+		mkdir /run/frr; cd /run/frr; touch empty.conf; echo 'username root nopassword' >vtysh.conf; printf 'root:x:0:\nfrrvty:x:0:root\n' >group`)
 	p := r.Start(`%s mount --bind /run/frr/group /etc/group; mount -t tmpfs tmpfs /var/tmp
 		for daemon in zebra bfdd bgpd; do
 			nice -n -15 $daemon -u root -g root -P 0 -f /run/frr/empty.conf --log stdout &

@@ -35,6 +35,9 @@ func TestBGP(t *testing.T) {
 		l.Configure(lab.Data{"lbctl.yaml": topOfRack + vips(append(more, byBGP(routed), byBGP(routed6))...)})
 	}
 	config()
+	for _, n := range l.Nodes {
+		n.RunAsPod("kubernetes.io/os", "linux")
+	}
 	l.StartAgents()
 	for _, addr := range []string{routed, routed6} {
 		router.Routes(addr, l.Nodes...)
@@ -49,12 +52,7 @@ func TestBGP(t *testing.T) {
 	router.Routes(vip, l.Nodes...)
 	answeredBy(l, web, l.Holder(vip))
 	l.WatchARP(vip)()
-	l.Eventually("the status shows both", func() error {
-		if out, code := l.KubectlLB("status"); code != 0 || !strings.Contains(out, l.Holder(vip).Name+"+bgp:node1,node2,node3") {
-			return fmt.Errorf("it has:\n%s", out)
-		}
-		return nil
-	})
+	says(l, inCluster(l, "status"), 0, l.Holder(vip).Name+"+bgp:node1,node2,node3")
 	config()
 	router.Routes(vip)
 	first.Await("! ip route show table local | grep -q %s", vip)
@@ -62,9 +60,8 @@ func TestBGP(t *testing.T) {
 
 	contains(t, first.Sh("lbctl drain"), "holds no VIP")
 	router.Routes(routed, rest...)
-	out, _ := l.KubectlLB("explain", routed)
-	contains(t, out, "on node1: drained or cordoned")
-	contains(t, out, "sent by node2, node3")
+	says(l, inCluster(l, "explain "+routed), 0, "on node1: drained or cordoned", "sent by node2, node3")
+	says(l, onNode(first, "lbctl status"), 0, "bgp:<unknown>")
 	equal(t, "announced on the drained node", first.Metric("lbctl_vip_announced"), 0)
 	for _, n := range rest { // With all alike, none is left out.
 		l.Kubectl("cordon", n.Name)
@@ -136,7 +133,7 @@ func TestBGPSessionsExplainThemselves(t *testing.T) {
 
 	config(good)
 	node.WriteFile("/run/next.yaml", strings.Replace(topOfRack, "bfd", "passwordFile: /run/right, bfd", 1)+vips(byBGP("203.0.113.11")))
-	plan := node.Sh("lbctl plan /run/next.yaml || true")
+	plan := node.Sh("lbctl plan -f /run/next.yaml || true")
 	contains(t, plan, "+  route 203.0.113.11/32")
 	equal(t, "a password is shown", strings.Contains(plan+node.Agent().Output()+node.Sh("lbctl status -o json; cat %s/*.json || true", lab.StateDir), "s3cret"), false)
 }

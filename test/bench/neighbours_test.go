@@ -44,8 +44,9 @@ func TestHalfDeadHolders(t *testing.T) {
 				victim := l.Holder(vip)
 				end := fault.Start(victim)
 				took := timed(func() {
-					// With lost packets the VIP may move sooner, and come back.
-					victim.Await("grep -qx 0 /run/lbctl/keepalived/eligible-* || ! test -e /run/lbctl/keepalived/vrrp.pid")
+					if fault.Name != lab.Stalls.Name { // With lost packets the VIP may move sooner, and come back.
+						victim.Await("grep -qx 0 /run/lbctl/keepalived/eligible-*")
+					}
 					l.Holder(vip, victim)
 				})
 				name := "the holder: " + fault.Name

@@ -13,9 +13,9 @@ type Router struct {
 	IPv4 string
 }
 
-// frr makes its programs runnable from where they were unpacked.
-func frr() string {
-	return fmt.Sprintf("frr='%s'; export LD_LIBRARY_PATH=$(echo $frr/usr/lib/*-linux-gnu/frr) PATH=$frr/usr/lib/frr:$frr/usr/bin:$PATH\n", binary("tools/frr"))
+// vtysh is the command of FRR's shell.
+func vtysh() string {
+	return fmt.Sprintf("LD_LIBRARY_PATH=$(echo '%s'/usr/lib/*-linux-gnu/frr) '%[1]s/usr/bin/vtysh' --config_dir /run/frr", binary("tools/frr"))
 }
 
 // AddRouter starts one on the host with number n, and gives it a config.
@@ -27,15 +27,17 @@ func (l *Lab) AddRouter(n int, config string) *Router {
 		for family in ipv4 ipv6; do echo 3 >$family/fib_multipath_hash_policy; echo 55 >$family/fib_multipath_hash_fields; done
 		nft 'table inet redirects { chain out { type filter hook output priority 0; icmp type redirect drop; icmpv6 type nd-redirect drop; }; }'
 		mkdir /run/frr; cd /run/frr; touch empty.conf; echo 'username root nopassword' >vtysh.conf; printf 'root:x:0:\nfrrvty:x:0:root\n' >group`)
-	p := r.Start(`%s mount --bind /run/frr/group /etc/group; mount -t tmpfs tmpfs /var/tmp
+	// It insists on a group of its own, and writes to /var/tmp.
+	p := r.Start(`mkdir /run/programs; mount --bind '%s' /run/programs; mount --bind /run/frr/group /etc/group; mount -t tmpfs tmpfs /var/tmp
+		export LD_LIBRARY_PATH=$(echo /run/programs/usr/lib/*-linux-gnu/frr)
 		for daemon in zebra bfdd bgpd; do
-			nice -n -15 $daemon -u root -g root -P 0 -f /run/frr/empty.conf --log stdout &
+			nice -n -15 /run/programs/usr/lib/frr/$daemon -u root -g root -P 0 -f /run/frr/empty.conf --log stdout &
 			until [ -e /run/frr/$daemon.vty ]; do sleep 0.05; done
 		done
-		wait`, frr())
+		wait`, binary("tools/frr"))
 	l.T.Cleanup(func() {
 		if log := p.Output(); l.T.Failed() {
-			state, _ := r.Try("%s ip route; ip -6 route; vtysh --config_dir /run/frr -c 'show bgp summary'", frr())
+			state, _ := r.Try("ip route; ip -6 route; %s -c 'show bgp summary'", vtysh())
 			l.T.Logf("%s said:\n%s\n%s", r.Name, log[max(0, len(log)-3000):], state)
 		}
 	})
@@ -76,13 +78,13 @@ func (l *Lab) AddTopOfRack(moreConfig string) *Router {
 // Configure adds lines to its config.
 func (r *Router) Configure(lines string) {
 	r.lab.T.Helper()
-	r.Sh("%s vtysh --config_dir /run/frr -c 'configure terminal\n%s'", frr(), regexp.MustCompile(`\n\s*`).ReplaceAllString(strings.TrimSpace(lines), "\n"))
+	r.Sh("%s -c 'configure terminal\n%s'", vtysh(), regexp.MustCompile(`\n\s*`).ReplaceAllString(strings.TrimSpace(lines), "\n"))
 }
 
 // Show returns the output of "show" and these words.
 func (r *Router) Show(what string) string {
 	r.lab.T.Helper()
-	return r.Sh("%s vtysh --config_dir /run/frr -c 'show %s'", frr(), what)
+	return r.Sh("%s -c 'show %s'", vtysh(), what)
 }
 
 // Shows waits until that output has all the texts.
@@ -99,7 +101,7 @@ func (r *Router) Shows(what string, texts ...string) {
 // AwaitBFD waits until that many BFD sessions are up.
 func (r *Router) AwaitBFD(sessions int) {
 	r.lab.T.Helper()
-	r.Await("%s test $(vtysh --config_dir /run/frr -c 'show bfd peers' | grep -c 'Status: up') = %d", frr(), sessions)
+	r.Await("test $(%s -c 'show bfd peers' | grep -c 'Status: up') = %d", vtysh(), sessions)
 }
 
 // Sessions returns how many it has ever established.

@@ -52,7 +52,7 @@ func TestBGP(t *testing.T) {
 	router.Routes(vip, l.Nodes...)
 	answeredBy(l, web, l.Holder(vip))
 	l.WatchARP(vip)()
-	says(l, inCluster(l, "status"), 0, l.Holder(vip).Name+"+bgp:node1,node2,node3")
+	says(l, inCluster(l, "status"), 0, l.Holder(vip).Name+`\+bgp:node1,node2,node3`)
 	config()
 	router.Routes(vip)
 	first.Await("! ip route show table local | grep -q %s", vip)
@@ -135,7 +135,7 @@ func TestBGPSessionsExplainThemselves(t *testing.T) {
 	node.WriteFile("/run/next.yaml", strings.Replace(topOfRack, "bfd", "passwordFile: /run/right, bfd", 1)+vips(byBGP("203.0.113.11")))
 	plan := node.Sh("lbctl plan -f /run/next.yaml || true")
 	contains(t, plan, "+  route 203.0.113.11/32")
-	equal(t, "a password is shown", strings.Contains(plan+node.Agent().Output()+node.Sh("lbctl status -o json; cat %s/*.json || true", lab.StateDir), "s3cret"), false)
+	equal(t, "a password is shown", strings.Contains(plan+node.Agent().Output()+node.Sh("lbctl status -o json || true; cat %s/*.json", lab.StateDir), "s3cret"), false)
 }
 
 func TestBGPAttributes(t *testing.T) {

@@ -44,7 +44,8 @@ func TestBGP(t *testing.T) {
 	}
 	answeredBy(l, routed+":80", l.Nodes...)
 	answeredBy(l, "["+routed6+"]:80", l.Nodes...)
-	first, rest := l.Nodes[0], l.Nodes[1:]
+	router.AwaitBFD(len(l.Nodes))
+	first, rest, sessions := l.Nodes[0], l.Nodes[1:], router.Sessions()
 	equal(t, "routes that the node has accepted", first.Sh("ip route show table all 198.18.0.0/15"), "")
 
 	// With "both", all nodes take in the VIP, and only its holder answers ARP.
@@ -56,7 +57,7 @@ func TestBGP(t *testing.T) {
 	config()
 	router.Routes(vip)
 	first.Await("! ip route show table local | grep -q %s", vip)
-	equal(t, "sessions after changes of VIPs", router.Sessions(), 3)
+	equal(t, "sessions after changes of VIPs", router.Sessions(), sessions)
 
 	contains(t, first.Sh("lbctl drain"), "holds no VIP")
 	router.Routes(routed, rest...)

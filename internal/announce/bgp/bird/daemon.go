@@ -1,6 +1,7 @@
 package bird
 
 import (
+	"bufio"
 	"bytes"
 	"errors"
 	"fmt"
@@ -79,10 +80,9 @@ func (d *Daemon) start(recovering bool) error {
 	if recovering {
 		cmd.Args = append(cmd.Args, "-R")
 	}
-	cmd.Stderr = slog.NewLogLogger(d.Logger.With("from", "BIRD").Handler(), slog.LevelWarn).Writer()
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGTERM}
 	p, started := &process{done: make(chan struct{})}, make(chan error)
-	go p.run(cmd, started)
+	go p.run(cmd, d.Logger, started)
 	if err := <-started; errors.Is(err, exec.ErrNotFound) {
 		return fmt.Errorf("%w; install BIRD 2, or use lbctl's image", err)
 	} else if err != nil {
@@ -102,15 +102,18 @@ func (d *Daemon) start(recovering bool) error {
 	return d.end(fmt.Errorf("no answer within %s", startTimeout))
 }
 
-func (p *process) run(cmd *exec.Cmd, started chan<- error) {
+func (p *process) run(cmd *exec.Cmd, logger *slog.Logger, started chan<- error) {
 	runtime.LockOSThread() // Pdeathsig fires when the starting thread ends, so keep the thread.
 	// BIRD inherits the priority. Best effort: BFD is then less likely to take a busy node for dead.
 	_ = unix.Setpriority(unix.PRIO_PROCESS, unix.Gettid(), -20)
-	if err := cmd.Start(); err != nil {
+	log, err := cmd.StderrPipe()
+	if err == nil {
+		err = cmd.Start()
+	}
+	if err != nil {
 		started <- err
 		return
 	}
-	var err error
 	p.Process = cmd.Process
 	if p.watchdog, err = watchdog.Start(p.Pid); err != nil {
 		_ = p.Kill()
@@ -118,6 +121,9 @@ func (p *process) run(cmd *exec.Cmd, started chan<- error) {
 		defer p.watchdog.Close()
 	}
 	started <- err
+	for lines := bufio.NewScanner(log); lines.Scan(); {
+		logger.Warn("BIRD says", "line", lines.Text())
+	}
 	_ = cmd.Wait() // ProcessState tells the same
 	watchdog.EndGroup(p.Pid)
 	p.state = cmd.ProcessState

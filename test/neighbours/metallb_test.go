@@ -73,6 +73,7 @@ func TestSwitchFromMetalLBAndBack(t *testing.T) {
 			stopController, services := l.StartMetalLBController(), twentyServices(l)
 			before := targets(l, services)
 			for _, n := range l.Nodes {
+				n.Sh("modprobe nf_conntrack")
 				n.StartKubeProxy("--ipvs-strict-arp --hostname-override " + n.Name + " --proxy-mode " + mode)
 			}
 			var addresses []string

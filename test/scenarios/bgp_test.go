@@ -236,7 +236,7 @@ func TestBGPForwarding(t *testing.T) {
 	}
 	direct()
 	l.Client.Answers(routed+":80/who", lab.Sees(client, l.Pods...)...)
-	l.Client.Answers("["+routed6+"]:80/who", lab.Sees("2001:db8::200", l.Pods...)...)
+	l.Client.Answers("["+routed6+"]:80/who", lab.Sees(client6, l.Pods...)...)
 
 	// The router hashes all flows anew at each step.
 	open, traffic := l.Connect(routed+":80", 30), l.Steady(routed+":80")

@@ -42,7 +42,7 @@ func (a *Announcer) report(now time.Time) {
 			} else if fault != nil {
 				reasons[name] = fault.Error()
 			}
-			if s.Reason = cmp.Or(reasons[name], "it is starting"); lasted(downSince[name], downAfter, now) && !a.startedAt.IsZero() {
+			if s.Reason = cmp.Or(reasons[name], "it is starting"); lasted(downSince[name], downAfter, now) && !a.startedAt.IsZero() && lasted(a.startedAt, downAfter, now) {
 				problems = append(problems, problem.New(problem.BGPSessionDown, name, "%s", cmp.Or(reasons[name], "it does not come up; see the router's log")))
 			}
 		}

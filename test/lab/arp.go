@@ -74,3 +74,9 @@ func (l *Lab) WatchARP(addresses ...string) (stop func() (silence time.Duration)
 		return longest
 	}
 }
+
+// ForgetNeighbours empties the client's cache of MAC addresses.
+func (l *Lab) ForgetNeighbours() {
+	l.T.Helper()
+	l.must(l.ip("neighbour flush dev lan-a\nneighbour flush dev lan-b"))
+}

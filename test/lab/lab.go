@@ -61,7 +61,7 @@ func New(t T, o Options) *Lab {
 		l.StartAPIServer()
 	}
 	l.resetObjects()
-	l.must(l.ip("neighbour flush dev lan-a\nneighbour flush dev lan-b"))
+	l.ForgetNeighbours()
 	t.Cleanup(func() { l.call("Reset", true, &wire.Process{}) })
 	t.Cleanup(func() {
 		if t.Failed() {

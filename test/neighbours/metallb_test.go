@@ -83,7 +83,7 @@ func TestSwitchFromMetalLBAndBack(t *testing.T) {
 			}
 			allAnswer := func() {
 				t.Helper()
-				l.Client.Sh("ip neighbour flush all")
+				l.ForgetNeighbours()
 				for target := range before {
 					l.Eventually(target+" answers", func() error {
 						_, err := l.Client.Fetch(target, 2*time.Second)

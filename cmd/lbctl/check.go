@@ -35,6 +35,9 @@ func checkCommand() *cobra.Command {
 			for _, p := range result.BGP.Peers {
 				cmd.Printf("peer %s: %s\n", p.Name, describePeer(p))
 			}
+			if len(result.BGP.Peers) == 0 && result.Routes() {
+				cmd.Println("peers: none, so nothing is announced by BGP unless the agent's other source has some")
+			}
 			for _, a := range result.BGP.Advertisements {
 				cmd.Printf("advertisement %s: %s\n", a.Name, describeAdvertisement(a))
 			}

@@ -159,6 +159,22 @@ func (r *reader) checkAdvertisements(n *yaml.Node, announce model.Announce, name
 	}
 }
 
+// checkAggregates reports one that has more addresses than the pool, and so would draw others' traffic.
+func (r *reader) checkAggregates(n *yaml.Node, p model.Pool, all []model.Advertisement) {
+	for _, ipv4 := range []bool{true, false} {
+		family := model.Pool{Ranges: slices.DeleteFunc(slices.Clone(p.Ranges), func(r model.Range) bool { return r.First.Is4() != ipv4 })}
+		for _, a := range all {
+			if len(family.Ranges) == 0 || !slices.Contains(p.Offered(), a.Name) {
+				continue
+			}
+			prefix := a.Prefix(family.Ranges[0].First)
+			if (model.Pool{Ranges: []model.Range{model.RangeOf(prefix)}}).Size() > family.Size()+float64(len(p.Edges)) {
+				r.fail(n, "advertisement %s would announce %s, which is larger than the pool; make its aggregation length longer", a.Name, prefix)
+			}
+		}
+	}
+}
+
 func listedIn(names []string, what string) func(string) (string, error) {
 	return func(text string) (string, error) {
 		switch {

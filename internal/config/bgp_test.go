@@ -34,7 +34,9 @@ func TestBGPErrors(t *testing.T) {
 		"bgp: {advertisements: {name: a, peers: tor}}":                                    `there is no peer "tor"`,
 		"vips: {address: 192.0.2.1, announce: bgp, advertisements: a}":                    `there is no advertisement "a"`,
 		"vips: {address: 192.0.2.1, advertisements: a}\nbgp: {advertisements: {name: a}}": "add announce: bgp",
-		"pools: {name: a, dhcp: true, announce: bgp}":                                     "use announce: both",
+		peer + "}}\nvips: {address: 192.0.2.254}":                                         "address of a BGP peer",
+		"pools: {name: a, addresses: 192.0.2.0/28, announce: bgp, serviceAdvertisements: a}\nbgp: {advertisements: {name: a, aggregationLength: 27}}": "larger than the pool",
+		"pools: {name: a, dhcp: true, announce: bgp}": "use announce: both",
 	} {
 		if r := ParseFile([]byte(text)); len(r.Errors) != 1 || !strings.Contains(r.Errors[0].Message, want) || strings.Contains(r.Errors[0].Message, "hush") || r.Vague() {
 			t.Errorf("%s: got %v, want %q", text, r.Errors, want)

@@ -41,6 +41,9 @@ func parseFull(roots []*yaml.Node) Result {
 			} else {
 				lines[vip.Address] = n.Line
 			}
+			if slices.ContainsFunc(config.BGP.Peers, func(p model.BGPPeer) bool { return p.Address.Text == vip.Address.String() }) {
+				r.fail(n, "it is the address of a BGP peer; choose one that nothing else uses")
+			}
 			if more := len(vip.SourceRanges) * (len(vip.Ports) + len(vip.Services)); pairs+more > maxRangePairs {
 				r.fail(n, "each port needs its own copy of sourceRanges, and that makes more than %d in this source; merge ranges into wider ones", maxRangePairs)
 			} else {
@@ -61,7 +64,7 @@ func parseFull(roots []*yaml.Node) Result {
 		}
 		r.mapping(roots[0], "vips: [...]", fields{
 			"vips":       afterBGP(readVIPs),
-			"pools":      afterBGP(func(list *yaml.Node) { config.Pools = r.pools(list) }),
+			"pools":      afterBGP(func(list *yaml.Node) { config.Pools = r.pools(list, config.BGP.Advertisements) }),
 			"neighbours": many(&r, &config.Neighbours, parseAddress),
 			"bgp":        func(n *yaml.Node) { config.BGP = r.bgp(n) },
 		})

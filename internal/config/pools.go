@@ -16,7 +16,7 @@ import (
 )
 
 // pools reads a list of pools, leaving out the bad ones.
-func (r *reader) pools(list *yaml.Node) []model.Pool {
+func (r *reader) pools(list *yaml.Node, advertisements []model.Advertisement) []model.Pool {
 	set := newPoolSet()
 	for _, n := range items(list) {
 		var p model.Pool
@@ -41,9 +41,12 @@ func (r *reader) pools(list *yaml.Node) []model.Pool {
 			"failBack":               one(r, &p.FailBack, parseBool),
 			"announce":               one(r, &p.Announce, parseAnnounce),
 			"advertisements":         many(r, &p.Advertisements, listedIn(r.advertisements, "advertisement")),
+
+			"serviceAdvertisements": many(r, &p.ServiceAdvertisements, listedIn(r.advertisements, "advertisement")),
 		})
 		if len(r.errors) == faults {
-			r.checkAdvertisements(n, p.Announce, p.Advertisements)
+			r.checkAdvertisements(n, p.Announce, p.Offered())
+			r.checkAggregates(n, p, advertisements)
 		}
 		switch {
 		case len(r.errors) > faults:

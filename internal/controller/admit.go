@@ -24,6 +24,7 @@ func (c *Controller) admit(ctx context.Context, p *pass) {
 		self, _ := c.shared.Nodes.Get(c.Node)
 		c.shared.Own = self.Addresses
 	}
+	c.chooseSessions()
 	p.admitted = true
 
 	if c.Adopt != nil && c.adopted == nil {
@@ -70,6 +71,9 @@ func (c *Controller) admit(ctx context.Context, p *pass) {
 }
 
 func (c *Controller) admitNew(addr netip.Addr, links []model.Link) error {
+	if err := plan.NotARouter(addr, c.sessions); err != nil {
+		return err
+	}
 	if !c.adopted[addr] {
 		return plan.Admit(addr, c.shared.Nodes, c.config.Neighbours, links)
 	}

@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"net/netip"
@@ -21,7 +22,7 @@ type Allocator interface {
 // feedAllocator gives the allocator its input, or idles it. It must not work
 // from part of the config: an address in the rest may be a VIP.
 func (c *Controller) feedAllocator() {
-	merged, nodes := c.config, c.shared.Nodes
+	merged, nodes, sessions := c.config, c.shared.Nodes, c.sessions
 	if c.Allocator == nil {
 		var err error
 		if len(merged.Pools) > 0 {
@@ -51,17 +52,18 @@ func (c *Controller) feedAllocator() {
 	}
 	self, _ := nodes.Get(c.Node)
 	in := &ipam.Input{Policy: c.Allocation, Records: c.view.Records}
-	in.Pools, in.Advertisements, in.Identity = merged.Pools, merged.BGP.Advertisements, c.Identity(c.view.id)
+	in.Pools, in.Identity = merged.Pools, c.Identity(c.view.id)
 	in.Reserved = func(addr netip.Addr) error {
 		if configured[addr] {
 			return errors.New("it is a VIP in lbctl's config; remove it there")
 		}
-		return plan.Admit(addr, nodes, merged.Neighbours, links)
+		return cmp.Or(plan.NotARouter(addr, sessions), plan.Admit(addr, nodes, merged.Neighbours, links))
 	}
 	in.Probe = func(fresh []ipam.Held) map[netip.Addr]string {
 		var candidates []model.Candidate
 		for _, h := range fresh {
-			if h.Announce.Elects() {
+			// A router may answer for all that it routes, so such an address is not asked about.
+			if h.Announce.Elects() || model.OnLink(h.Address, links) {
 				candidates = append(candidates, model.Candidate{Address: h.Address, Interface: h.Interface})
 			}
 		}

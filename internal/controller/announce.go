@@ -125,8 +125,8 @@ func (in inputs) sessionsOf(c model.Config) (_ []model.Session, problems []probl
 	for _, name := range slices.Sorted(maps.Keys(faults)) {
 		problems = append(problems, problem.New(problem.BadPeer, name, "%v", faults[name]))
 	}
-	if i := slices.IndexFunc(c.VIPs, func(vip model.Entry) bool { return vip.Announce.Routes() }); i >= 0 && len(c.BGP.Peers) == 0 {
-		problems = append(problems, problem.New(problem.BadConfig, c.VIPs[i].Address, "it is to be announced by BGP, and there is no peer; list the routers under bgp"))
+	if len(c.BGP.Peers) == 0 && c.Routes() {
+		problems = append(problems, problem.New(problem.BadPeer, "bgp", "some addresses are to be announced by BGP, and there is no peer; list the routers under bgp"))
 	}
 	return sessions, problems
 }

@@ -71,7 +71,6 @@ func (c *Controller) readInputs(ctx context.Context, p *pass) {
 		before, own := c.entries, len(c.ownListed)
 		c.admit(ctx, p)
 		c.feedAllocator()
-		c.chooseSessions()
 		sameVIPs := maps.EqualFunc(before, c.entries, func(_, _ model.Entry) bool { return true })
 		p.announce = changed || !sameVIPs || len(c.ownListed) != own
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/lbctl/lbctl/internal/model"
 )
@@ -115,6 +116,11 @@ func timer(text string) string {
 
 // addPeer never prints a password. It says where lbctl will look for it.
 func (im *Importer) addPeer(p peer, hasPassword bool, secret string) {
+	hold, _ := time.ParseDuration(cmp.Or(p.HoldTime, "90s"))
+	if keepalive, _ := time.ParseDuration(p.KeepaliveTime); keepalive > hold/2 {
+		im.note(p.from, "its keepalive time is over half its hold time, and becomes a third of that")
+		p.KeepaliveTime = ""
+	}
 	if hasPassword || secret != "" {
 		secret = cmp.Or(secret, "bgp-password-"+fmt.Sprint(len(im.peers)+1))
 		p.PasswordFile = "/etc/lbctl/secrets/" + secret + "/password"
@@ -199,6 +205,13 @@ func (im *Importer) section() (out bgp) {
 	for _, a := range im.routes {
 		for i, name := range a.Communities {
 			a.Communities[i] = cmp.Or(im.communities[name], name)
+		}
+		known := slices.DeleteFunc(slices.Clone(a.Peers), func(name string) bool {
+			return !slices.ContainsFunc(out.Peers, func(p peer) bool { return p.Name == name })
+		})
+		if len(known) > 0 && len(known) < len(a.Peers) { // With none, it would go to all.
+			im.note("BGP advertisement "+a.Name, "of its peers, only %v are among the inputs", known)
+			a.Peers = known
 		}
 		// These are what the API server fills in.
 		a.AggregationLength, a.AggregationLengthV6 = a.AggregationLength%32, a.AggregationLengthV6%128

@@ -53,7 +53,7 @@ data:
 apiVersion: metallb.io/v1beta1
 kind: BGPAdvertisement
 metadata: {name: public}
-spec: {aggregationLength: 30, aggregationLengthV6: 128, localPref: 50, communities: [vpn, "large:1:2:3"], peers: [tor]}
+spec: {aggregationLength: 30, aggregationLengthV6: 128, localPref: 50, communities: [vpn, "large:1:2:3"], peers: [tor, retired]}
 ---
 {apiVersion: metallb.io/v1beta1, kind: Community, metadata: {name: c}, spec: {communities: [{name: vpn, value: "1234:1"}]}}
 ---
@@ -79,7 +79,7 @@ kind: Pod
 spec:
   containers:
   - image: kube-vip
-    command: [/kube-vip, manager]
+    command: [/kube-vip, manager, --peerPass, hush]
     env: [{name: cp_enable, value: "true"}, {name: address, value: 203.0.113.5}, {name: bgp_enable, value: "true"}, {name: bgp_as, value: "1"},
       {name: bgp_peers, value: "192.0.2.254:2::false,[2001:db8::fe]:3:hush:true"}]
 `
@@ -126,7 +126,7 @@ func TestImport(t *testing.T) {
 				"bfd: receiveInterval: 50ms transmitInterval: 300ms multiplier: 3 nodeSelectors: - rack=a - name: spine interface: eth1 asn: external localASN: 64500 " +
 				"advertisements: - name: public peers: [tor] communities: [\"1234:1\", 'large:1:2:3'] localPreference: 50 aggregationLength: 30 " +
 				"pools: - name: routed addresses: [203.0.113.0-203.0.113.3] shareAcrossNamespaces: true announce: both advertisements: [public]",
-			"BFDProfile fast: echoMode is not", "BGPPeer tor: put its password",
+			"BFDProfile fast: echoMode is not", "BGPPeer tor: put its password", "only [tor] are among",
 		},
 		oldMetalLBWithBGP: {
 			"bgp: peers: - name: peer1 address: 192.0.2.254 asn: 2 localASN: 1 nodeSelectors: - rack=a advertisements: - name: a-1 communities: ['65535:65282'] localPreference: 9 " +
@@ -135,7 +135,7 @@ func TestImport(t *testing.T) {
 		kubeVIPWithBGP: {
 			"bgp: peers: - name: 192.0.2.254 address: 192.0.2.254 asn: 2 localASN: 1 holdTime: 30s keepaliveTime: 10s - name: 2001:db8::fe address: 2001:db8::fe asn: 3 localASN: 1 " +
 				"multihop: true holdTime: 30s keepaliveTime: 10s passwordFile: /etc/lbctl/secrets/bgp-password-2/password vips: - address: 203.0.113.5 announce: bgp",
-			"put its password", "the control plane's",
+			"only its environment: --peerPass", "put its password", "the control plane's",
 		},
 		kubeVIP: {
 			"pools: - name: shop addresses: [192.0.2.216-192.0.2.223] avoidBuggyIPs: true namespaces: [shop] shareAcrossNamespaces: true interface: ens3 " +
@@ -155,7 +155,7 @@ func TestImport(t *testing.T) {
 				t.Fatalf("got %s\nwant %s\nwith %v and the notes %q", got, want[0], err, im.Notes)
 			}
 			for i, note := range im.Notes {
-				if !strings.Contains(note, want[i+1]) {
+				if !strings.Contains(note, want[i+1]) || strings.Contains(note, "hush") {
 					t.Errorf("got the note %q, want %q", note, want[i+1])
 				}
 			}

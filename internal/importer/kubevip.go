@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -58,9 +59,15 @@ type podSpec struct {
 	Containers []struct {
 		Image         string
 		Command, Args []string
-		Env           []struct{ Name, Value string }
+		Env           []struct {
+			Name, Value string
+			From        any `yaml:"valueFrom"`
+		}
 	}
 }
+
+// flagName leaves out the values, which may have a password.
+var flagName = regexp.MustCompile(` --[A-Za-z]+`)
 
 // kubeVIPPod reads a Pod or a DaemonSet, if it runs kube-vip.
 func (im *Importer) kubeVIPPod(o object) error {
@@ -78,10 +85,14 @@ func (im *Importer) kubeVIPPod(o object) error {
 		if strings.Contains(c.Image, "kube-vip") && slices.Contains(c.Args, "manager") {
 			env := map[string]string{}
 			for _, e := range c.Env {
-				env[e.Name] = e.Value
+				if env[e.Name] = e.Value; e.From != nil && e.Name == "bgp_peerpass" {
+					env[e.Name] = "from a Secret"
+				} else if e.From != nil && e.Name == "bgp_peers" {
+					im.note("kube-vip", "bgp_peers is not carried over, since it comes from elsewhere; add the routers under bgp")
+				}
 			}
 			if im.recognized = true; len(c.Args) > 1 {
-				im.note("kube-vip", "its arguments are not carried over, only its environment: %q", c.Args)
+				im.note("kube-vip", "its arguments are not carried over, only its environment:%s", strings.Join(flagName.FindAllString(" "+strings.Join(c.Args, " "), -1), ""))
 			}
 			im.kubeVIPSettings(env, im.kubeVIPPeers(o, env))
 		}

@@ -113,7 +113,7 @@ func (im *Importer) Config(delegate bool) ([]byte, error) {
 	if len(out.Pools)+len(out.VIPs)+len(out.BGP.Peers) == 0 {
 		return nil, errors.New("found nothing to import; give MetalLB's IPAddressPools or ConfigMap, or kube-vip's ConfigMap, static Pod or Services")
 	}
-	if len(out.BGP.Peers) == 0 && slices.ContainsFunc(out.Pools, func(p pool) bool { return p.Announce.Routes() }) {
+	if len(out.BGP.Peers) == 0 && parsed.Routes() {
 		im.note("BGP", "no peer is among the inputs, so nothing would be announced; add the routers under bgp")
 		im.Incomplete = true
 	}

@@ -70,11 +70,6 @@ func (s *assignment) newApplicant(r informers.Record, ledger Ledger) (_ *applica
 	}
 	own := &applicant{Record: r, LoadBalancer: lb, grant: Grant{Service: r.Name, UID: r.UID}}
 	own.Request, own.invalid = config.ParseRequest(lb)
-	for _, name := range own.Advertisements {
-		if !slices.ContainsFunc(s.Advertisements, func(a model.Advertisement) bool { return a.Name == name }) {
-			own.Advertisements, own.invalid = nil, fmt.Errorf("annotation %sadvertisements: lbctl's config has no advertisement %q; name one that it has", informers.Prefix, name)
-		}
-	}
 	var last Grant
 	if ledger == nil {
 		last = grantInStatus(r)

@@ -6,7 +6,6 @@ import (
 	"math"
 	"net/netip"
 	"slices"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/labels"
 
@@ -16,8 +15,7 @@ import (
 
 // Policy is what assignment depends on, besides the Services.
 type Policy struct {
-	Pools          []model.Pool
-	Advertisements []model.Advertisement
+	Pools []model.Pool
 	// Reserved says why an address must not be handed out, or returns nil.
 	Reserved func(netip.Addr) error
 	// unconfirmed, if set, marks free addresses that are not to be taken yet.
@@ -117,6 +115,7 @@ func assign(last Ledger, records []informers.Record, policy Policy) *assignment 
 			return slices.Index(a.Families, familyOf(x.Address)) - slices.Index(a.Families, familyOf(y.Address))
 		})
 		s.checkPorts(a)
+		s.checkAdvertisements(a)
 	}
 	return s
 }
@@ -153,9 +152,7 @@ func (s *assignment) give(a *applicant, h Held) {
 		if h.leased() {
 			h.Lease.Pool = pool.Name
 		}
-		if h.Announce = pool.Announce; a.invalid == nil || h.Advertisements == "" {
-			h.Advertisements = cmp.Or(strings.Join(a.Advertisements, " "), strings.Join(pool.Advertisements, " "))
-		}
+		h.Announce, h.Advertisements = pool.Announce, a.advertisements(pool, h.Advertisements)
 	}
 	if old, has := a.held(h.Address.Is4()); has {
 		s.release(a, old)

@@ -195,9 +195,9 @@ func TestElectionsStayPut(t *testing.T) {
 
 func TestBGPNeedsNoElection(t *testing.T) {
 	p := policy(t, "{name: routed, addresses: 10.0.0.0/29, announce: bgp, nodes: a}")
-	p.Advertisements = []model.Advertisement{{Name: "a"}, {Name: "b"}}
+	p.Pools[0].ServiceAdvertisements = []string{"a", "b"}
 	ledger, got := run(t, nil, p, "local share=k advertisements=b|local share=k port=81 advertisements=a|advertisements=c")
-	if vip := ledger.Config().VIPs[0]; got != ".1|.1|InvalidRequest" || fmt.Sprintf("%s %t %v", vip.Announce, vip.Local, vip.Advertisements) != "bgp true [a b]" {
+	if vip := ledger.Config().VIPs[0]; got != ".1|.1|.2InvalidRequest" || fmt.Sprintf("%s %t %v", vip.Announce, vip.Local, vip.Advertisements) != "bgp true [a b]" {
 		t.Errorf("got %s, with %+v", got, vip)
 	}
 }

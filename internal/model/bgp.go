@@ -2,7 +2,9 @@ package model
 
 import (
 	"fmt"
+	"hash/crc32"
 	"net/netip"
+	"slices"
 	"time"
 )
 
@@ -146,8 +148,26 @@ func (c Community) String() string {
 
 // Routing is what a node tells the others of its BGP.
 type Routing struct {
-	// Up means that it has a session.
-	Up bool `json:"up,omitempty"`
+	// IPv4 and IPv6 have the PeerID of each peer that takes its routes of that family.
+	IPv4 []uint32 `json:"ipv4,omitempty"`
+	IPv6 []uint32 `json:"ipv6,omitempty"`
 	// Demotion comes on top of the node's own, for trouble with some of its VIPs.
 	Demotion int `json:"demotion,omitempty"`
+}
+
+// PeerID stands for a peer's name in a heartbeat.
+func PeerID(name string) uint32 { return crc32.ChecksumIEEE([]byte(name)) }
+
+// Equal reports whether two say the same.
+func (r Routing) Equal(other Routing) bool {
+	return r.Demotion == other.Demotion && slices.Equal(r.IPv4, other.IPv4) && slices.Equal(r.IPv6, other.IPv6)
+}
+
+// Reaches reports whether the node has a session on which it could send an advertisement of an address.
+func (r Routing) Reaches(a Advertisement, addr netip.Addr) bool {
+	peers := r.IPv6
+	if addr.Is4() {
+		peers = r.IPv4
+	}
+	return len(peers) > 0 && len(a.Peers) == 0 || slices.ContainsFunc(a.Peers, func(name string) bool { return slices.Contains(peers, PeerID(name)) })
 }

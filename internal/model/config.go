@@ -16,6 +16,11 @@ type Config struct {
 	BGP        BGP          `json:"bgp,omitzero"`
 }
 
+// Routes reports whether some VIP or pool is to be announced by BGP.
+func (c Config) Routes() bool {
+	return slices.ContainsFunc(c.VIPs, func(v Entry) bool { return v.Announce.Routes() }) || slices.ContainsFunc(c.Pools, func(p Pool) bool { return p.Announce.Routes() })
+}
+
 // Entry is one virtual address. With neither Services nor Ports it is only held.
 type Entry struct {
 	Address   netip.Addr  `json:"address"`

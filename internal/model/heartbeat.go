@@ -39,7 +39,7 @@ func (h Heartbeat) Equal(other Heartbeat) bool {
 	return h.Node == other.Node && h.Settings == other.Settings && h.Demotion == other.Demotion && h.API == other.API && h.KnowsYou == other.KnowsYou &&
 		h.Revision.Equal(other.Revision) && slices.Equal(h.Listed, other.Listed) && (h.Listed == nil) == (other.Listed == nil) &&
 		slices.Equal(h.Symptoms, other.Symptoms) && (h.Symptoms == nil) == (other.Symptoms == nil) && slices.Equal(h.Unhealthy, other.Unhealthy) &&
-		slices.Equal(h.Misses, other.Misses) && slices.Equal(h.Hears, other.Hears) && h.Routing == other.Routing &&
+		slices.Equal(h.Misses, other.Misses) && slices.Equal(h.Hears, other.Hears) && h.Routing.Equal(other.Routing) &&
 		slices.EqualFunc(h.Links, other.Links, func(a, b LinkReport) bool {
 			return a.Name == b.Name && slices.Equal(a.Subnets, b.Subnets) && maps.Equal(a.Avoids, b.Avoids) && maps.Equal(a.Preferred, b.Preferred) &&
 				maps.Equal(a.Groups, b.Groups) && maps.Equal(a.Sizes, b.Sizes) && maps.Equal(a.Lacks, b.Lacks) && maps.Equal(a.Moves, b.Moves)

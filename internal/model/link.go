@@ -47,3 +47,10 @@ func (l Link) Equal(other Link) bool {
 	return l.Name == other.Name && l.Index == other.Index && l.MAC == other.MAC && l.Master == other.Master &&
 		l.Up == other.Up && l.DefaultRoute == other.DefaultRoute && slices.Equal(l.Addresses, other.Addresses)
 }
+
+// OnLink reports whether addr is in a subnet of one of the links.
+func OnLink(addr netip.Addr, links []Link) bool {
+	return slices.ContainsFunc(links, func(l Link) bool {
+		return slices.ContainsFunc(l.Subnets(), func(p netip.Prefix) bool { return p.Contains(addr) })
+	})
+}

@@ -37,6 +37,8 @@ type Pool struct {
 	// Announce and Advertisements are as for an Entry.
 	Announce       Announce `json:"announce,omitempty"`
 	Advertisements []string `json:"advertisements,omitempty"`
+	// ServiceAdvertisements are further ones that its Services may choose.
+	ServiceAdvertisements []string `json:"serviceAdvertisements,omitempty"`
 }
 
 // NodeSet is the nodes that are named, and those that one of the label selectors picks.
@@ -52,6 +54,9 @@ func (s NodeSet) Empty() bool { return len(s.Names)+len(s.Selectors) == 0 }
 func (p Pool) Placed() bool {
 	return p.Announce.Elects() && (!p.Nodes.Empty() || !p.PreferredNodes.Empty())
 }
+
+// Offered returns the advertisements that its Services may choose.
+func (p Pool) Offered() []string { return slices.Concat(p.Advertisements, p.ServiceAdvertisements) }
 
 // Contains reports whether addr is in the pool's Ranges, and is not avoided.
 func (p Pool) Contains(addr netip.Addr) bool {

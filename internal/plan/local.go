@@ -48,15 +48,25 @@ func (v *draft) keepLocal(claims []claim, in model.Snapshot) {
 }
 
 // readyPods counts them by node. Where the ports differ, the one with the most counts.
+// A node that lacks pods of some Service is left out, unless all do.
 func readyPods(claims []claim) map[string]int {
-	most := map[string]int{}
+	most, nodes := map[string]int{}, map[model.Name]map[string]bool{}
 	for _, c := range claims {
 		pods := map[string]int{}
 		for _, b := range c.backends {
-			if b.tier == ready {
-				pods[b.node.Name]++
-				most[b.node.Name] = max(most[b.node.Name], pods[b.node.Name])
+			if b.tier != ready {
+				continue
 			}
+			if nodes[c.port.Owner] == nil {
+				nodes[c.port.Owner] = map[string]bool{}
+			}
+			pods[b.node.Name]++
+			most[b.node.Name], nodes[c.port.Owner][b.node.Name] = max(most[b.node.Name], pods[b.node.Name]), b.node.Selected
+		}
+	}
+	if haveCommonNode(nodes) {
+		for _, has := range nodes {
+			maps.DeleteFunc(most, func(node string, _ int) bool { return !has[node] })
 		}
 	}
 	return most

@@ -47,3 +47,11 @@ func Admit(addr netip.Addr, nodes model.Nodes, listed []netip.Addr, links []mode
 	}
 	return nil
 }
+
+// NotARouter refuses the address of one of the node's BGP peers.
+func NotARouter(addr netip.Addr, sessions []model.Session) error {
+	if i := slices.IndexFunc(sessions, func(s model.Session) bool { return s.Address == addr }); i >= 0 {
+		return fmt.Errorf("refused: it is the address of the BGP peer %s; choose an address that nothing else uses", sessions[i].Name)
+	}
+	return nil
+}

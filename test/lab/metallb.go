@@ -18,7 +18,8 @@ func (l *Lab) StartMetalLBSpeakers() {
 			Spec:       corev1.PodSpec{NodeName: n.Name, Containers: []corev1.Container{{Name: "speaker", Image: "none"}}},
 		})
 		n.WriteFile("/run/admin", kubeconfig(api4, l.adminToken))
-		n.startNeighbour("KUBECONFIG=/run/admin exec '%s' --namespace=default --port=0 --node-name %s --pod-name speaker-%[2]s", binary("tools/metallb/speaker"), n.Name)
+		// It looks its links up in /sys.
+		n.startNeighbour("mount -t sysfs sysfs /sys; KUBECONFIG=/run/admin exec '%s' --namespace=default --port=0 --node-name %s --pod-name speaker-%[2]s", binary("tools/metallb/speaker"), n.Name)
 	}
 }
 

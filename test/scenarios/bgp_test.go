@@ -102,13 +102,15 @@ func TestBGPSessionsExplainThemselves(t *testing.T) {
 	node.WriteFile("/run/wrong", password)
 	node.WriteFile("/run/right", "s3cret\n")
 	config := func(peer string) {
-		l.Configure(lab.Data{"lbctl.yaml": "bgp: {asn: 64512, peers: [{address: 192.0.2.250, asn: 64513}, {name: other, " + peer + "}]}\n" + vips(byBGP(routed))})
+		l.Configure(lab.Data{"lbctl.yaml": "bgp: {asn: 64512, peers: [{address: 192.0.2.250, asn: 64513}, {name: other, " + peer + "}]}\n" + vips(byBGP(routed), byBGP(routed6))})
 	}
+	node.Sh("ip -6 address flush dev eth0 scope global")
 	const good = "address: 192.0.2.251, asn: 65001, passwordFile: /run/right"
 	config(good)
 	l.StartAgents()
 	other.Shows("bgp neighbors", "BGP state = Established")
 	contains(t, node.Sh("lbctl doctor || true"), "other has been sent 1 routes")
+	says(l, onNode(node, "lbctl status"), 2, "NotAnnounced "+routed6, "does not carry the VIP's family")
 	equal(t, "the modes of BIRD's files", node.Sh("stat -c %%a /run/lbctl/bird /run/lbctl/bird/bird.conf"), "700\n600\n")
 
 	config(good + ", holdTime: soon")
@@ -161,7 +163,7 @@ bgp:
     - {name: summary, aggregationLength: 28, peers: far}
     - {name: weighted, weighted: true, peers: tor}
 pools:
-  - {name: routed, addresses: 203.0.113.16-31, announce: bgp, advertisements: [tagged, summary]}`})
+  - {name: routed, addresses: 203.0.113.16-31, announce: bgp, advertisements: [tagged, summary], serviceAdvertisements: weighted}`})
 	l.StartAgents()
 	given(t, l.LoadBalancer("plain", singleOnly, l.Pods, lab.HTTP), "203.0.113.16")
 	router.Shows("bgp ipv4 203.0.113.16/32", "4200000000 4200000000 4200000000\n", "metric 50", "Community: 64512:7 no-export", "Large Community: 4200000000:1:2")
@@ -276,12 +278,15 @@ bgp:
 		n.StartStandalone()
 	}
 	router.Routes(routed, l.Nodes...)
-	l.Nodes[2].Sh("lbctl drain") // Its replies would need a way back into the VRF.
+	router.Configure("router bgp 64513\nneighbor nodes shutdown") // so that the one in the VRF takes all
+	router.Routes(routed, l.Nodes[2])
 	l.Client.Answers(routed+":6443", "node1:6443", "node2:6443", "node3:6443")
+	router.Configure("router bgp 64513\nno neighbor nodes shutdown")
+	router.Routes(routed, l.Nodes...)
 	l.Nodes[2].StopListening()
 	l.Client.Answers(routed+":6443", "node1:6443", "node2:6443")
 	l.Nodes[1].Unplug()
 	l.Nodes[0].AwaitLog("NodeDead", "192.0.2.2")
-	router.Routes(routed, l.Nodes[0])
+	router.Routes(routed, l.Nodes[0], l.Nodes[2])
 	l.Client.Answers(routed+":6443", "node1:6443")
 }

@@ -37,5 +37,5 @@ mutant "a node with a symptom is not demoted" $policy/symptoms.go 'self.Demotion
 mutant "an excluded node does not yield" $policy/config.go 't.avoided || vip.Avoided' 'false'
 mutant "a route goes out before the node forwards" announce/bgp/decide.go 'case vip.Forwarding == model.Failed:' 'case false:'
 mutant "a drained node keeps its routes" announce/bgp/decide.go 'case yields:' 'case yields && false:'
-mutant "routes are left to a node with no session" announce/bgp/decide.go 'if h.Routing.Up {' 'if true {'
+mutant "routes are left to a node with no session" announce/bgp/decide.go 'if heard &&' 'if (heard || true) &&'
 exit $survivors

@@ -18,22 +18,24 @@ type standing struct {
 	// demotion is the node's own, and reasons explains it.
 	demotion int
 	reasons  string
-	// others has those that are heard and have a session.
+	// others has those that are heard.
 	others map[string]other
 }
 
-type other struct{ demotion, extra int }
+type other struct {
+	demotion int
+	routing  model.Routing
+}
 
 func (s standing) equal(t standing) bool {
-	return s.demotion == t.demotion && s.reasons == t.reasons && maps.Equal(s.others, t.others)
+	return s.demotion == t.demotion && s.reasons == t.reasons &&
+		maps.EqualFunc(s.others, t.others, func(a, b other) bool { return a.demotion == b.demotion && a.routing.Equal(b.routing) })
 }
 
 func standingOf(self model.Heartbeat, reasons string, heard []model.Heartbeat) standing {
 	s := standing{self.Demotion, reasons, map[string]other{}}
 	for _, h := range heard {
-		if h.Routing.Up {
-			s.others[h.Node] = other{h.Demotion, h.Routing.Demotion}
-		}
+		s.others[h.Node] = other{h.Demotion, h.Routing}
 	}
 	return s
 }
@@ -69,17 +71,18 @@ type verdict struct {
 
 // judge withholds a VIP that the node cannot serve. One that it could serve it leaves only to a node
 // that is better both as a whole and for that VIP. So two nodes never leave a VIP to each other.
-func judge(vip model.Candidate, excluded string, s standing, extra int) (v verdict) {
+func judge(vip model.Candidate, in model.Announcement, s standing, extra int) (v verdict) {
 	points, why := demotionIn(vip)
-	yields := false
+	yields, advertisements := false, advertisementsOf(vip, in.Advertisements)
 	for name, o := range s.others {
-		if vip.Nodes == nil || slices.Contains(vip.Nodes, name) {
-			v.elsewhere, yields = true, yields || o.demotion+o.extra < s.demotion+extra && o.demotion < s.demotion+points
+		heard := slices.ContainsFunc(advertisements, func(a model.Advertisement) bool { return o.routing.Reaches(a, vip.Address) })
+		if heard && (vip.Nodes == nil || slices.Contains(vip.Nodes, name)) {
+			v.elsewhere, yields = true, yields || o.demotion+o.routing.Demotion < s.demotion+extra && o.demotion < s.demotion+points
 		}
 	}
 	switch {
-	case excluded != "":
-		v.withheld = excluded
+	case in.Excluded != "":
+		v.withheld = in.Excluded
 	case vip.Placement == model.Barred:
 		v.withheld = "it is not one of the pool's nodes"
 	case vip.Forwarding == model.Untried:

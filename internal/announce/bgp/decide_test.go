@@ -11,6 +11,10 @@ import (
 
 var address = netip.MustParseAddr("203.0.113.17")
 
+func up(extra int) model.Routing {
+	return model.Routing{IPv4: []uint32{model.PeerID("tor")}, Demotion: extra}
+}
+
 func TestJudge(t *testing.T) {
 	for name, c := range map[string]struct {
 		vip      model.Candidate
@@ -18,22 +22,25 @@ func TestJudge(t *testing.T) {
 		other    *other
 		want     string
 	}{
-		"fit":                             {other: &other{}},
-		"drained":                         {demotion: model.Drained, other: &other{}, want: "demoted"},
-		"drained, like the other":         {demotion: model.Drained, other: &other{demotion: model.Drained}},
+		"fit":                             {other: &other{routing: up(0)}},
+		"drained":                         {demotion: model.Drained, other: &other{routing: up(0)}, want: "demoted"},
+		"drained, like the other":         {demotion: model.Drained, other: &other{model.Drained, up(0)}},
 		"drained, and alone":              {demotion: model.Drained},
-		"drained, beside an impaired one": {demotion: model.Drained, other: &other{extra: model.Lacking}},
-		"drained, with the only pods":     {vip: model.Candidate{Nodes: []string{"self"}}, demotion: model.Drained, other: &other{}},
-		"impaired":                        {vip: model.Candidate{Impaired: true}, other: &other{demotion: model.Drained}, want: "HAProxy"},
-		"impaired, like the other":        {vip: model.Candidate{Impaired: true}, other: &other{extra: model.Lacking}},
-		"with terminating pods":           {vip: model.Candidate{LocalEndpoints: model.LocalTerminating}, want: "no ready pod"},
-		"outside the pool":                {vip: model.Candidate{Placement: model.Barred}, want: "pool's nodes"},
+		"drained, beside an impaired one": {demotion: model.Drained, other: &other{routing: up(model.Lacking)}},
+		"drained, with the only pods":     {vip: model.Candidate{Nodes: []string{"self"}}, demotion: model.Drained, other: &other{routing: up(0)}},
+		"drained, with the only session of the family": {demotion: model.Drained, other: &other{routing: model.Routing{IPv6: []uint32{1}}}},
+		"drained, with the only peer for it":           {vip: model.Candidate{Advertisements: []string{"edge"}}, demotion: model.Drained, other: &other{routing: up(0)}},
+		"impaired":                                     {vip: model.Candidate{Impaired: true}, other: &other{model.Drained, up(0)}, want: "HAProxy"},
+		"impaired, like the other":                     {vip: model.Candidate{Impaired: true}, other: &other{routing: up(model.Lacking)}},
+		"with terminating pods":                        {vip: model.Candidate{LocalEndpoints: model.LocalTerminating}, want: "no ready pod"},
+		"outside the pool":                             {vip: model.Candidate{Placement: model.Barred}, want: "pool's nodes"},
 	} {
 		s := standing{c.demotion, map[bool]string{true: "demoted"}[c.demotion > 0], map[string]other{}}
-		if c.vip.Forwarding = model.Forwards; c.other != nil {
+		in := model.Announcement{Advertisements: []model.Advertisement{{Name: "edge", Peers: []string{"edge"}}}}
+		if c.vip.Address, c.vip.Forwarding = address, model.Forwards; c.other != nil {
 			s.others["other"] = *c.other
 		}
-		if got := judge(c.vip, "", s, extraDemotion([]model.Candidate{c.vip})).withheld; !strings.Contains(got, c.want) || (got == "") != (c.want == "") {
+		if got := judge(c.vip, in, s, extraDemotion([]model.Candidate{c.vip})).withheld; !strings.Contains(got, c.want) || (got == "") != (c.want == "") {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}
 	}
@@ -47,12 +54,12 @@ func TestTwoNodesNeverLeaveAVIPToEachOther(t *testing.T) {
 	var nodes []node
 	for _, demotion := range []int{0, model.CutOff, model.Drained, model.Stopping} {
 		for _, vip := range []model.Candidate{{}, {Avoided: true}, {Impaired: true}} {
-			vip.Forwarding = model.Forwards
-			nodes = append(nodes, node{other{demotion, extraDemotion([]model.Candidate{vip})}, vip}, node{other{demotion, model.Lacking}, vip})
+			vip.Address, vip.Forwarding = address, model.Forwards
+			nodes = append(nodes, node{other{demotion, up(extraDemotion([]model.Candidate{vip}))}, vip}, node{other{demotion, up(model.Lacking)}, vip})
 		}
 	}
 	yields := func(a, b node) bool {
-		return judge(a.vip, "", standing{a.demotion, "demoted", map[string]other{"b": b.other}}, a.extra).withheld != ""
+		return judge(a.vip, model.Announcement{}, standing{a.demotion, "demoted", map[string]other{"b": b.other}}, a.routing.Demotion).withheld != ""
 	}
 	for _, a := range nodes {
 		for _, b := range nodes {

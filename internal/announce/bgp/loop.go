@@ -115,7 +115,7 @@ func (a *Announcer) load(in model.Announcement, now time.Time) {
 		if failures[vip.Address] != nil {
 			vip.Forwarding = model.Failed
 		}
-		if verdicts[vip.Address] = judge(vip, in.Excluded, a.standing, extra); verdicts[vip.Address].withheld == "" {
+		if verdicts[vip.Address] = judge(vip, in, a.standing, extra); verdicts[vip.Address].withheld == "" {
 			announced = append(announced, vip)
 		}
 	}

@@ -25,7 +25,7 @@ func complete(s model.Session, node string, own []netip.Addr, links []model.Link
 	sum := sha256.Sum256([]byte(node))
 	s.RouterID = cmp.Or(s.RouterID, ownOf(true), netip.AddrFrom4([4]byte{10, sum[0], sum[1], sum[2]}))
 	// iBGP needs no leave to go far. Nearby it is direct all the same, since a router expects that kind of BFD there.
-	if s.Multihop = s.Multihop || s.Internal() && s.Interface == "" && !onLink(s.Address, links); s.Multihop && s.BFD != (model.BFD{}) {
+	if s.Multihop = s.Multihop || s.Internal() && s.Interface == "" && !model.OnLink(s.Address, links); s.Multihop && s.BFD != (model.BFD{}) {
 		s.Source = cmp.Or(s.Source, ownOf(s.Address.Is4()))
 	}
 	p := bird.Peer{Session: s, Unnumbered: !s.Address.IsValid()}
@@ -39,12 +39,6 @@ func complete(s model.Session, node string, own []netip.Addr, links []model.Link
 		}
 	}
 	return p
-}
-
-func onLink(addr netip.Addr, links []model.Link) bool {
-	return slices.ContainsFunc(links, func(l model.Link) bool {
-		return slices.ContainsFunc(l.Subnets(), func(p netip.Prefix) bool { return p.Contains(addr) })
-	})
 }
 
 // preparePeers returns the peers that BIRD can run, and why each of the others cannot.
@@ -95,7 +89,7 @@ func uplinks(in model.Announcement, links []model.Link, linkTo func(netip.Addr) 
 	}
 	for _, l := range links {
 		if l.DefaultRoute || toPeers[l.Index] || slices.ContainsFunc(in.NodeAddresses, l.Has) || slices.ContainsFunc(in.Sessions, func(s model.Session) bool {
-			return s.Interface == l.Name || s.VRF == l.Name || onLink(s.Address, []model.Link{l})
+			return s.Interface == l.Name || s.VRF == l.Name || model.OnLink(s.Address, []model.Link{l})
 		}) {
 			names = append(names, l.Name)
 		}

@@ -36,7 +36,13 @@ func (a *Announcer) report(now time.Time) {
 		if i >= 0 && fault != nil {
 			problems = append(problems, problem.New(problem.BadPeer, name, "it keeps its last password, since lbctl %v", fault))
 		}
-		if routing.Up = routing.Up || s.Up; !s.Up {
+		if _, agreed := state.Sent[true]; agreed {
+			routing.IPv4 = append(routing.IPv4, model.PeerID(name))
+		}
+		if _, agreed := state.Sent[false]; agreed {
+			routing.IPv6 = append(routing.IPv6, model.PeerID(name))
+		}
+		if !s.Up {
 			if downSince[name] = cmp.Or(a.downSince[name], now); i >= 0 {
 				reasons[name] = cmp.Or(diagnose(a.peers[i], state, now.Sub(a.phaseSince[name])), a.reasons[name])
 			} else if fault != nil {

@@ -68,7 +68,7 @@ func (a *Announcer) Standing() (self model.Heartbeat, reasons string, heard []mo
 
 // SetRouting sets what the heartbeats say of BGP.
 func (a *Announcer) SetRouting(r model.Routing) {
-	if a.inputs().Routing != r {
+	if !a.inputs().Routing.Equal(r) {
 		a.update(func(in *policy.Inputs) { in.Routing = r })
 	}
 }

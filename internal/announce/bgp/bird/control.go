@@ -97,6 +97,10 @@ func parseStates(lines []string) map[string]State {
 			if _, err := fmt.Sscanf(value, "%d imported, %d exported", &imported, &exported); err == nil {
 				state.Sent[channel == "Channel ipv4"] = exported
 			}
+		case "BGP Next hop":
+			if value == "::" { // The node has no address of the family there, so no route goes out.
+				delete(state.Sent, channel == "Channel ipv4")
+			}
 		}
 		states[name] = state
 	}

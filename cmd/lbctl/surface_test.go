@@ -169,7 +169,7 @@ func productSource(t *testing.T) string {
 func metricSurface(t *testing.T) []string {
 	t.Helper()
 	var report status.Report
-	if err := json.Unmarshal([]byte(`{"nodes": [{"version": "V"}], "vips": [{"address": "192.0.2.10", "ports": [{}]}], "pools": [{"name": "P"}]}`), &report); err != nil {
+	if err := json.Unmarshal([]byte(`{"nodes": [{"version": "V"}], "vips": [{"address": "192.0.2.10", "ports": [{}], "bgp": {}}], "pools": [{"name": "P"}], "sessions": [{"peer": "R"}]}`), &report); err != nil {
 		t.Fatal(err)
 	}
 	board := problem.NewBoard(slog.New(slog.DiscardHandler))

@@ -81,6 +81,8 @@ func TestSwitchFromMetalLBAndBack(t *testing.T) {
 				host, _, _ := net.SplitHostPort(target)
 				addresses = append(addresses, host)
 			}
+			// Services share addresses.
+			addresses = slices.Compact(slices.Sorted(slices.Values(addresses)))
 			allAnswer := func() {
 				t.Helper()
 				l.ForgetNeighbours()

@@ -278,13 +278,13 @@ bgp:
 		n.StartStandalone()
 	}
 	router.Routes(routed, l.Nodes...)
+	l.Nodes[2].StopListening() // outside the VRF, it would refuse what comes through it
+	l.Client.Answers(routed+":6443", "node1:6443", "node2:6443")
 	router.Configure("router bgp 64513\nneighbor nodes shutdown") // so that the one in the VRF takes all
 	router.Routes(routed, l.Nodes[2])
-	l.Client.Answers(routed+":6443", "node1:6443", "node2:6443", "node3:6443")
+	l.Client.Answers(routed+":6443", "node1:6443", "node2:6443")
 	router.Configure("router bgp 64513\nno neighbor nodes shutdown")
 	router.Routes(routed, l.Nodes...)
-	l.Nodes[2].StopListening()
-	l.Client.Answers(routed+":6443", "node1:6443", "node2:6443")
 	l.Nodes[1].Unplug()
 	l.Nodes[0].AwaitLog("NodeDead", "192.0.2.2")
 	router.Routes(routed, l.Nodes[0], l.Nodes[2])

@@ -3,6 +3,7 @@ package config
 import (
 	"fmt"
 	"net/netip"
+	"reflect"
 	"strings"
 	"testing"
 
@@ -296,5 +297,19 @@ func TestSourceRangesTimesPortsAreBounded(t *testing.T) {
 		strings.Join(ranges, ","), strings.Join(ports, ",")))
 	if len(r.VIPs) != 1 || len(r.Errors) != 1 || !strings.Contains(r.Errors[0].Error(), "line 2, VIP 192.0.2.1: each port needs its own copy") {
 		t.Errorf("got %d VIPs, and %v", len(r.VIPs), r.Errors)
+	}
+}
+
+func TestAManifestHasAllThatItsFileHas(t *testing.T) {
+	const file = `{vips: {address: 192.0.2.1}, pools: {name: p, addresses: 192.0.2.2}, neighbours: 192.0.2.3,` +
+		` bgp: {asn: 64512, peers: {address: 192.0.2.4, asn: 64513}, advertisements: {name: a}}}`
+	want, got := ParseAny([]byte(file)).Config, ParseAny([]byte("{kind: ConfigMap, data: {lbctl.yaml: '"+file+"'}}")).Config
+	for field, value := range reflect.ValueOf(want).Fields() {
+		if value.IsZero() {
+			t.Errorf("the test leaves out %s", field.Name)
+		}
+	}
+	if !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v, want %+v", got, want)
 	}
 }

@@ -38,6 +38,8 @@ func parseAny(data []byte) Result {
 		all.VIPs = append(all.VIPs, result.VIPs...)
 		all.Pools = append(all.Pools, result.Pools...)
 		all.Neighbours = append(all.Neighbours, result.Neighbours...)
+		all.BGP.Peers = append(all.BGP.Peers, result.BGP.Peers...)
+		all.BGP.Advertisements = append(all.BGP.Advertisements, result.BGP.Advertisements...)
 		all.Errors = append(all.Errors, result.Errors...)
 		if b.exhausted() { // The rest would only repeat that error.
 			break

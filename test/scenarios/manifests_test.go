@@ -66,10 +66,10 @@ func TestManifestsAgreeAndAreAccepted(t *testing.T) {
 		mustOutside(l, fmt.Sprintf(operatorKind, kind, strings.ToLower(kind)), "kubectl apply -f - -o name | xargs kubectl wait --for condition=Established")
 	}
 	everything := mustOutside(l, `{image: {tag: "1", pullSecrets: [a]}, extraArgs: ["--cluster-id=a: b"], httpPort: 81, secrets: [shop.example],
-config: {vips: [{address: 192.0.2.10, services: [web]}]}, podMonitor: {enabled: true}, alerts: {enabled: true, labels: {a: b}}}`, helm+"-f -")
+config: {vips: [{address: 192.0.2.10, services: [web]}], bgp: {asn: 4200000000, peers: [{address: 192.0.2.254, asn: 64513}]}}, podMonitor: {enabled: true}, alerts: {enabled: true, labels: {a: b}}}`, helm+"-f -")
 	equal(t, "kinds", len(objects(t, everything)), len(want)+3)
 	mustOutside(l, everything, accept)
-	contains(t, mustOutside(l, everything, "bin/lbctl check -"), "ok: 1 VIP")
+	contains(t, mustOutside(l, everything, "bin/lbctl check -"), "local ASN 4200000000")
 	out, _ := outside(l, "extraArg: []", helm+"-f -")
 	contains(t, out, "extraArg")
 

@@ -5,7 +5,7 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# The full form of the config: vips and pools. If it is empty, the ConfigMap is left to you.
+# The full form of the config: vips, pools and bgp. If it is empty, the ConfigMap is left to you.
 config: {}
 
 # More flags of "lbctl run", such as --unicast.

@@ -43,7 +43,7 @@ lint:
 	cd test/etcd && go vet ./... && ../../bin/tools/bin/golangci-lint run --config ../../.golangci.yml ./...
 
 # With these, "make test" would pass half an hour on two cores under emulation.
-LONG = TestAThousandLocalServices|TestFirewalld|TestChaos/forwarding|TestDSR/overlay|TestDriftIsRepaired/legacy
+LONG = TestAThousandLocalServices|TestFirewalld|TestChaos/forwarding|TestDSR\b/overlay|TestDriftIsRepaired/legacy
 test: lint lab simulate ## every check but the long scenarios
 	CGO_ENABLED=1 go test -race $(UNITS)
 	$(MAKE) --no-print-directory scenarios SKIP='$(LONG)'

@@ -120,7 +120,8 @@ func TestDelegateNeedsNoIPVS(t *testing.T) {
 }
 
 func TestAThousandLocalServices(t *testing.T) {
-	l := withPools(t, forwarding, 2, "pools: [{name: wide, addresses: 198.18.0.0/21, interface: eth0}]")
+	// One emulated core cannot carry a hundred elections at the usual pace.
+	l := withPools(t, forwarding, 2, "pools: [{name: wide, addresses: 198.18.0.0/21, interface: eth0}]", "--vrrp-interval 5s")
 	services := l.NewFleet().LoadBalancers(1000, localOnly, l.Pods)
 	for i, s := range services {
 		l.Client.Answers(s.Await("Allocated")[0]+":80/who", lab.Sees(client, l.Pods[i%2])...)

@@ -65,6 +65,15 @@ rules:
     resources: [leases]
     resourceNames: [lbctl-allocations]
     verbs: [get, update]
+  # Who holds each VIP, and the requests of "kubectl lb".
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [lbctl-holders]
+    verbs: [update]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [lbctl-commands, lbctl-queries]
+    verbs: [get]
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [create] # RBAC cannot limit this by name

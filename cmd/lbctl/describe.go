@@ -35,6 +35,12 @@ func describe(vip model.Entry) string {
 	if vip.Interface != "" {
 		parts = append(parts, "interface "+vip.Interface)
 	}
+	if vip.Routed {
+		parts = append(parts, "routed")
+	}
+	if vip.DrainTimeout != nil {
+		parts = append(parts, "drain timeout "+vip.DrainTimeout.String())
+	}
 	if vip.Announce.Routes() {
 		parts = append(parts, describeAnnounce(vip.Announce, vip.Advertisements))
 	}
@@ -53,7 +59,7 @@ func describePool(p model.Pool) string {
 		when(len(p.Namespaces) > 0, fmt.Sprint("only for ", p.Namespaces)), when(len(p.NamespaceSelectors) > 0, fmt.Sprintf("for namespaces with %q", p.NamespaceSelectors)),
 		when(len(p.ServiceSelectors) > 0, fmt.Sprintf("only for Services with %q", p.ServiceSelectors)), when(p.OnRequest, "on request"), when(p.Method != "", "method "+string(p.Method)),
 		when(p.ShareAcrossNamespaces, "shared across namespaces"), when(p.Interface != "", "interface "+p.Interface),
-		when(!p.Nodes.Empty(), "only on "+describeNodes(p.Nodes)), when(!p.PreferredNodes.Empty(), "preferably on "+describeNodes(p.PreferredNodes)), when(p.FailBack, "fails back"),
+		when(!p.Nodes.Empty(), "only on "+describeNodes(p.Nodes)), when(!p.PreferredNodes.Empty(), "preferably on "+describeNodes(p.PreferredNodes)), when(p.FailBack, "fails back"), when(p.Routed, "routed"),
 		when(p.Announce.Routes(), describeAnnounce(p.Announce, p.Advertisements)))
 }
 

@@ -20,7 +20,8 @@ import (
 )
 
 // errFound ends a command that has worked, and has printed a problem or a difference.
-var errFound = errors.New("exit status 2")
+// errProblems is for one that is asked to tell the first from the second.
+var errFound, errProblems = errors.New("exit status 2"), errors.New("exit status 3")
 
 func main() {
 	logrus.SetOutput(io.Discard) // moby/ipvs logs what we report ourselves
@@ -31,6 +32,8 @@ func main() {
 	root.SetArgs(withCommand(os.Args[1:]))
 	if err := root.Execute(); errors.Is(err, errFound) {
 		os.Exit(2)
+	} else if errors.Is(err, errProblems) {
+		os.Exit(3)
 	} else if err != nil {
 		fmt.Fprintln(os.Stderr, "lbctl:", err)
 		os.Exit(1)
@@ -57,7 +60,7 @@ func rootCommand() *cobra.Command {
 		return fmt.Errorf("%w; see \"%s --help\"", err, cmd.CommandPath())
 	})
 	root.AddCommand(runCommand(&agent.Options{}), statusCommand(), explainCommand(), planCommand(), doctorCommand(), checkCommand(), importCommand(), cleanupCommand(), versionCommand())
-	root.AddCommand(moveCommands()...)
+	root.AddCommand(drainCommand(), undrainCommand(), moveCommand(), rebalanceCommand())
 	root.AddCommand(keepalivedVIPCommand(&agent.Options{}), serviceLBCommand())
 	return root
 }

@@ -4,7 +4,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lbctl/lbctl/internal/agent"
-	"github.com/lbctl/lbctl/internal/control"
 	"github.com/lbctl/lbctl/internal/installation"
 )
 
@@ -37,34 +36,4 @@ func cleanupCommand() *cobra.Command {
 	}
 	installationFlags(cmd, &in, true)
 	return cmd
-}
-
-// moveCommands are those that ask this node's agent to move VIPs.
-func moveCommands() (commands []*cobra.Command) {
-	for command, short := range map[control.Command]string{
-		control.Drain:     "Hand this node's VIPs to its peers, until undrain",
-		control.Undrain:   "Let this node hold VIPs again",
-		control.Rebalance: "Spread the VIP groups evenly over the nodes; moved VIPs lose their connections",
-	} {
-		var in installation.Installation
-		cmd := &cobra.Command{
-			Use:     string(command),
-			Short:   short,
-			Example: "  kubectl -n lbctl-system exec POD -- lbctl " + string(command),
-			Args:    cobra.NoArgs,
-			RunE: func(cmd *cobra.Command, _ []string) error {
-				if err := in.Resolve(); err != nil {
-					return err
-				}
-				text, err := control.Ask(cmd.Context(), in.Socket(), command, nil)
-				if err == nil {
-					cmd.Println(text)
-				}
-				return err
-			},
-		}
-		installationFlags(cmd, &in, false)
-		commands = append(commands, cmd)
-	}
-	return commands
 }

@@ -33,7 +33,7 @@ func statusCommand() *cobra.Command {
 			if watch {
 				return watchStatus(cmd, output, take)
 			}
-			r, err := take()
+			r, err := take(status.Query{})
 			if err != nil {
 				return err
 			}
@@ -46,13 +46,13 @@ func statusCommand() *cobra.Command {
 	return cmd
 }
 
-func watchStatus(cmd *cobra.Command, output format, take func() (status.Report, error)) error {
+func watchStatus(cmd *cobra.Command, output format, take func(status.Query) (status.Report, error)) error {
 	ctx, stop := untilSignal(cmd)
 	defer stop()
 	cmd.SetContext(ctx) // for take
 	var last sample
 	for {
-		r, err := take()
+		r, err := take(status.Query{})
 		switch {
 		case err == nil:
 			if err := showRound(cmd, output, r, &last); err != nil {
@@ -133,7 +133,7 @@ func showStatus(p *printer, r status.Report, last *sample) {
 		healthy, total := v.Backends()
 		row := []string{
 			v.Address.String(), whoHas(v), list(slices.Compact(slices.Sorted(slices.Values(methods))), cmp.Or(when(v.Delegated, "Delegate"), "-")), list(services, "-"),
-			fmt.Sprint(healthy, "/", total), cmp.Or(when(v.Held() || v.Announced(), fmt.Sprint(v.Traffic().Active)), "-"),
+			fmt.Sprint(healthy, "/", total), cmp.Or(when(v.Held() || v.Announced() || v.OpenConnections() > 0, fmt.Sprint(v.OpenConnections())), "-"),
 		}
 		if last != nil {
 			row = append(row, last.rates(v)...)
@@ -153,6 +153,15 @@ func showStatus(p *printer, r status.Report, last *sample) {
 	}
 	if showSessions(p, r); p.wide {
 		showNodesAndPools(p, r)
+		return
+	}
+	var drained []string
+	for _, n := range r.Nodes {
+		drained = append(drained, when(n.Drained, n.Name))
+	}
+	if names := commas(drained...); names != "" {
+		p.paragraph()
+		p.line(yellow, "Drained or cordoned: "+names)
 	}
 }
 

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"encoding/json"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -10,6 +11,8 @@ import (
 	"github.com/lbctl/lbctl/internal/model/status"
 	"github.com/lbctl/lbctl/internal/statusclient"
 )
+
+const usualNamespace = "lbctl-system"
 
 // statusClient is where reports come from: this node's agent, or all through the cluster.
 type statusClient struct {
@@ -21,25 +24,52 @@ type statusClient struct {
 func (v *statusClient) register(cmd *cobra.Command) {
 	f := cmd.Flags()
 	v.cluster.register(cmd, "kubeconfig `FILE`; ask all agents, even on a node (default: kubectl's)")
-	f.StringVarP(&v.namespace, "namespace", "n", "lbctl-system", "`NAMESPACE` of lbctl's Pods")
+	f.StringVarP(&v.namespace, "namespace", "n", usualNamespace, "`NAMESPACE` of lbctl's Pods")
 	f.StringVarP(&v.selector, "selector", "l", "app.kubernetes.io/name=lbctl", "label `SELECTOR` of lbctl's Pods")
 	installationFlags(cmd, &v.Installation, false)
 }
 
-// open returns what takes a report.
-func (v *statusClient) open(cmd *cobra.Command) (func() (status.Report, error), error) {
+// local reports whether to ask this node's agent, rather than the cluster.
+func (v *statusClient) local(cmd *cobra.Command) (bool, error) {
 	changed := func(flags ...string) bool { return slices.ContainsFunc(flags, cmd.Flags().Changed) }
-	if err := v.Resolve(); err != nil {
-		return nil, err
-	}
-	if changed("run-dir", "instance") || !changed("kubeconfig", "context", "namespace", "selector") && cmd.Root().DisplayName() == "lbctl" && control.Running(v.Socket()) {
-		return func() (status.Report, error) {
-			r, err := control.AskJSON[status.Report](cmd.Context(), v.Socket(), control.Status, nil)
-			return status.Merge([]status.Report{r}), err
-		}, nil
-	}
+	err := v.Resolve()
+	return changed("run-dir", "instance") || !changed("kubeconfig", "context", "namespace", "selector") && !asPlugin(cmd) && control.Running(v.Socket()), err
+}
+
+func asPlugin(cmd *cobra.Command) bool { return cmd.Root().DisplayName() != "lbctl" }
+
+// toCluster reports whether the user has turned a command to the cluster that is otherwise for this node alone.
+func toCluster(cmd *cobra.Command) bool {
+	return asPlugin(cmd) && !slices.ContainsFunc([]string{"run-dir", "instance"}, cmd.Flags().Changed) ||
+		slices.ContainsFunc([]string{"kubeconfig", "context", "namespace", "selector"}, cmd.Flags().Changed)
+}
+
+func (v *statusClient) agents() (statusclient.Cluster, error) {
 	client, err := v.cluster.open("no agent answers here, and there is no kubeconfig: run this as root on a node or in an agent's Pod, or pass --kubeconfig")
-	return func() (status.Report, error) {
-		return statusclient.OfCluster(cmd.Context(), client, v.namespace, v.selector)
-	}, err
+	if err != nil {
+		return statusclient.Cluster{}, err
+	}
+	return statusclient.Cluster{Core: client.Core(), Namespace: v.namespace, Selector: v.selector}, nil
+}
+
+// open returns what takes a report.
+func (v *statusClient) open(cmd *cobra.Command) (func(status.Query) (status.Report, error), error) {
+	if local, err := v.local(cmd); err != nil || local {
+		return func(q status.Query) (status.Report, error) {
+			input, _ := json.Marshal(q) // plain data cannot fail
+			r, err := control.AskJSON[status.Report](cmd.Context(), control.At(v.Socket()), control.Status, input)
+			return status.Merge([]status.Report{r}), err
+		}, err
+	}
+	agents, err := v.agents()
+	return func(q status.Query) (status.Report, error) { return agents.Status(cmd.Context(), q) }, err
+}
+
+// asker returns that of a named node's agent. With no name, that is this node's, or in the cluster any.
+func (v *statusClient) asker(cmd *cobra.Command, node string) (control.Asker, error) {
+	if err := v.Resolve(); err != nil || node == "" && !toCluster(cmd) {
+		return control.At(v.Socket()), err
+	}
+	agents, err := v.agents()
+	return agents.Node(node), err
 }

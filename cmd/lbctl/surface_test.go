@@ -52,7 +52,7 @@ func TestSurface(t *testing.T) {
 		"annotations": annotationSurface(source),
 		"metrics":     metricSurface(t),
 		"codes":       codeSurface(source),
-		"routes":      slices.Concat(captures(`"((?:GET|POST) /\w+)"`, source), prefixed("control socket: POST /", captures(`\bCommand += "(\w+)"`, source))),
+		"routes":      slices.Concat(captures(`"((?:GET|POST) /[\w/{}]+)"`, source), prefixed("control socket: POST /", captures(`\bCommand += "(\w+)"`, source))),
 		"json": slices.Concat(
 			jsonSurface("status ", reflect.TypeFor[status.Report](), ""), jsonSurface("explain ", reflect.TypeOf(explain.Chains).Out(0), ""),
 			jsonSurface("doctor ", reflect.TypeFor[[]doctor.Check](), ""), jsonSurface("plan ", reflect.TypeFor[preview.Preview](), "")),
@@ -169,7 +169,8 @@ func productSource(t *testing.T) string {
 func metricSurface(t *testing.T) []string {
 	t.Helper()
 	var report status.Report
-	if err := json.Unmarshal([]byte(`{"nodes": [{"version": "V"}], "vips": [{"address": "192.0.2.10", "ports": [{}], "bgp": {}}], "pools": [{"name": "P"}], "sessions": [{"peer": "R"}]}`), &report); err != nil {
+	if err := json.Unmarshal([]byte(`{"nodes": [{"version": "V"}], "vips": [{"address": "192.0.2.10", "ports": [{}], "bgp": {}, "services": [{"name": "N/S"}]}],
+		"problems": [{"code": "C", "service": "N/S"}], "pending": [{"service": "N/S", "reason": "R"}], "pools": [{"name": "P"}], "sessions": [{"peer": "R"}]}`), &report); err != nil {
 		t.Fatal(err)
 	}
 	board := problem.NewBoard(slog.New(slog.DiscardHandler))

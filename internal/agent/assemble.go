@@ -21,6 +21,7 @@ import (
 	"github.com/lbctl/lbctl/internal/ipam"
 	"github.com/lbctl/lbctl/internal/model"
 	"github.com/lbctl/lbctl/internal/model/problem"
+	"github.com/lbctl/lbctl/internal/model/status"
 	"github.com/lbctl/lbctl/internal/source"
 	"github.com/lbctl/lbctl/internal/source/file"
 	"github.com/lbctl/lbctl/internal/source/kube"
@@ -104,6 +105,7 @@ func (a *agent) assembleAnnouncer(owned func(netip.Addr) bool) (err error) {
 		APIContact: func() bool { return a.cluster != nil && a.cluster.InTouch() },
 		Symptoms:   a.controller.Health().Symptoms,
 		OnChange:   a.controller.AnnouncerChanged,
+		OnMove:     func(vips []netip.Addr, m status.Move) { a.history.Add(vips, m) },
 		Logger:     a.logger, Problems: a.problems, Metrics: a.metrics,
 	}
 	if a.KeepalivedVIP != nil {
@@ -128,5 +130,6 @@ func (a *agent) assembleAnnouncer(owned func(netip.Addr) bool) (err error) {
 	drained, err := a.drained().Load()
 	a.problems.Report("drained", problem.StateUnusable, a.drained(), err)
 	a.announcer.SetDrained(drained)
+	a.assembleHistory()
 	return nil
 }

@@ -2,10 +2,14 @@ package agent
 
 import (
 	"context"
+	"net/netip"
 	"os"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/lbctl/lbctl/internal/config"
 	"github.com/lbctl/lbctl/internal/events"
+	"github.com/lbctl/lbctl/internal/history"
 	"github.com/lbctl/lbctl/internal/model"
 	"github.com/lbctl/lbctl/internal/source/kube"
 	"github.com/lbctl/lbctl/pkg/informers"
@@ -41,10 +45,38 @@ func (a *agent) followCluster(ctx context.Context) {
 	})
 }
 
-func (a *agent) writeEvents(ctx context.Context) {
-	writer := events.Writer{
-		Node: a.NodeName, ConfigMap: a.configMap(), Write: a.cluster.Client().Announce, UID: a.cluster.UID,
-		Speaks: a.announcer.Speaks, Problems: a.problems, Logger: a.logger,
+// assembleHistory comes after the announcer.
+func (a *agent) assembleHistory() {
+	a.history = &history.Recorder{
+		Node: a.NodeName, Services: a.controller.ServicesOf, Tell: func(model.Name, string, string) {},
+		Drained: a.announcer.Drained, Routing: a.announcer.BGP.Routing, Logger: a.logger,
 	}
-	writer.Run(ctx)
+	if a.cluster != nil && a.KeepalivedVIP == nil {
+		a.events = &events.Writer{
+			Node: a.NodeName, ConfigMap: a.configMap(), Write: a.cluster.Client().Announce, UID: a.cluster.UID,
+			Speaks: a.announcer.Speaks, Problems: a.problems, Logger: a.logger,
+		}
+		a.history.Tell = a.events.Tell
+	}
+}
+
+func (a *agent) publishHolders(ctx context.Context) {
+	holders := history.Holders{Core: a.cluster.Client().Core(), Name: model.Name{Namespace: a.ledger().Namespace, Name: "lbctl-holders"}, Logger: a.logger}
+	holders.Current = func() map[netip.Addr][]string {
+		if !a.announcer.Speaks() || !a.cluster.InTouch() {
+			return nil
+		}
+		all := map[netip.Addr][]string{}
+		for addr, group := range a.announcer.Groups() {
+			all[addr] = group.Holders
+		}
+		return all
+	}
+	holders.Run(ctx)
+}
+
+func (a *agent) readConfigMap(ctx context.Context, name string) (map[string]string, error) {
+	var object corev1.ConfigMap
+	err := a.cluster.Client().Core().Get().Namespace(a.ledger().Namespace).Resource("configmaps").Name(name).Do(ctx).Into(&object)
+	return object.Data, err
 }

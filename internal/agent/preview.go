@@ -26,7 +26,7 @@ func (a *agent) preview(text []byte) (p preview.Preview, err error) {
 		return p, err
 	}
 	after, err := a.describe(then)
-	return preview.Compare(source, before, after), err
+	return preview.Compare(source, before, after, a.report()), err
 }
 
 // describe asks each driver what it would make of a config.
@@ -36,7 +36,7 @@ func (a *agent) describe(o controller.Outlook) (s preview.State, err error) {
 		return s, err
 	}
 	s.Keepalived, s.Problems, err = a.announcer.Preview(elected.VIPs)
-	s.Config, s.Problems = o.Config, slices.Concat(o.Problems, s.Problems)
+	s.Config, s.VIPs, s.Problems = o.Config, o.VIPs, slices.Concat(o.Problems, s.Problems)
 	if a.Forwarder == ForwardByIPVS && err == nil {
 		s.IPVS, s.IPTables = forwardipvs.DescribeAll(o.VIPs, a.sets(), a.Marks, a.Recirculate)
 		s.HAProxy, err = haproxy.Describe(o.VIPs, haproxy.Global{Socket: "admin.sock", IdleTimeout: a.IdleTimeout})

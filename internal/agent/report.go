@@ -5,16 +5,19 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/lbctl/lbctl/internal/config"
 	"github.com/lbctl/lbctl/internal/doctor"
+	"github.com/lbctl/lbctl/internal/health"
 	"github.com/lbctl/lbctl/internal/linux/firewall"
 	"github.com/lbctl/lbctl/internal/model"
+	"github.com/lbctl/lbctl/internal/model/problem"
 	"github.com/lbctl/lbctl/internal/model/status"
 )
 
 // report says how this node and its VIPs stand.
 func (a *agent) report() status.Report {
 	r := a.controller.Status()
-	r.Nodes = []status.Node{{Name: a.NodeName, Version: a.version, Ready: true, Drained: a.announcer.Drained(), Firewalld: a.doctor.Firewalld()}}
+	r.Nodes = []status.Node{{Name: a.NodeName, Version: a.version, Ready: true, Drained: a.announcer.Drained(), Firewalld: a.doctor.Firewalld(), SilentPeers: a.announcer.SilentPeers()}}
 	if err := a.ready(); err != nil {
 		r.Nodes[0].Ready, r.Nodes[0].Reason = false, err.Error()
 	}
@@ -22,12 +25,34 @@ func (a *agent) report() status.Report {
 	for i := range r.Problems {
 		r.Problems[i].Node = a.NodeName
 	}
-	groups, routing := a.announcer.Groups(), a.announcer.BGP.Routing()
+	groups, routing, moves := a.announcer.Groups(), a.announcer.BGP.Routing(), a.history.Moves()
 	r.Sessions = a.announcer.BGP.Sessions()
 	for i, vip := range r.VIPs {
 		group := groups[vip.Address]
 		r.VIPs[i].Interface, r.VIPs[i].VRID, r.VIPs[i].Holders = group.ID.Interface, group.ID.VRID, group.Holders
 		r.VIPs[i].HeldElsewhere, r.VIPs[i].BGP = group.Advertised, routing[vip.Address]
+		r.VIPs[i].Backup, r.VIPs[i].OffSubnet, r.VIPs[i].Moves = group.Backup, group.OffSubnet, moves[vip.Address]
+	}
+	return r
+}
+
+// examine is report, with the answers to a Query.
+func (a *agent) examine(q status.Query) status.Report {
+	r := a.report()
+	if len(q.Try) > 0 {
+		a.trying.Lock() // Anyone can ask for this.
+		health.Try(health.Connect, slices.DeleteFunc(slices.Clone(r.VIPs), func(v status.VIP) bool { return !slices.Contains(q.Try, v.Address) }))
+		a.trying.Unlock()
+	}
+	name, err := config.ParseName(q.Service)
+	if err != nil || slices.ContainsFunc(r.Problems, func(p problem.Problem) bool { return p.Service == q.Service }) || slices.ContainsFunc(r.VIPs, func(v status.VIP) bool {
+		return slices.ContainsFunc(v.Services, func(s status.Service) bool { return s.Name == q.Service })
+	}) {
+		return r
+	}
+	if why, known := a.controller.WhyNoVIP(name); known {
+		why.Node = a.NodeName
+		r.Problems = append(r.Problems, why)
 	}
 	return r
 }

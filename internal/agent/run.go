@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"net/http"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
 
@@ -13,6 +15,9 @@ import (
 	"github.com/lbctl/lbctl/internal/controller"
 	"github.com/lbctl/lbctl/internal/dhcp"
 	"github.com/lbctl/lbctl/internal/doctor"
+	"github.com/lbctl/lbctl/internal/events"
+	"github.com/lbctl/lbctl/internal/health"
+	"github.com/lbctl/lbctl/internal/history"
 	"github.com/lbctl/lbctl/internal/httpapi"
 	"github.com/lbctl/lbctl/internal/ipam"
 	"github.com/lbctl/lbctl/internal/linux/firewall"
@@ -42,6 +47,9 @@ type agent struct {
 	announcer  *announce.Announcer
 	allocator  *ipam.Allocator // nil where pools are not served
 	renewer    dhcp.Renewer
+	history    *history.Recorder
+	events     *events.Writer // nil where none are written
+	trying     sync.Mutex
 }
 
 // Run runs the agent until ctx ends, then hands its VIPs over. Unless its DaemonSet has
@@ -100,10 +108,14 @@ func (a *agent) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	routes := httpapi.Routes{Alive: a.controller.Alive, Ready: a.ready, Metrics: a.metrics.Handler(), Report: a.report, OldHealth: a.KeepalivedVIP != nil}
+	routes := httpapi.Routes{Alive: a.controller.Alive, Ready: a.ready, Metrics: a.metrics.Handler(), Report: a.examine, OldHealth: a.KeepalivedVIP != nil}
 	commands := control.Server{
-		Node: a.NodeName, Announcer: a.announcer, Drained: a.drained(), Report: a.report, Checkup: a.checkup,
+		Node: a.NodeName, Announcer: a.announcer, Drained: a.drained(), Report: a.examine, Checkup: a.checkup,
 		Plan: func(text []byte) (any, error) { return a.preview(text) }, Logger: a.logger, Problems: a.problems,
+	}
+	handler := commands.Handler()
+	if a.servesPools() {
+		routes.More = map[string]http.Handler{control.RemotePattern: control.Remote(a.NodeName, handler, a.readConfigMap)}
 	}
 
 	a.metrics.Follow(a.report)
@@ -124,9 +136,11 @@ func (a *agent) run(ctx context.Context) error {
 	if a.cluster != nil {
 		start(a.followCluster)
 	}
-	if a.cluster != nil && a.KeepalivedVIP == nil {
-		start(a.writeEvents)
+	if a.events != nil {
+		start(a.events.Run)
 	}
+	start(a.history.Run)
+	start((&health.Watcher{Node: a.NodeName, Plans: a.controller.Plans, Observe: a.controller.Forwarder.Observe, Connect: health.Connect, Problems: a.problems}).Run)
 	start(a.doctor.Run)
 	start(a.controller.Health().WatchConntrack)
 	if a.notifier != nil {
@@ -135,6 +149,7 @@ func (a *agent) run(ctx context.Context) error {
 	if a.allocator != nil {
 		start(a.allocator.Run)
 		start(a.renewer.Run)
+		start(a.publishHolders)
 	}
 	start(func(ctx context.Context) { a.controller.Run(ctx, a.announcer) })
 	for _, loop := range a.forwarding {
@@ -143,7 +158,7 @@ func (a *agent) run(ctx context.Context) error {
 	group.Go(func() error { return a.controller.Health().ProbeNodes(working) })
 	group.Go(func() error { return a.controller.Health().ProbePaths(working) })
 	group.Go(func() error { return httpapi.Serve(working, port, routes.Handler()) })
-	group.Go(func() error { return httpapi.Serve(working, socket, commands.Handler()) })
+	group.Go(func() error { return httpapi.Serve(working, socket, handler) })
 	group.Go(func() error {
 		defer stopWork()
 		return a.announcer.Run(ctx)

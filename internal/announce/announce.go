@@ -62,6 +62,15 @@ func (a Announcer) AwaitHandOver(ctx context.Context) []netip.Addr {
 	return slices.Compact(kept)
 }
 
+// Successors returns each VIP that the node holds or announces, and why no other would serve it in a drain. That is "" if one would.
+func (a Announcer) Successors() map[netip.Addr]string {
+	all := a.Announcer.Successors()
+	for addr, why := range a.BGP.Successors() {
+		all[addr] = cmp.Or(all[addr], why)
+	}
+	return all
+}
+
 // Run runs both until ctx ends, then hands the VIPs over. BGP ends first, since it needs the heartbeats for that.
 func (a Announcer) Run(ctx context.Context) error {
 	routing, stopRouting := context.WithCancel(ctx)

@@ -22,6 +22,8 @@ type Error struct {
 	// VIP or Pool is the entry that the fault makes invalid, if that is known.
 	VIP  netip.Addr
 	Pool string
+	// Service is the first that the entry names, if that could be read.
+	Service model.Name
 	// BGP means that it makes a peer or an advertisement invalid.
 	BGP bool
 	// Route means that only one of the VIP's routes is invalid.
@@ -62,8 +64,11 @@ type Result struct {
 // Vague reports whether a fault cannot be tied to an entry, so that any entry
 // missing from the source may be missing by mistake.
 func (r Result) Vague() bool {
-	return slices.ContainsFunc(r.Errors, func(e Error) bool { return !e.VIP.IsValid() && e.Pool == "" && !e.BGP && !e.Advisory })
+	return slices.ContainsFunc(r.Errors, Error.Vague)
 }
+
+// Vague reports whether the fault cannot be tied to an entry.
+func (e Error) Vague() bool { return !e.VIP.IsValid() && e.Pool == "" && !e.BGP && !e.Advisory }
 
 // Over returns the config to run, given the last one run from this source. An
 // invalid entry keeps its last good value; kept lists those.

@@ -72,7 +72,7 @@ func TestFullForm(t *testing.T) {
 	const want = "[2001:db8::10 [default/web x/dns] [] [NAT wlc eth1.7] {  0s 0s 0 0} [] " +
 		"192.0.2.20 [] [{6443 TCP [192.0.2.1:6443 192.0.2.2:16443]} {6443 UDP []}] [NAT wlc eth1.7] {https /readyz 2s 500ms 1 5} [10.0.0.0/8 10.9.9.9/32]] " +
 		"[{lan [192.0.2.100-192.0.2.150 192.0.2.161-192.0.2.174 192.0.2.7-192.0.2.7 2001:db8:1::1-2001:db8:1:0:ffff:ffff:ffff:ffff] false " +
-		"[192.0.2.160 192.0.2.175 2001:db8:1::] true 3 [shop] [env=live] [tier in (a,b)] Delegate true true eth1 {[a] [rack=1]} {[b] [fast]} true  [] []}] " +
+		"[192.0.2.160 192.0.2.175 2001:db8:1::] true 3 [shop] [env=live] [tier in (a,b)] Delegate true true eth1 {[a] [rack=1]} {[b] [fast]} true false  [] []}] " +
 		"[192.0.2.1 2001:db8::1]"
 	utf16 := "\xff\xfe" + strings.Join(strings.Split(everyField, ""), "\x00") + "\x00"
 	for _, text := range []string{everyField, "\ufeff" + strings.ReplaceAll(everyField, "\n", " \r\n"), "---" + everyField + "---\n", utf16, strings.ReplaceAll(everyField, " ", "\u00a0")} {
@@ -237,7 +237,7 @@ func TestRequest(t *testing.T) {
 	lb := &model.LoadBalancer{IP: "10.0.0.1", SourceRanges: []string{" 10.0.0.0/8"}, Annotations: map[string]string{
 		"addresses": "10.0.0.1, 2001:db8::1", "pool": "lan\n", "share": "k", "method": "nat", "scheduler": "WLC", "check": "{type: http}",
 	}}
-	if r, err := ParseRequest(lb); fmt.Sprint(r, err) != "{lan [10.0.0.1 2001:db8::1] k NAT false 1 wlc {http / 1s 1s 2 3} true [10.0.0.0/8] []} <nil>" {
+	if r, err := ParseRequest(lb); fmt.Sprint(r, err) != "{lan [10.0.0.1 2001:db8::1] k NAT false 1 wlc {http / 1s 1s 2 3} true [10.0.0.0/8] [] <nil>} <nil>" {
 		t.Errorf("got %v, %v", r, err)
 	}
 	for annotation, want := range map[string]string{

@@ -40,7 +40,9 @@ func parseConfigMap(data map[string]string, b *budget) Result {
 			err = fmt.Errorf("also listed in %s; remove one of the two", FullFormKey)
 		}
 		if err != nil {
-			result.Errors = append(result.Errors, Error{Key: key, VIP: vip.Address, Message: err.Error()})
+			first, _, _ := strings.Cut(strings.ReplaceAll(data[key], ":", ","), ",")
+			service, _ := parseService(trim(first)) // zero if that is what is wrong
+			result.Errors = append(result.Errors, Error{Key: key, VIP: vip.Address, Service: service, Message: err.Error()})
 		} else {
 			result.VIPs = append(result.VIPs, vip)
 		}

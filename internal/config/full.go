@@ -53,7 +53,9 @@ func parseFull(roots []*yaml.Node) Result {
 				config.VIPs = append(config.VIPs, vip)
 			}
 			for i := faults; i < len(r.errors); i++ {
-				r.errors[i].VIP = vip.Address
+				if r.errors[i].VIP = vip.Address; len(vip.Services) > 0 {
+					r.errors[i].Service = vip.Services[0]
+				}
 			}
 		}
 	}
@@ -92,6 +94,8 @@ func (r *reader) vip(n *yaml.Node) model.Entry {
 		"ports":        func(n *yaml.Node) { ports = items(n) },
 		"check":        func(n *yaml.Node) { vip.Check = r.check(n) },
 
+		"drainTimeout":   one(r, &vip.DrainTimeout, parseDrainTimeout),
+		"routed":         one(r, &vip.Routed, parseBool),
 		"announce":       one(r, &vip.Announce, parseAnnounce),
 		"advertisements": many(r, &vip.Advertisements, listedIn(r.advertisements, "advertisement")),
 

@@ -39,6 +39,7 @@ func (r *reader) pools(list *yaml.Node, advertisements []model.Advertisement) []
 			"preferredNodes":         many(r, &p.PreferredNodes.Names, parseNodeName),
 			"preferredNodeSelectors": r.selectors(&p.PreferredNodes.Selectors),
 			"failBack":               one(r, &p.FailBack, parseBool),
+			"routed":                 one(r, &p.Routed, parseBool),
 			"announce":               one(r, &p.Announce, parseAnnounce),
 			"advertisements":         many(r, &p.Advertisements, listedIn(r.advertisements, "advertisement")),
 

@@ -28,6 +28,7 @@ func ParseRequest(lb *model.LoadBalancer) (model.Request, error) {
 		"proxy-protocol": into(&r.ProxyProtocol, parseProxyProtocol),
 		"scheduler":      into(&r.Scheduler, parseScheduler),
 		"check":          into(&r.Check, parseCheck),
+		"drain-timeout":  into(&r.DrainTimeout, parseDrainTimeout),
 		"advertisements": into(&r.Advertisements, parseAdvertisementNames),
 	}
 	var faults []string

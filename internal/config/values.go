@@ -203,6 +203,14 @@ func parseDuration(text string) (time.Duration, error) {
 	return d, nil
 }
 
+func parseDrainTimeout(text string) (*time.Duration, error) {
+	d, err := time.ParseDuration(text)
+	if err != nil || d < 0 || d > 24*time.Hour {
+		return nil, fmt.Errorf("%s is not a time from 0 to 24h; write it with a unit, like 30s", quote(text))
+	}
+	return &d, nil
+}
+
 func parseCount(text string) (int, error) { return parseNumber(text, "count", 100) }
 
 func parsePort(text string) (uint16, error) {

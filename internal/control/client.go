@@ -22,11 +22,14 @@ const (
 	Drain     Command = "drain"
 	Undrain   Command = "undrain"
 	Rebalance Command = "rebalance"
+	// Take has a VIP's address as its input.
+	Take Command = "take"
 
-	// These answer in JSON: a status.Report, a preview, and a list of doctor.Check.
+	// These answer in JSON: a status.Report, a preview, a list of doctor.Check, and a Load.
 	Status  Command = "status"
 	Plan    Command = "plan"
 	Checkup Command = "doctor"
+	Loaded  Command = "load"
 )
 
 // Running reports whether an agent listens on the socket.
@@ -64,9 +67,19 @@ func Ask(ctx context.Context, socket string, command Command, input []byte) (str
 	return text, err
 }
 
-// AskJSON is Ask for a command that answers in JSON.
-func AskJSON[T any](ctx context.Context, socket string, command Command, input []byte) (value T, err error) {
-	text, err := Ask(ctx, socket, command, input)
+// Asker sends commands to one agent, as Ask does.
+type Asker func(ctx context.Context, command Command, input []byte) (string, error)
+
+// At returns the Asker of a socket.
+func At(socket string) Asker {
+	return func(ctx context.Context, command Command, input []byte) (string, error) {
+		return Ask(ctx, socket, command, input)
+	}
+}
+
+// AskJSON is for a command that answers in JSON.
+func AskJSON[T any](ctx context.Context, ask Asker, command Command, input []byte) (value T, err error) {
+	text, err := ask(ctx, command, input)
 	if err == nil {
 		err = json.Unmarshal([]byte(text), &value)
 	}

@@ -29,6 +29,12 @@ func (a *announcer) SetDrained(drained bool)                          { a.draine
 func (a *announcer) AwaitHandOver(context.Context) []netip.Addr       { return a.stuck }
 func (a *announcer) Rebalance(context.Context) ([]policy.Move, error) { return a.moves, nil }
 
+func (a *announcer) Successors() map[netip.Addr]string { return nil }
+
+func (*announcer) Take(_ context.Context, addr netip.Addr) ([]netip.Addr, error) {
+	return []netip.Addr{addr}, nil
+}
+
 // serve returns the socket of a Server, where a killed agent has left its own.
 func serve(t *testing.T, a *announcer, drained state.Store[bool]) string {
 	t.Helper()
@@ -47,7 +53,7 @@ func serve(t *testing.T, a *announcer, drained state.Store[bool]) string {
 	logger := slog.New(slog.DiscardHandler)
 	s := &Server{
 		Node: "a", Announcer: a, Drained: drained, Logger: logger, Problems: problem.NewBoard(logger),
-		Report: func() status.Report { return status.Report{Nodes: []status.Node{{Name: "a"}}} },
+		Report: func(status.Query) status.Report { return status.Report{Nodes: []status.Node{{Name: "a"}}} },
 		Plan:   func(config []byte) (any, error) { return nil, errors.New("bad: " + string(config)) },
 	}
 	ended := make(chan error)
@@ -99,7 +105,7 @@ func TestAnswers(t *testing.T) {
 	expect(t, socket, Rebalance, "VRID 50 on eth0 moved from a to b")
 	expect(t, socket, Plan, "error: bad: text")
 	expect(t, "none.sock", Status, "error: no agent answers")
-	if r, err := AskJSON[status.Report](t.Context(), socket, Status, nil); err != nil || r.Nodes[0].Name != "a" {
+	if r, err := AskJSON[status.Report](t.Context(), At(socket), Status, nil); err != nil || r.Nodes[0].Name != "a" {
 		t.Errorf("got %+v and %v", r, err)
 	}
 }

@@ -1,8 +1,11 @@
 package control
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
+	"io"
 	"log/slog"
 	"net"
 	"net/http"
@@ -25,6 +28,9 @@ type Announcer interface {
 	SetDrained(bool)
 	// AwaitHandOver returns the VIPs that no peer has taken.
 	AwaitHandOver(context.Context) []netip.Addr
+	// Successors returns the VIPs of a Load.
+	Successors() map[netip.Addr]string
+	Take(context.Context, netip.Addr) (group []netip.Addr, err error)
 	Rebalance(context.Context) ([]policy.Move, error)
 }
 
@@ -34,7 +40,7 @@ type Server struct {
 	Announcer Announcer
 	// Drained makes a drain outlast the agent.
 	Drained state.Store[bool]
-	Report  func() status.Report
+	Report  func(status.Query) status.Report
 	Checkup func(context.Context) []doctor.Check
 	Plan    func(config []byte) (preview any, err error)
 
@@ -64,7 +70,17 @@ func (s *Server) Handler() http.Handler {
 			return do(ctx)
 		}))
 	}
-	mux.Handle("POST /"+string(Status), httpapi.JSON(func(*http.Request) (status.Report, error) { return s.Report(), nil }))
+	mux.HandleFunc("POST /"+string(Take), func(w http.ResponseWriter, r *http.Request) {
+		oneAtATime.Lock()
+		defer oneAtATime.Unlock()
+		httpapi.Text(func(ctx context.Context) (string, error) { return s.take(ctx, r.Body) })(w, r)
+	})
+	mux.Handle("POST /"+string(Status), httpapi.JSON(func(r *http.Request) (status.Report, error) {
+		var q status.Query
+		_ = json.NewDecoder(r.Body).Decode(&q) // There need not be one.
+		return s.Report(q), nil
+	}))
+	mux.Handle("POST /"+string(Loaded), httpapi.JSON(func(*http.Request) (Load, error) { return s.load(), nil }))
 	mux.Handle("POST /"+string(Checkup), httpapi.JSON(func(r *http.Request) ([]doctor.Check, error) { return s.Checkup(r.Context()), nil }))
 	mux.Handle("POST /"+string(Plan), httpapi.JSON(func(r *http.Request) (any, error) {
 		text, err := file.Read(r.Body)
@@ -89,10 +105,30 @@ func (s *Server) drain(ctx context.Context) (string, error) {
 	if err := s.setDrained(true); err != nil {
 		return "", err
 	}
-	if held := s.Announcer.AwaitHandOver(ctx); len(held) > 0 {
-		return "", fmt.Errorf("%s is drained but still holds or announces %v, since it hears no peer that is free to take them; it hands over as soon as one is up, healthy, undrained and uncordoned", s.Node, held)
+	held, load := s.Announcer.AwaitHandOver(ctx), s.load()
+	if len(held) > 0 {
+		return "", fmt.Errorf("%s is drained but still holds or announces %v, and hands over as soon as it can:\n%s", s.Node, held,
+			cmp.Or(strings.Join(load.Stuck(), "\n"), "no other node has taken over yet; see their problems"))
 	}
-	return s.Node + " is drained and holds no VIP", nil
+	return s.Node + " is drained and holds no VIP\n" + load.Verdict(), nil
+}
+
+func (s *Server) load() Load {
+	return loadOf(s.Node, s.Report(status.Query{}), s.Announcer.Successors())
+}
+
+func (s *Server) take(ctx context.Context, input io.Reader) (string, error) {
+	var addr netip.Addr
+	if err := json.NewDecoder(input).Decode(&addr); err != nil {
+		return "", err
+	}
+	s.Logger.Info("command received", "command", Take, "vip", addr)
+	group, err := s.Announcer.Take(ctx, addr)
+	text := fmt.Sprintf("%s holds %s", s.Node, addr)
+	if len(group) > 1 {
+		text += fmt.Sprintf(", and the %d other VIPs of its group", len(group)-1)
+	}
+	return text, err
 }
 
 func (s *Server) undrain(context.Context) (string, error) {

@@ -75,9 +75,12 @@ func (in inputs) candidates(c model.Config) []model.Candidate {
 	list, byVRID := make([]model.Candidate, len(c.VIPs)), map[uint8]model.Placement{}
 	for i, entry := range c.VIPs {
 		list[i] = model.Candidate{Address: entry.Address, Interface: entry.Interface, VRID: cmp.Or(entry.VRID, entry.PoolVRID), Announce: entry.Announce, Advertisements: entry.Advertisements}
-		// In an ordinary group, a pool has no say.
-		if vip := &list[i]; entry.Allocated && (vip.VRID != 0 || !entry.Announce.Elects()) {
-			pool, _ := model.PoolOf(entry.Address, entry.Lease, c.Pools)
+		var pool model.Pool
+		if entry.Allocated {
+			pool, _ = model.PoolOf(entry.Address, entry.Lease, c.Pools)
+		}
+		vip := &list[i]
+		if vip.Routed = entry.Routed || pool.Routed || entry.Announce.Routes(); vip.VRID != 0 || !entry.Announce.Elects() { // In an ordinary group, a pool has no say.
 			vip.Placement, vip.Nodes = placements[pool.Name], nodes[pool.Name]
 			byVRID[vip.VRID] = max(byVRID[vip.VRID], vip.Placement)
 		}

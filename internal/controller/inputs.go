@@ -109,11 +109,32 @@ func (c *Controller) reportHealth() {
 		problems = append(problems, problem.New(problem.HostRouting, c.Node, "its pods' replies bypass IPVS, as with Cilium's BPF host routing. So with Local and DSR they see "+
 			"the node in place of the client, and a NetworkPolicy cannot tell clients apart; set Cilium's bpf.hostLegacyRouting=true"))
 	}
+	owners := c.ownersOfFailing()
 	for check, err := range c.shared.Health.Failing {
-		problems = append(problems, problem.New(problem.CheckFailing, check.Backend, "it fails its check and gets no new connections: %v", err))
+		p := problem.New(problem.CheckFailing, check.Backend, "it fails its check and gets no new connections: %v", err)
+		p.Service = owners[check.Backend].String()
+		problems = append(problems, p)
 	}
 	slices.SortFunc(problems, problem.Compare)
 	c.Problems.Set("health", slices.CompactFunc(problems, func(a, b problem.Problem) bool { return a.Subject == b.Subject && b.Code == problem.CheckFailing })...)
+}
+
+// ownersOfFailing returns a Service of each checked backend, while any fails.
+func (c *Controller) ownersOfFailing() map[netip.AddrPort]model.Name {
+	owners := map[netip.AddrPort]model.Name{}
+	for _, v := range c.vips {
+		if len(c.shared.Health.Failing) == 0 || len(v.plan.Checks) == 0 {
+			continue
+		}
+		for _, port := range v.plan.Ports {
+			for _, b := range port.Backends {
+				if last := owners[b.Address]; last == (model.Name{}) || b.Service.Compare(last) > 0 {
+					owners[b.Address] = b.Service
+				}
+			}
+		}
+	}
+	return owners
 }
 
 // snapshot returns all that an entry's plan depends on.

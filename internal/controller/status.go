@@ -5,8 +5,10 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/lbctl/lbctl/internal/config"
 	"github.com/lbctl/lbctl/internal/ipam"
 	"github.com/lbctl/lbctl/internal/model"
+	"github.com/lbctl/lbctl/internal/model/problem"
 	"github.com/lbctl/lbctl/internal/model/status"
 )
 
@@ -22,6 +24,11 @@ func (c *Controller) Status() (r status.Report) {
 	for i, ports := range c.Forwarder.Observe(plans) {
 		vip := status.VIP{Address: plans[i].Address, SeenFrom: c.Node, Services: now.services(now.entries[plans[i].Address]), Ports: ports}
 		vip.Delegated = now.entries[vip.Address].Method == model.Delegate
+		for j, port := range ports {
+			if now.entries[vip.Address].KeepsLocal() && !port.Proxied { // Its pods are on the node, so no method carries it further.
+				ports[j].Method = "Local"
+			}
+		}
 		if origin := origins[vip.Address]; origin != nil {
 			vip.Source = origin.Name()
 		}
@@ -31,11 +38,47 @@ func (c *Controller) Status() (r status.Report) {
 	if c.Allocator != nil {
 		for _, record := range now.view.Records() {
 			if p, refused := ipam.Refusal(record); refused {
-				r.Problems = append(r.Problems, p)
+				if r.Problems = append(r.Problems, p); len(record.Ingress) == 0 {
+					r.Pending = append(r.Pending, status.Pending{Service: p.Service, Reason: string(p.Code)})
+				}
 			}
 		}
 	}
 	return r
+}
+
+// ServicesOf returns those of a VIP, as the loop last published it.
+func (c *Controller) ServicesOf(addr netip.Addr) []model.Name {
+	return slices.Compact(slices.SortedFunc(slices.Values(c.published.Load().entries[addr].AllServices()), model.Name.Compare))
+}
+
+// WhyNoVIP says why no VIP has a Service. It returns false on a node that cannot tell.
+func (c *Controller) WhyNoVIP(name model.Name) (_ problem.Problem, known bool) {
+	now := c.published.Load()
+	if now.view == nil || now.view.Cluster == nil || now.view.stale {
+		return problem.Problem{}, false
+	}
+	why := func(code problem.Code, format string, args ...any) (problem.Problem, bool) {
+		p := problem.New(code, name, format, args...)
+		if p.Service = name.String(); now.config.Vague() && code != problem.ServiceMissing {
+			p.Message += ". The config also has a fault that may hide an entry; see lbctl status"
+		}
+		return p, true
+	}
+	service, exists := now.view.Service(name)
+	switch lb := service.LoadBalancer; {
+	case !exists:
+		return why(problem.ServiceMissing, "there is no such Service; correct its name and namespace")
+	case lb == nil:
+		return why(problem.NotServed, "it is not of type LoadBalancer, and no VIP lists it; change its type, or list it in the config")
+	case !c.Allocation.Serves(lb) && lb.Class == "":
+		return why(problem.NotServed, "it has no loadBalancerClass, and lbctl runs with --own-class-only; create it with the class %s", config.Class)
+	case !c.Allocation.Serves(lb):
+		return why(problem.NotServed, "its loadBalancerClass is %s, which is another controller's; create it without, or run lbctl with --also-class", lb.Class)
+	case len(now.config.Pools) == 0:
+		return why(problem.NoPool, "lbctl has no pool, so it leaves Services of type LoadBalancer alone; add one to its config")
+	}
+	return why(problem.NotServed, "it has no address yet; look for the annotation kube-vip.io/ignore, and for AllocationFailed in lbctl status")
 }
 
 // Self returns this node's Node, as the loop last published it.

@@ -18,6 +18,8 @@ type Check struct {
 	Result   string            `json:"result"`
 	Detail   string            `json:"detail,omitempty"`
 	Findings []problem.Problem `json:"findings,omitempty"`
+	// Nodes are those with this outcome, in a report on several that differ.
+	Nodes []string `json:"nodes,omitempty"`
 }
 
 // checks has the codes of each. All others fall to the last.

@@ -1,10 +1,12 @@
-// Package events turns the problems that last into Kubernetes Events. It does without
+// Package events turns moves, and the problems that last, into Kubernetes Events. It does without
 // client-go's recorder, which links in the OpenAPI libraries; docs/performance.md has their cost.
 package events
 
 import (
 	"context"
 	"log/slog"
+	"slices"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -18,7 +20,8 @@ import (
 )
 
 const (
-	pace, perRound = 2 * time.Second, 10
+	pace, perRound         = 2 * time.Second, 10
+	newsPerRound, mostNews = 50, 5000
 	// repeatAfter is a little less than how long the API server keeps an Event.
 	repeatAfter, retryAfter = 50 * time.Minute, time.Minute
 )
@@ -37,6 +40,39 @@ type Writer struct {
 	Logger   *slog.Logger
 
 	states map[problem.Problem]state // of the current problems
+
+	mu   sync.Mutex
+	news []news
+}
+
+// news is something that has happened, and is no problem.
+type news struct {
+	about           model.Name
+	reason, message string
+}
+
+// Tell queues an Event on a Service, or with a zero one on the ConfigMap. With too many waiting, the oldest is lost.
+func (w *Writer) Tell(about model.Name, reason, message string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.news = append(w.news[max(0, len(w.news)-mostNews+1):], news{about, reason, message})
+}
+
+// tell keeps what it cannot write yet, since a move often comes with the loss of the API server.
+func (w *Writer) tell(ctx context.Context) {
+	w.mu.Lock()
+	if len(w.news) == 0 || w.UID(informers.Key{Kind: informers.KindConfigMap, Name: w.ConfigMap}) == "" {
+		w.mu.Unlock()
+		return
+	}
+	due := slices.Clone(w.news[:min(len(w.news), newsPerRound)])
+	w.news = w.news[len(due):]
+	w.mu.Unlock()
+	for _, n := range due {
+		if e, found := w.addressed(informers.Event{Node: w.Node, Reason: n.reason, Message: n.message}, n.about); found {
+			w.write(ctx, e)
+		}
+	}
 }
 
 type state struct {
@@ -66,6 +102,7 @@ func (w *Writer) round(ctx context.Context) {
 			denied = []problem.Problem{eventsDenied}
 		}
 	}
+	w.tell(ctx)
 	w.states = states
 	w.Problems.Set("events", denied...)
 }
@@ -77,6 +114,13 @@ func (w *Writer) eventOf(p problem.Problem) (e informers.Event, found bool) {
 		e.Message = "on " + w.Node + ", " + e.Message
 	}
 	service, _ := config.ParseName(p.Service) // zero if there is none
+	if p.Code == problem.BadConfig {          // It is for whoever edits the config.
+		service = model.Name{}
+	}
+	return w.addressed(e, service)
+}
+
+func (w *Writer) addressed(e informers.Event, service model.Name) (_ informers.Event, found bool) {
 	for _, e.About = range []informers.Key{{Kind: informers.KindService, Name: service}, {Kind: informers.KindConfigMap, Name: w.ConfigMap}} {
 		if e.UID = w.UID(e.About); e.UID != "" {
 			return e, true

@@ -19,6 +19,8 @@ type Chain struct {
 	Links   []Link `json:"links"`
 	// Broken is the fault at the last link, or nil if the chain is whole.
 	Broken *problem.Problem `json:"broken,omitempty"`
+	// Moves are the VIP's latest, oldest first.
+	Moves []status.Move `json:"moves,omitempty"`
 }
 
 // Link is one step of a Chain.
@@ -51,6 +53,26 @@ func ParseTarget(text string) (t Target, err error) {
 		return t, fmt.Errorf("%q is neither an address nor a Service; write 192.0.2.10, 192.0.2.10:80 or default/web", text)
 	}
 	return t, nil
+}
+
+// InNamespace returns the target with a Service's bare name in that namespace.
+func (t Target) InNamespace(namespace string) Target {
+	if t.service != "" && !strings.Contains(t.text, "/") {
+		t.service = namespace + "/" + t.text
+	}
+	return t
+}
+
+// Query returns what to ask the agents, given a first report of theirs.
+func (t Target) Query(r status.Report) status.Query {
+	const mostVIPs = 8
+	q := status.Query{Service: t.service}
+	for _, v := range r.VIPs {
+		if len(q.Try) < mostVIPs && slices.ContainsFunc(v.Ports, func(p status.Port) bool { return t.leadsTo(v, p) }) {
+			q.Try = append(q.Try, v.Address)
+		}
+	}
+	return q
 }
 
 // leadsTo reports whether the target is the VIP, or something behind that port of it.
@@ -91,7 +113,7 @@ func Chains(r status.Report, t Target) (chains []Chain) {
 	})}
 	if len(w.problems) == 0 { // It may be listed in what lbctl cannot read.
 		w.problems = slices.DeleteFunc(slices.Clone(r.Problems), func(p problem.Problem) bool {
-			unread := p.Code == problem.SourceUnreadable || p.Code == problem.APIUnreachable || p.Code == problem.AccessDenied || p.Code == problem.BadConfig && !strings.Contains(p.Message, "last good value")
+			unread := p.Code == problem.SourceUnreadable || p.Code == problem.APIUnreachable || p.Code == problem.AccessDenied || p.Vague
 			return !unread && (p.Code != problem.AgentUnreachable || len(r.Nodes) > 0)
 		})
 	}
@@ -142,6 +164,10 @@ var ofNodes = []problem.Code{problem.NotSelected, problem.SettingsDiffer, proble
 // follow does not call a chain whole on the word of an agent that is not ready.
 func follow(r status.Report, v status.VIP, p status.Port, t Target) Chain {
 	w := walk{Chain: trace(r, v, p, t)}
+	if w.Moves = v.Moves; w.Broken == nil && v.OffSubnet {
+		w.problems = []problem.Problem{status.OffSubnet(v.Address, v.Interface)}
+		w.fail("clients", "it is in no subnet of "+v.Interface, "")
+	}
 	for _, n := range r.Nodes {
 		if w.Broken == nil && n.Name == v.SeenFrom && !n.Ready {
 			w.problems = n.Problems()
@@ -158,19 +184,25 @@ func trace(r status.Report, v status.VIP, p status.Port, t Target) Chain {
 	}
 	for _, found := range r.Problems {
 		otherPort := p.Port != 0 && strings.Contains(found.Subject, "/") && status.Concerns(problem.Problem{Subject: found.Subject}, v.Address) && found.Subject != w.Subject
-		elsewhere := len(v.Holders) == 1 && !found.Code.Shared() && found.Node != "" && !slices.Contains(strings.Split(found.Node, ","), v.SeenFrom)
+		elsewhere := len(v.Holders) == 1 && !found.Code.Shared() && found.Code != problem.BackendFailing && found.Node != "" && !slices.Contains(strings.Split(found.Node, ","), v.SeenFrom)
 		otherService := t.service != "" && found.Service != "" && found.Service != t.service
-		if !otherPort && !elsewhere && !otherService && (status.Concerns(found, v.Address) || slices.Contains(ofNodes, found.Code) || found.Code == problem.ApplyFailed && !strings.ContainsAny(found.Subject, ".:")) {
+		noRouter := found.Code == problem.BadPeer && v.BGP != nil
+		if !otherPort && !elsewhere && !otherService && (noRouter || status.Concerns(found, v.Address) || slices.Contains(ofNodes, found.Code) || found.Code == problem.ApplyFailed && !strings.ContainsAny(found.Subject, ".:")) {
 			w.problems = append(w.problems, found)
 		}
 	}
 	w.add("source", "ok", "%s", v.Source)
+	w.add("clients", "skipped", "the way from a client to the node is not tried")
 
 	switch missing := w.find(problem.ServiceMissing); {
+	case p.Service != "" && t.service == "" && w.find(problem.PortClash) != nil:
+		return w.fail("Service", p.Service+" has the port, and another is refused it", "", problem.PortClash)
 	case p.Service != "":
 		w.add("Service", "ok", "%s", p.Service)
 	case missing != nil && (p.Port == 0 || p.Proxied):
 		return w.fail("Service", missing.Service, "", problem.ServiceMissing)
+	case p.Port == 0 && t.service != "" && w.find(problem.PortClash) != nil:
+		return w.fail("Service", "another has its port", "", problem.PortClash)
 	case p.Port == 0 && len(v.Ports) > 0:
 		return w.fail("Service", "it has no such port on this VIP", "add the port to a Service of the VIP; all others are closed", problem.PortClash, problem.NotServed)
 	case v.Delegated:
@@ -202,7 +234,7 @@ func (w *walk) holder(v status.VIP) {
 		w.add("holder", "skipped", "a node whose heartbeats do not arrive here")
 	case len(v.Holders) == 0:
 		w.fail("holder", "none", "see lbctl doctor", problem.AddressInUse, problem.LinkMissing, problem.ProbeFailed, problem.ApplyFailed,
-			problem.PredecessorActive, problem.NoBackends, problem.NotSelected, problem.SettingsDiffer, problem.NoHolder)
+			problem.PredecessorActive, problem.PortMismatch, problem.NoBackends, problem.NotSelected, problem.SettingsDiffer, problem.NoHolder)
 	case len(v.Holders) > 1:
 		w.fail("holder", strings.Join(v.Holders, " and "), "let VRRP pass between them", problem.AdvertsMissing, problem.TwoHolders)
 	case w.find(problem.AddressInUse) != nil:
@@ -228,63 +260,6 @@ func (w *walk) routing(v status.VIP, sessions []status.Session) {
 	case v.BGP.Elsewhere:
 		w.add("route", "skipped", "left to other nodes; \"kubectl lb explain\" asks them all")
 	default:
-		w.fail("route", "no node announces it", "see why each is out", problem.ApplyFailed, problem.NoBackends, problem.NotAnnounced)
+		w.fail("route", "no node announces it", "see why each is out", problem.ApplyFailed, problem.PortMismatch, problem.NoBackends, problem.BadPeer, problem.NotAnnounced)
 	}
-}
-
-func (w *walk) forwarding(v status.VIP, p status.Port, firewalld bool) Chain {
-	const wait = "lbctl repairs that within seconds; if it comes back, find what removes it"
-	driver := map[bool]string{false: "IPVS", true: "HAProxy"}[p.Proxied]
-	if !p.Present {
-		return w.fail(driver, "no entry on "+v.SeenFrom, wait, problem.KubeProxyConflict, problem.ApplyFailed)
-	}
-	w.add(driver, "ok", "on %s: method %s, scheduler %s, %d open connections", v.SeenFrom, p.Method, p.Scheduler, p.Active)
-
-	switch rules := slices.IndexFunc(w.problems, func(p problem.Problem) bool { return p.Subject == "iptables" }); {
-	case rules >= 0:
-		w.problems = w.problems[rules:]
-		return w.fail("rules", "they cannot be kept", "", problem.ApplyFailed)
-	case w.find(problem.SysctlWrong, problem.ConntrackFull) != nil:
-		return w.fail("rules", "a setting of the kernel is in the way", "", problem.SysctlWrong, problem.ConntrackFull)
-	case !p.Open:
-		return w.fail("rules", "the port is closed", wait, problem.ApplyFailed)
-	case p.Restricted && len(p.SourceRanges) == 0:
-		return w.fail("rules", "no source range is of its family", "add one, or remove them all", problem.NotServed)
-	case p.Restricted:
-		w.add("rules", "ok", "open to %v only", p.SourceRanges)
-	default:
-		w.add("rules", "ok", "open to all")
-	}
-
-	if firewalld {
-		w.add("rules", "skipped", "firewalld runs there, and must allow %d/%s too", p.Port, strings.ToLower(p.Protocol))
-	}
-
-	serving := false
-	for _, b := range p.Backends {
-		state, detail := "out", strings.Join(strings.Fields(fmt.Sprint(b.Address, when(" on ", b.Node), when(" for ", b.Route), ": ", b.Reason)), " ")
-		switch {
-		case b.InUse && !b.Present:
-			detail += ", but " + driver + " lacks it"
-		case b.InUse && b.Reason != "ready":
-			state, detail = "ok", detail+", but there is no better"
-		case b.InUse && b.Direct:
-			state, detail = "ok", detail+", routed directly"
-		case b.InUse:
-			state = "ok"
-		}
-		w.add("backend", state, "%s", detail)
-		serving = serving || state == "ok" && b.Reason == "ready" || state == "ok" && b.Reason == "it is terminating"
-	}
-	if !serving || w.find(problem.NoBackends) != nil {
-		return w.fail("backend", "none is healthy"+map[bool]string{true: " for one of its routes"}[serving], "see why each is out", problem.ApplyFailed, problem.NoBackends)
-	}
-	return w.Chain
-}
-
-func when(prefix, text string) string {
-	if text == "" {
-		return ""
-	}
-	return prefix + text
 }

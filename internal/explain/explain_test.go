@@ -34,9 +34,13 @@ func TestExplainEndsOnTheFirstBrokenLink(t *testing.T) {
 		"IPVS broken KubeProxyConflict": func(r *status.Report, p *status.Port) {
 			p.Present, r.Problems[0].Code = false, problem.KubeProxyConflict
 		},
-		"rules broken ApplyFailed":  func(_ *status.Report, p *status.Port) { p.Open = false },
-		"rules broken NotServed":    func(_ *status.Report, p *status.Port) { p.Restricted = true },
-		"backend broken NoBackends": func(_ *status.Report, p *status.Port) { p.Backends[0].Reason = "it fails its check" },
+		"rules broken ApplyFailed":      func(_ *status.Report, p *status.Port) { p.Open = false },
+		"rules broken NotServed":        func(_ *status.Report, p *status.Port) { p.Restricted = true },
+		"backend broken NoBackends":     func(_ *status.Report, p *status.Port) { p.Backends[0].Reason = "it is not ready" },
+		"backend broken CheckFailing":   func(_ *status.Report, p *status.Port) { p.Backends[0].Reason = "it fails its check" },
+		"backend broken BackendFailing": func(_ *status.Report, p *status.Port) { p.Backends[0].Tried = status.Refuses },
+		"port broken NotServed":         func(_ *status.Report, p *status.Port) { p.Tried, p.Backends[0].Tried = status.Silent, status.Answers },
+		"clients broken OffSubnet":      func(r *status.Report, _ *status.Port) { r.VIPs[0].OffSubnet = true },
 	} {
 		r := served()
 		damage(&r, &r.VIPs[0].Ports[0])
@@ -66,7 +70,7 @@ func TestExplainBlamesNoBystanderAndNamesAnUnreadSource(t *testing.T) {
 		t.Errorf("got %+v", chains)
 	}
 	for _, code := range []problem.Code{problem.AgentUnreachable, problem.APIUnreachable, problem.SourceUnreadable, problem.BadConfig} {
-		if got := Chains(status.Report{Problems: []problem.Problem{{Code: code}}}, target)[0].Broken.Code; got != code {
+		if got := Chains(status.Report{Problems: []problem.Problem{{Code: code, Vague: true}}}, target)[0].Broken.Code; got != code {
 			t.Errorf("got %s, want %s", got, code)
 		}
 	}

@@ -182,7 +182,8 @@ func firstToPass(probes []model.PodProbe) model.PodProbe {
 
 func reaches(probe model.PodProbe) bool {
 	if probe.Connects {
-		return lan.Handshake(probe.Backend, podTimeout)
+		answers, _ := lan.Handshake(probe.Backend, podTimeout)
+		return answers
 	}
 	return host.HasOwnRoute(probe.Backend.Addr())
 }

@@ -18,7 +18,7 @@ var starting = Routes{Alive: func() error { return nil }, Ready: func() error { 
 
 func TestRoutes(t *testing.T) {
 	all := starting
-	all.OldHealth, all.Report = true, func() status.Report { return status.Report{Nodes: []status.Node{{Name: "a"}}} }
+	all.OldHealth, all.Report = true, func(status.Query) status.Report { return status.Report{Nodes: []status.Node{{Name: "a"}}} }
 	for _, c := range []struct {
 		routes             Routes
 		method, path, want string

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"io"
 	"net/http"
+	"net/netip"
 
 	"github.com/lbctl/lbctl/internal/model/status"
 )
@@ -14,7 +15,9 @@ type Routes struct {
 	Alive, Ready func() error
 	Metrics      http.Handler
 	// Report, if set, adds /status.
-	Report func() status.Report
+	Report func(status.Query) status.Report
+	// More are further handlers, by their pattern.
+	More map[string]http.Handler
 	// OldHealth adds the path that kube-keepalived-vip's manifests probe.
 	OldHealth bool
 }
@@ -26,12 +29,26 @@ func (r Routes) Handler() http.Handler {
 	mux.Handle("GET /readyz", Text(func(context.Context) (string, error) { return "ok", r.Ready() }))
 	mux.Handle("GET /metrics", r.Metrics)
 	if r.Report != nil {
-		mux.Handle("GET /status", JSON(func(*http.Request) (status.Report, error) { return r.Report(), nil }))
+		mux.Handle("GET /status", JSON(func(request *http.Request) (status.Report, error) { return r.Report(queryOf(request)), nil }))
+	}
+	for pattern, handler := range r.More {
+		mux.Handle(pattern, handler)
 	}
 	if r.OldHealth {
 		mux.Handle("GET /health", Text(func(context.Context) (string, error) { return "OK", r.Alive() }))
 	}
 	return mux
+}
+
+func queryOf(r *http.Request) status.Query {
+	values := r.URL.Query()
+	q := status.Query{Service: values.Get("service")}
+	for _, text := range values["try"] {
+		if addr, err := netip.ParseAddr(text); err == nil {
+			q.Try = append(q.Try, addr)
+		}
+	}
+	return q
 }
 
 // Text serves what do returns as text, with status 503 for an error.

@@ -1,4 +1,4 @@
-// Package httpapi is the agent's read-only HTTP port, and the way that it and the control socket answer.
+// Package httpapi is the agent's HTTP port, and the way that it and the control socket answer.
 package httpapi
 
 import (

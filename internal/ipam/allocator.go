@@ -48,7 +48,7 @@ type Allocator struct {
 
 // NewAllocator returns an Allocator whose ledger and Lease have the given name.
 func NewAllocator(client *informers.Client, name model.Name, node string, server DHCP, logger *slog.Logger, problems *problem.Board) *Allocator {
-	store := api{client, name, node}
+	store := api{client, name, node, logger}
 	a := &Allocator{
 		logger: logger, problems: problems, lease: lease{api: store},
 		loop: ratelimit.New[struct{}](ratelimit.Options{Interval: 50 * time.Millisecond, MinRetry: 50 * time.Millisecond, MaxRetry: 5 * time.Second}),

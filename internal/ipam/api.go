@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"log/slog"
 	"maps"
 	"slices"
 
@@ -21,8 +22,9 @@ import (
 // api is the store on a real API server.
 type api struct {
 	*informers.Client
-	name model.Name // of the ledger
-	node string
+	name   model.Name // of the ledger
+	node   string
+	logger *slog.Logger
 }
 
 // put creates an object that has no resource version, and otherwise replaces it
@@ -112,6 +114,9 @@ func (a api) namespaces(ctx context.Context) (map[string]labels.Set, error) {
 func (a api) announce(ctx context.Context, r informers.Record, c metav1.Condition) error {
 	if old, _ := conditionOf(r, c.Type); old.Reason == c.Reason && old.Message == c.Message {
 		return nil
+	}
+	if c.Status != metav1.ConditionTrue {
+		a.logger.Warn(c.Message, "code", c.Reason, "subject", r.Name)
 	}
 	return a.Announce(ctx, informers.Event{
 		About: informers.Key{Kind: informers.KindService, Name: r.Name}, UID: r.UID, Node: a.node, Reason: c.Reason, Message: c.Message, Warning: c.Status != metav1.ConditionTrue,

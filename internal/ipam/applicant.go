@@ -20,6 +20,8 @@ type applicant struct {
 	invalid error
 	grant   Grant
 	fault   fault
+	// strays are its addresses that no pool has any more.
+	strays []netip.Addr
 }
 
 // held returns its address of a family, if it has one.
@@ -62,10 +64,15 @@ func (a *applicant) delegates(h Held) bool {
 	return cmp.Or(a.Method, h.Method) == model.Delegate
 }
 
+// Serves reports whether a Service's class is one of lbctl's.
+func (p Policy) Serves(lb *model.LoadBalancer) bool {
+	return lb.Class == "" && !p.OwnClassOnly || lb.Class == config.Class || slices.Contains(p.Classes, lb.Class)
+}
+
 // newApplicant reads what a Service asks for, if it is ours.
 func (s *assignment) newApplicant(r informers.Record, ledger Ledger) (_ *applicant, ours bool) {
 	lb := r.Service.LoadBalancer
-	if lb == nil || lb.Class == "" && s.OwnClassOnly || lb.Class != "" && lb.Class != config.Class && !slices.Contains(s.Classes, lb.Class) {
+	if lb == nil || !s.Serves(lb) {
 		return nil, false
 	}
 	own := &applicant{Record: r, LoadBalancer: lb, grant: Grant{Service: r.Name, UID: r.UID}}

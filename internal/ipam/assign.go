@@ -116,6 +116,11 @@ func assign(last Ledger, records []informers.Record, policy Policy) *assignment 
 		})
 		s.checkPorts(a)
 		s.checkAdvertisements(a)
+		for _, h := range a.grant.Held {
+			if _, found := s.poolOf(h); !found {
+				a.strays = append(a.strays, h.Address)
+			}
+		}
 	}
 	return s
 }

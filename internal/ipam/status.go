@@ -24,6 +24,8 @@ const (
 	leaseCondition = informers.Prefix + "Leased"
 	leaseFormat    = "pool %s leases it as %s with the host name %s"
 	clientIDFormat = " and the client ID %s"
+	// poolCondition is there while the Service has an address that no pool has.
+	poolCondition = informers.Prefix + "InPool"
 	// foreignCondition is there while an annotation of another tool has no effect.
 	foreignCondition = informers.Prefix + "AnnotationsHonoured"
 )
@@ -97,6 +99,10 @@ func (a *applicant) status() status {
 			message += fmt.Sprintf(clientIDFormat, h.Lease.ClientID)
 		}
 		s.conditions = append(s.conditions, metav1.Condition{Type: leaseCondition, Status: metav1.ConditionTrue, Reason: "Leased", Message: message})
+	}
+	if len(a.strays) > 0 {
+		s.conditions = append(s.conditions, metav1.Condition{Type: poolCondition, Status: metav1.ConditionFalse, Reason: "OutsidePools", Message: fmt.Sprintf(
+			"it keeps %v, which no pool has any more; to renumber it, name an address in the annotation %saddresses, or another pool in %[2]spool", a.strays, informers.Prefix)})
 	}
 	if notices := a.notices(); len(notices) > 0 {
 		s.conditions = append(s.conditions, metav1.Condition{

@@ -1,4 +1,4 @@
-// Package metrics declares what lbctl exports to Prometheus. A label is a VIP, a pool, a peer,
+// Package metrics declares what lbctl exports to Prometheus. A label is a VIP, a Service, a pool, a peer,
 // or one of a few fixed values.
 package metrics
 

@@ -1,8 +1,11 @@
 package metrics
 
 import (
+	"strings"
+
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/lbctl/lbctl/internal/model/problem"
 	"github.com/lbctl/lbctl/internal/model/status"
 )
 
@@ -17,7 +20,15 @@ var (
 	announcedDesc   = prometheus.NewDesc("lbctl_vip_announced", "1 if a BGP peer has the VIP's route from this node.", []string{"vip"}, nil)
 	sessionDesc     = prometheus.NewDesc("lbctl_bgp_session_up", "1 if this node's session with the peer is established.", []string{"peer"}, nil)
 	routesDesc      = prometheus.NewDesc("lbctl_bgp_routes", "Routes that this node has sent the peer.", []string{"peer"}, nil)
-	poolDesc        = prometheus.NewDesc("lbctl_pool_addresses", "The pool's addresses.", []string{"pool", "state"}, nil)
+	drainedDesc     = prometheus.NewDesc("lbctl_drained", "1 if this node is drained or cordoned.", nil, nil)
+	silentDesc      = prometheus.NewDesc("lbctl_silent_peers", "Nodes that should run an agent, and that this one does not hear.", nil, nil)
+	backupDesc      = prometheus.NewDesc("lbctl_vip_backup", "1 if this node could take the VIP over.", []string{"vip"}, nil)
+	// Prometheus gives a target labels named namespace and service, which would replace ours.
+	serviceDesc = prometheus.NewDesc("lbctl_service_info", "Always 1, for each VIP of a Service.", []string{"service_namespace", "service_name", "vip"}, nil)
+	podsDesc    = prometheus.NewDesc("lbctl_service_backends", "The Service's backends.", []string{"service_namespace", "service_name", "state"}, nil)
+	pendingDesc = prometheus.NewDesc("lbctl_service_pending", "1 for a Service that waits for an address.", []string{"service_namespace", "service_name", "reason"}, nil)
+	ailingDesc  = prometheus.NewDesc("lbctl_service_problems", "The Service's current problems.", []string{"service_namespace", "service_name", "code"}, nil)
+	poolDesc    = prometheus.NewDesc("lbctl_pool_addresses", "The pool's addresses.", []string{"pool", "state"}, nil)
 )
 
 // Follow adds the metrics that come from a report, which is taken at each scrape.
@@ -28,7 +39,10 @@ func (m *Metrics) Follow(report func() status.Report) {
 type reporter func() status.Report
 
 func (reporter) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{buildDesc, readyDesc, heldDesc, backendsDesc, activeDesc, connectionsDesc, bytesDesc, poolDesc, announcedDesc, sessionDesc, routesDesc} {
+	for _, desc := range []*prometheus.Desc{
+		buildDesc, readyDesc, heldDesc, backendsDesc, activeDesc, connectionsDesc, bytesDesc, poolDesc, announcedDesc, sessionDesc, routesDesc,
+		drainedDesc, silentDesc, backupDesc, serviceDesc, podsDesc, pendingDesc, ailingDesc,
+	} {
 		out <- desc
 	}
 }
@@ -44,11 +58,14 @@ func (report reporter) Collect(out chan<- prometheus.Metric) {
 	for _, n := range r.Nodes {
 		gauge(buildDesc, 1, n.Version)
 		gauge(readyDesc, one[n.Ready])
+		gauge(drainedDesc, one[n.Drained])
+		gauge(silentDesc, float64(n.SilentPeers))
 	}
 	for _, v := range r.VIPs {
 		vip, traffic := v.Address.String(), v.Traffic()
 		if v.Elected() {
 			gauge(heldDesc, one[v.Held()], vip)
+			gauge(backupDesc, one[v.Backup], vip)
 		}
 		if v.BGP != nil {
 			gauge(announcedDesc, one[v.Announced()], vip)
@@ -62,6 +79,7 @@ func (report reporter) Collect(out chan<- prometheus.Metric) {
 			counter(bytesDesc, traffic.BytesOut, vip, "out")
 		}
 	}
+	collectServices(r, gauge)
 	for _, s := range r.Sessions {
 		gauge(sessionDesc, one[s.Up], s.Peer)
 		gauge(routesDesc, float64(s.Routes), s.Peer)
@@ -71,5 +89,42 @@ func (report reporter) Collect(out chan<- prometheus.Metric) {
 		if !p.DHCP {
 			gauge(poolDesc, p.Size-float64(p.Used), p.Name, "free")
 		}
+	}
+}
+
+func collectServices(r status.Report, gauge func(*prometheus.Desc, float64, ...string)) {
+	byService := map[string][]status.VIP{}
+	for _, v := range r.VIPs {
+		for _, s := range v.Services {
+			byService[s.Name] = append(byService[s.Name], v)
+		}
+	}
+	for service, vips := range byService {
+		namespace, name, _ := strings.Cut(service, "/")
+		for _, v := range vips {
+			gauge(serviceDesc, 1, namespace, name, v.Address.String())
+		}
+		if vips[0].Delegated { // Its backends are not known.
+			continue
+		}
+		// A pod has an address in each family, and counts once.
+		ipv4 := vips[0].Address.Is4()
+		healthy, total := status.CountBackends(vips, func(b status.Backend) bool { return b.Service == service && b.Address.Addr().Is4() == ipv4 })
+		gauge(podsDesc, float64(healthy), namespace, name, "healthy")
+		gauge(podsDesc, float64(total-healthy), namespace, name, "unhealthy")
+	}
+	for _, p := range r.Pending {
+		namespace, name, _ := strings.Cut(p.Service, "/")
+		gauge(pendingDesc, 1, namespace, name, p.Reason)
+	}
+	counts := map[problem.Problem]float64{}
+	for _, p := range r.Problems {
+		if p.Service != "" {
+			counts[problem.Problem{Service: p.Service, Code: p.Code}]++
+		}
+	}
+	for p, count := range counts {
+		namespace, name, _ := strings.Cut(p.Service, "/")
+		gauge(ailingDesc, count, namespace, name, string(p.Code))
 	}
 }

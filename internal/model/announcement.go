@@ -11,6 +11,8 @@ type Candidate struct {
 	VRID uint8
 	// Placement is the same for all VIPs of one VRID.
 	Placement Placement
+	// Routed means that it need not be in its link's subnet.
+	Routed bool
 	// InCluster means that its entry comes from the API server.
 	InCluster bool
 

@@ -30,7 +30,9 @@ type Balancer struct {
 	// HashPort has a hashing scheduler take the client's port as well as its address.
 	HashPort bool
 	// Persistence is how long a client stays with its destination, or zero.
-	Persistence  time.Duration
+	Persistence time.Duration
+	// DrainTimeout is how long one that is no longer listed keeps its connections, or nil for the agent's own.
+	DrainTimeout *time.Duration
 	Destinations []Destination
 }
 

@@ -41,6 +41,11 @@ type Entry struct {
 	// Affinity, if set, replaces that of the Services.
 	Affinity time.Duration `json:"affinity,omitempty"`
 
+	// DrainTimeout is nil if it is to be that of the agent.
+	DrainTimeout *time.Duration `json:"drainTimeout,omitempty"`
+	// Routed means that a router brings its packets, so that it need not be in its link's subnet.
+	Routed bool `json:"routed,omitempty"`
+
 	Announce Announce `json:"announce,omitempty"`
 	// Advertisements are by name. With none, BGP sends all peers a plain host route.
 	Advertisements []string `json:"advertisements,omitempty"`
@@ -131,4 +136,5 @@ type Request struct {
 	SourceRanges []netip.Prefix
 	// Advertisements, if any, replace those of the pool.
 	Advertisements []string
+	DrainTimeout   *time.Duration
 }

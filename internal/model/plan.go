@@ -18,11 +18,11 @@ type VIP struct {
 	Ports  []Port
 	// Pooled means that it comes from a pool.
 	Pooled bool
-	// Routed means that it is announced by BGP.
-	Routed bool
+	// ByBGP means that it is announced by that.
+	ByBGP bool
 	// Uplinks are those on which clients' packets arrive, if it NeedsUplinks and they are known.
 	Uplinks []string
-	// ReadyPods counts them by node, if it is Routed and its policy is local.
+	// ReadyPods counts them by node, if it is ByBGP and its policy is local.
 	ReadyPods map[string]int
 	// LocalEndpoints is the best that any of its ports has on this node.
 	LocalEndpoints LocalEndpoints
@@ -62,7 +62,7 @@ func (v VIP) Relays() bool {
 }
 
 // NeedsUplinks reports whether pods are to see the client on a node that does not have the VIP on a link.
-func (v VIP) NeedsUplinks() bool { return v.Relays() || v.Routed && v.KeepsClient }
+func (v VIP) NeedsUplinks() bool { return v.Relays() || v.ByBGP && v.KeepsClient }
 
 // LocalEndpoints matters for a VIP that must be held where its pods are.
 type LocalEndpoints int

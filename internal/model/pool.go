@@ -34,7 +34,8 @@ type Pool struct {
 	// PreferredNodes win an election. With FailBack, they also take the addresses from any other holder.
 	PreferredNodes NodeSet `json:"preferredNodes,omitzero"`
 	FailBack       bool    `json:"failBack,omitempty"`
-	// Announce and Advertisements are as for an Entry.
+	// Routed, Announce and Advertisements are as for an Entry.
+	Routed         bool     `json:"routed,omitempty"`
 	Announce       Announce `json:"announce,omitempty"`
 	Advertisements []string `json:"advertisements,omitempty"`
 	// ServiceAdvertisements are further ones that its Services may choose.

@@ -50,6 +50,8 @@ type ProxyBackend struct {
 	ProxyProtocol int
 	// Servers take new connections. Draining ones keep theirs for as long as they like.
 	Servers, Draining []netip.AddrPort
+	// DrainTimeout is as for a Balancer.
+	DrainTimeout *time.Duration
 }
 
 // Balance is an algorithm that allows servers to come and go.

@@ -97,3 +97,10 @@ func podBackend(e model.Endpoint, nodes model.Nodes) backend {
 	}
 	return backend{tier: unusable, node: node}
 }
+
+// hasEndpoints reports whether a Service has any in the VIP's family, whatever their ports.
+func hasEndpoints(all []model.Slice, vip netip.Addr) bool {
+	return slices.ContainsFunc(all, func(slice model.Slice) bool {
+		return slices.ContainsFunc(slice.Endpoints, func(e model.Endpoint) bool { return e.Address.Is4() == vip.Is4() && e.Address != vip })
+	})
+}

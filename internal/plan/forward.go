@@ -46,7 +46,7 @@ func (c claim) check(backend netip.AddrPort) (check model.BackendCheck, checked 
 // Forward plans one VIP. A port claimed twice stays with its last owner, or
 // else goes to the first claim.
 func Forward(entry model.Entry, in model.Snapshot, last model.Owners) model.VIP {
-	vip := draft{model.VIP{Address: entry.Address, Pooled: entry.Allocated, Routed: entry.Announce.Routes(),
+	vip := draft{model.VIP{Address: entry.Address, Pooled: entry.Allocated, ByBGP: entry.Announce.Routes(),
 		Closed: len(entry.Services)+len(entry.Ports) > 0 || entry.Method == model.HTTP}, map[problem.Problem]bool{}}
 	if entry.Method == model.Delegate {
 		return vip.delegate(entry, in)
@@ -144,7 +144,7 @@ func (v *draft) reportOn(service model.Name, code problem.Code, subject fmt.Stri
 
 func (v *draft) claims(entry model.Entry, in model.Snapshot) (claims []claim) {
 	request := model.Request{
-		Method: entry.Method, ProxyProtocol: entry.ProxyProtocol, Scheduler: entry.Scheduler, Check: entry.Check,
+		Method: entry.Method, ProxyProtocol: entry.ProxyProtocol, Scheduler: entry.Scheduler, Check: entry.Check, DrainTimeout: entry.DrainTimeout,
 		Restricted: len(entry.SourceRanges) > 0, SourceRanges: entry.SourceRanges,
 	}
 	claims = v.siteClaims(entry, request, in)
@@ -152,6 +152,9 @@ func (v *draft) claims(entry model.Entry, in model.Snapshot) (claims []claim) {
 		claims = append(claims, claim{v.port(fixed.Protocol, fixed.Port, request), fixedBackends(fixed, in), request})
 	}
 	for _, name := range entry.Services {
+		if _, exists := in.Services[name]; entry.Allocated && !exists { // Its address is about to be released.
+			continue
+		}
 		service, found := v.service(name, in)
 		if !found {
 			continue
@@ -171,7 +174,11 @@ func (v *draft) claims(entry model.Entry, in model.Snapshot) (claims []claim) {
 		for _, sp := range service.Ports {
 			p := v.port(model.Protocol(sp.Protocol), sp.Number, request)
 			p.Owner, p.Persistence = name, cmp.Or(entry.Affinity, service.Affinity)
-			claims = append(claims, claim{p, podBackends(service.Slices, sp, v.Address, in.Nodes), request})
+			backends := podBackends(service.Slices, sp, v.Address, in.Nodes)
+			if len(backends) == 0 && hasEndpoints(service.Slices, v.Address) {
+				v.reportOn(name, problem.PortMismatch, p.Key, "Service %s has pods, but none has a port for its port %d; make its targetPort the name or the number of a container's port", name, sp.Number)
+			}
+			claims = append(claims, claim{p, backends, request})
 		}
 	}
 	return claims
@@ -191,7 +198,7 @@ func (v *draft) service(name model.Name, in model.Snapshot) (service model.Servi
 
 func (v *draft) port(protocol model.Protocol, number uint16, request model.Request) model.Port {
 	key := model.PortKey{Protocol: protocol, Address: netip.AddrPortFrom(v.Address, number)}
-	p := model.Port{Key: key, Balancer: model.Balancer{Scheduler: request.Scheduler}, Restricted: request.Restricted}
+	p := model.Port{Key: key, Balancer: model.Balancer{Scheduler: request.Scheduler, DrainTimeout: request.DrainTimeout}, Restricted: request.Restricted}
 	for _, source := range request.SourceRanges {
 		if source.Addr().Is4() != v.Address.Is4() {
 			continue

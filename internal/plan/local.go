@@ -14,7 +14,7 @@ import (
 func (v *draft) keepLocal(claims []claim, in model.Snapshot) {
 	nodes := map[model.Name]map[string]bool{} // where each Service has pods
 	own := map[model.Name]model.LocalEndpoints{}
-	if v.Routed {
+	if v.ByBGP {
 		v.ReadyPods = readyPods(claims)
 	}
 	for i := range claims {

@@ -19,7 +19,7 @@ var balances = map[string]model.Balance{
 
 // proxyBackend has HAProxy do what IPVS would for a weighed port.
 func proxyBackend(id string, p model.Port) model.ProxyBackend {
-	b := model.ProxyBackend{ID: id, Balance: cmp.Or(balances[p.Scheduler], model.RoundRobin), Affinity: p.Persistence}
+	b := model.ProxyBackend{ID: id, Balance: cmp.Or(balances[p.Scheduler], model.RoundRobin), Affinity: p.Persistence, DrainTimeout: p.DrainTimeout}
 	for _, d := range p.Destinations {
 		if d.Weight > 0 {
 			b.Servers = append(b.Servers, d.Address)

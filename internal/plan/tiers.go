@@ -35,7 +35,7 @@ func (v *draft) addTiers(p *model.Port, c claim, in model.Snapshot) {
 	verdicts := map[string]model.Verdict{}
 	carried := func(b backend, via netip.Addr) bool {
 		if _, known := verdicts[b.node.Name]; !known {
-			verdicts[b.node.Name] = v.pathTo(p.Key, b, model.PathProbe{Via: via, Pods: pods[b.node.Name]}, in)
+			verdicts[b.node.Name] = v.pathTo(p, b, model.PathProbe{Via: via, Pods: pods[b.node.Name]}, in)
 		}
 		return verdicts[b.node.Name] == model.Open
 	}
@@ -64,7 +64,7 @@ func (v *draft) routeToBackends(p *model.Port, c claim, in model.Snapshot, carri
 		// A pod on the host network cannot have the VIP. Its node's second tier rewrites the packet, as with DSR.
 		hostPod := p.Owner != model.Name{} && b.onHost(d.Address.Addr())
 		if !direct {
-			v.report(problem.ReachedByNAT, p.Key, "backends on port %d are reached by NAT, since DR cannot change the port; have them listen on the VIP's, or use DSR", d.Address.Port())
+			v.reportOn(p.Owner, problem.ReachedByNAT, p.Key, "backends on port %d are reached by NAT, since DR cannot change the port; have them listen on the VIP's, or use DSR", d.Address.Port())
 		} else if behindANode := hostPod || b.node.Name != "" && !b.onHost(d.Address.Addr()); behindANode && !b.own(in) && b.tier != unusable {
 			direct = carried(b, d.Address.Addr())
 		}
@@ -88,19 +88,19 @@ func routeToNodes(p *model.Port, c claim, in model.Snapshot, carried func(backen
 }
 
 // pathTo has the path to a backend's node probed, and returns what is known of it.
-func (v *draft) pathTo(port model.PortKey, b backend, probe model.PathProbe, in model.Snapshot) model.Verdict {
+func (v *draft) pathTo(p *model.Port, b backend, probe model.PathProbe, in model.Snapshot) model.Verdict {
 	if len(b.node.Addresses) == 0 {
-		v.report(problem.ReachedByNAT, port, "backends that are on no known node are reached by NAT, and do not see the client; list their machines under neighbours and run lbctl there, or use DR")
+		v.reportOn(p.Owner, problem.ReachedByNAT, p.Key, "backends that are on no known node are reached by NAT, and do not see the client; list their machines under neighbours and run lbctl there, or use DR")
 		return model.Blocked
 	}
-	probe.Path = model.Path{Port: port, Node: b.node.Addresses[0]}
+	probe.Path = model.Path{Port: p.Key, Node: b.node.Addresses[0]}
 	if i := slices.IndexFunc(in.Own, func(own netip.Addr) bool { return own.Is4() == v.Address.Is4() }); i >= 0 {
 		probe.From = in.Own[i]
 	}
 	v.Paths = append(v.Paths, probe)
 	verdict := in.Health.Paths[probe.Path]
 	if verdict == model.Blocked && !in.Health.Dead[probe.Node] {
-		v.report(problem.ReachedByNAT, port, "the pods on %s are reached by NAT, and do not see the client: a packet for the VIP does not get to lbctl there; "+
+		v.reportOn(p.Owner, problem.ReachedByNAT, p.Key, "the pods on %s are reached by NAT, and do not see the client: a packet for the VIP does not get to lbctl there; "+
 			"check that it runs and is ready, that rp_filter is not strict, that no firewall drops untracked packets, and that no router or encrypted tunnel lies between", b.node.Name)
 	}
 	return verdict

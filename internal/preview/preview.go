@@ -10,12 +10,14 @@ import (
 
 	"github.com/lbctl/lbctl/internal/model"
 	"github.com/lbctl/lbctl/internal/model/problem"
+	"github.com/lbctl/lbctl/internal/model/status"
 )
 
 // Preview is what a new config would change on a node.
 type Preview struct {
 	// Source is the one that the config would replace.
 	Source  string   `json:"source"`
+	Summary []Effect `json:"summary,omitempty"`
 	Changes []Change `json:"changes"`
 	// Problems are those that it would add.
 	Problems []problem.Problem `json:"problems,omitempty"`
@@ -33,12 +35,13 @@ type State struct {
 	HAProxy                          []byte
 	// Config gives the pools and the peers. What follows from those is decided later.
 	Config   model.Config
+	VIPs     []model.VIP
 	Problems []problem.Problem
 }
 
-// Compare returns the differences between two States.
-func Compare(source string, now, then State) Preview {
-	p := Preview{source, []Change{}, slices.DeleteFunc(slices.Clone(then.Problems), func(p problem.Problem) bool { return slices.Contains(now.Problems, p) })}
+// Compare returns the differences between two States. r is how the VIPs stand.
+func Compare(source string, now, then State, r status.Report) Preview {
+	p := Preview{source, summarize(now, then, r), []Change{}, slices.DeleteFunc(slices.Clone(then.Problems), func(p problem.Problem) bool { return slices.Contains(now.Problems, p) })}
 	compare := func(driver, before, after string) {
 		diff, _ := difflib.GetUnifiedDiffString(difflib.UnifiedDiff{ // it writes to memory
 			A: slices.Collect(strings.Lines(before)), B: slices.Collect(strings.Lines(after)), FromFile: driver + " now", ToFile: driver + " then", Context: 2,

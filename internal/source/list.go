@@ -83,7 +83,9 @@ func (p *part) update(content config.Result, version uint64) (problems []problem
 		if e.VIP.IsValid() {
 			p.invalid[e.VIP] = true
 		}
-		problems = append(problems, problem.New(problem.BadConfig, p.Name(), "%v", e))
+		found := problem.New(problem.BadConfig, p.Name(), "%v", e)
+		found.Service, found.Vague = e.Service.String(), e.Vague()
+		problems = append(problems, found)
 	}
 	for _, addr := range kept {
 		problems = append(problems, problem.New(problem.BadConfig, addr, "it keeps its last good value until %s is corrected", p.Name()))

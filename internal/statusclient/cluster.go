@@ -1,4 +1,4 @@
-// Package statusclient asks running agents for their status.
+// Package statusclient reaches running agents through the API server's proxy to their Pods.
 package statusclient
 
 import (
@@ -11,42 +11,75 @@ import (
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/rest"
 
 	"github.com/lbctl/lbctl/internal/model/problem"
 	"github.com/lbctl/lbctl/internal/model/status"
-	"github.com/lbctl/lbctl/pkg/informers"
 )
 
-// OfCluster asks every agent, through the API server's proxy to its Pod.
-func OfCluster(ctx context.Context, client *informers.Client, namespace, selector string) (status.Report, error) {
+// Cluster is the agents whose Pods are in a namespace and match a selector.
+type Cluster struct {
+	Core                rest.Interface
+	Namespace, Selector string
+}
+
+// ErrNoPods is in the error for a namespace that has none of them.
+var ErrNoPods = errors.New("install lbctl, or pass --namespace or --selector")
+
+func (c Cluster) pods(ctx context.Context) ([]corev1.Pod, error) {
 	var pods corev1.PodList
-	if err := client.Core().Get().Namespace(namespace).Resource("pods").Param("labelSelector", selector).Timeout(30 * time.Second).Do(ctx).Into(&pods); err != nil {
-		return status.Report{}, fmt.Errorf("list lbctl's Pods: %w", err)
+	if err := c.Core.Get().Namespace(c.Namespace).Resource("pods").Param("labelSelector", c.Selector).Timeout(30 * time.Second).Do(ctx).Into(&pods); err != nil {
+		return nil, fmt.Errorf("list lbctl's Pods: %w", err)
 	}
 	if len(pods.Items) == 0 {
-		return status.Report{}, fmt.Errorf("no Pod in the namespace %s matches %s; install lbctl, or pass --namespace or --selector", namespace, selector)
+		return nil, fmt.Errorf("no Pod in the namespace %s matches %s; %w", c.Namespace, c.Selector, ErrNoPods)
 	}
+	return pods.Items, nil
+}
+
+func (c Cluster) proxy(r *rest.Request, pod corev1.Pod, path ...string) *rest.Request {
+	return r.Namespace(c.Namespace).Resource("pods").Name(fmt.Sprint(pod.Name, ":", httpPort(pod))).SubResource("proxy").Suffix(path...).MaxRetries(0)
+}
+
+// forEach calls do for several Pods at a time.
+func forEach(pods []corev1.Pod, do func(int, corev1.Pod) error) error {
 	var group errgroup.Group
 	group.SetLimit(16)
-	reports := make([]status.Report, len(pods.Items))
-	for i, pod := range pods.Items {
-		group.Go(func() error {
-			text, err := client.Core().Get().Namespace(namespace).Resource("pods").Name(fmt.Sprint(pod.Name, ":", httpPort(pod))).
-				SubResource("proxy").Suffix("status").Timeout(5 * time.Second).MaxRetries(0).DoRaw(ctx)
-			if apierrors.IsForbidden(err) {
-				return errors.New("your account may not get pods/proxy in " + namespace + "; grant it, or run this in an agent's Pod")
-			} else if err == nil {
-				err = json.Unmarshal(text, &reports[i])
-			}
-			if err != nil {
-				p := problem.New(problem.AgentUnreachable, pod.Name, "check the Pod, and that the API server can reach its HTTP port (%v)", err)
-				p.Node = pod.Spec.NodeName
-				reports[i] = status.Report{Problems: []problem.Problem{p}}
-			}
-			return nil
-		})
+	for i, pod := range pods {
+		group.Go(func() error { return do(i, pod) })
 	}
-	err := group.Wait()
+	return group.Wait()
+}
+
+func unreachable(pod corev1.Pod, err error) problem.Problem {
+	p := problem.New(problem.AgentUnreachable, pod.Name, "check the Pod, and that the API server can reach its HTTP port (%v)", err)
+	p.Node = pod.Spec.NodeName
+	return p
+}
+
+// Status asks every agent.
+func (c Cluster) Status(ctx context.Context, q status.Query) (status.Report, error) {
+	pods, err := c.pods(ctx)
+	if err != nil {
+		return status.Report{}, err
+	}
+	reports := make([]status.Report, len(pods))
+	err = forEach(pods, func(i int, pod corev1.Pod) error {
+		request := c.proxy(c.Core.Get(), pod, "status").Param("service", q.Service).Timeout(5*time.Second + time.Duration(min(len(q.Try), 1))*5*time.Second)
+		for _, addr := range q.Try {
+			request.Param("try", addr.String())
+		}
+		text, err := request.DoRaw(ctx)
+		if apierrors.IsForbidden(err) {
+			return errors.New("your account may not get pods/proxy in " + c.Namespace + "; grant it, or run this in an agent's Pod")
+		} else if err == nil {
+			err = json.Unmarshal(text, &reports[i])
+		}
+		if err != nil {
+			reports[i] = status.Report{Problems: []problem.Problem{unreachable(pod, err)}}
+		}
+		return nil
+	})
 	return status.Merge(reports), err
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 
+	moby "github.com/moby/ipvs"
 	"golang.org/x/sys/unix"
 )
 
@@ -21,6 +22,10 @@ type DestinationReading struct {
 	Weight int
 	// Active counts established connections, or for UDP the live flows.
 	Active int
+	// Direct is as in Destination. Connections and BytesOut are as in Reading, and lag by up to 2 s.
+	Direct      bool
+	Connections uint32
+	BytesOut    uint64
 }
 
 // Read returns nil if the kernel has no such service.
@@ -40,7 +45,7 @@ func (t *Table) Read(key Key) (*Reading, error) {
 		if key.Protocol == UDP {
 			d.ActiveConnections += d.InactiveConnections
 		}
-		r.Destinations[addr] = DestinationReading{d.Weight, d.ActiveConnections}
+		r.Destinations[addr] = DestinationReading{d.Weight, d.ActiveConnections, d.ConnectionFlags&moby.ConnFwdMask == moby.ConnFwdDirectRoute, d.Stats.Connections, d.Stats.BytesOut}
 	}
 	return r, err
 }

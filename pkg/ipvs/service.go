@@ -68,6 +68,8 @@ type Service struct {
 	// seconds. Zero means that every connection is scheduled afresh.
 	Persistence  time.Duration
 	Destinations []Destination
+	// DrainTimeout, if set, replaces that of the Table. It is not in the kernel, and Equal ignores it.
+	DrainTimeout *time.Duration
 }
 
 // Equal reports whether two Services are the same, with their Destinations in the same order.

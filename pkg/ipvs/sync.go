@@ -1,6 +1,7 @@
 package ipvs
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -129,7 +130,7 @@ func (s *serviceSync) retire(idle map[netip.AddrPort]*moby.Destination, listed m
 				since = time.Now()
 			}
 			age := time.Since(since)
-			if busy = busy && age < s.drainTimeout && (d.ActiveConnections > 0 || age < handshakeGrace); busy {
+			if busy = busy && age < *cmp.Or(s.want.DrainTimeout, &s.drainTimeout) && (d.ActiveConnections > 0 || age < handshakeGrace); busy {
 				unlisted[addr] = since
 			}
 		}

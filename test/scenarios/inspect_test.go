@@ -42,9 +42,7 @@ func inCluster(l *lab.Lab, args string) func() (string, int) {
 
 func TestStatusExplainAndPlan(t *testing.T) {
 	l := forwarding(t, lab.Options{Nodes: 2})
-	for _, n := range l.Nodes {
-		n.RunAsPod("kubernetes.io/os", "linux")
-	}
+	asPods(l)
 	service := l.Service("web", l.Pods, lab.HTTP)
 	l.LoadBalancer("shop", annotated("lbctl.io/method: HTTP"), l.Pods, lab.HTTP)
 	good := lab.Data{vip: "web", "192.0.2.12": "", "lbctl.yaml": lanPool}
@@ -90,7 +88,7 @@ func TestStatusExplainAndPlan(t *testing.T) {
 	for target, code := range map[string]string{vip: "NoBackends", "192.0.2.11": "ServiceMissing", "192.0.2.14:80": "AddressInUse", "192.0.2.15": "BadConfig", "far": "NoPool"} {
 		t.Log("\n" + says(l, inCluster(l, "explain "+target), 2, `broken .*\n`+code+` .*\n\z`))
 		says(l, inCluster(l, "status"), 2, `^`+code+` (.*\n)*VIP `)
-		says(l, func() (string, int) { return l.Kubectl("events", "--all-namespaces"), 0 }, 0, code)
+		says(l, kubectl(l, "events", "--all-namespaces"), 0, code)
 	}
 	says(l, inCluster(l, "status"), 2, `^NoHolder 192.0.2.14`)
 	equal(t, "Events on the Service", strings.Count(l.Kubectl("events", "--for", "service/web"), "NoBackends"), 1)
@@ -134,7 +132,7 @@ func TestDoctor(t *testing.T) {
 	l.Kubectl("patch", "node", peer.Name, "--subresource", "status", "--type", "json", "-p", `[{"op": "add", "path": "/status/addresses/-", "value": {"type": "InternalIP", "address": "`+vip+`"}}]`)
 	says(l, onNode(node, "lbctl doctor"), 2, `^SysctlWrong`, `^HeartbeatsMissing node2`, `^VIPIsNodeAddress node2.*kubelet`, `^VIPIsNodeAddress node2.*CNI`, `^iptables +ok +back end nft`)
 	equal(t, "the metric", node.Metric(`lbctl_problems{code="SysctlWrong"}`), 1)
-	says(l, func() (string, int) { return l.Kubectl("-n", "lbctl-system", "events"), 0 }, 0, `SysctlWrong.*on node1`)
+	says(l, kubectl(l, "-n", "lbctl-system", "events"), 0, `SysctlWrong.*on node1`)
 
 	// The limit is the machine's, so a stand-in for the file says that it is near.
 	says(l, onNode(peer, "echo 1 >/run/max; unshare -m sh -c 'mount --bind /run/max /proc/sys/net/netfilter/nf_conntrack_max; lbctl doctor --instance none'"), 2, `^ConntrackFull`)

@@ -66,7 +66,7 @@ func TestOnlyAnUninstallCleansTheNode(t *testing.T) {
 		l.Holder(vip)
 	}
 	awaitWatch := func() {
-		says(l, func() (string, int) { return l.Kubectl("get", "--raw", "/metrics"), 0 }, 0,
+		says(l, kubectl(l, "get", "--raw", "/metrics"), 0,
 			`^apiserver_longrunning_requests\{.*resource="daemonsets",scope="resource".*verb="WATCH".* 1$`)
 	}
 	revoke := func() {

@@ -129,6 +129,9 @@ func (a *agent) Speakers() []lan.Speaker {
 	return speakers
 }
 
+// LastHeard is asked only for the reports of moves, which no one reads here.
+func (*agent) LastHeard(string, uint8) (never time.Time) { return never }
+
 // Contender is asked only about predecessors, and there are none.
 func (*agent) Contender(func(lan.Speaker) bool) (none lan.Speaker, found bool) { return none, false }
 

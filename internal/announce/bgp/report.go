@@ -102,6 +102,27 @@ func (a *Announcer) Announced() (addresses []netip.Addr) {
 	return addresses
 }
 
+// Successors returns each VIP that the node announces, and why it would go on in a drain. That is "" if it would not.
+func (a *Announcer) Successors() map[netip.Addr]string {
+	now, s, all := a.show(), standingOf(a.Nodes.Standing()), map[netip.Addr]string{}
+	if s.demotion%model.Unhealthy < model.Drained {
+		s.demotion, s.reasons = s.demotion+model.Drained, "drained"
+	}
+	routing, extra := a.Routing(), extraDemotion(now.in.VIPs)
+	for _, vip := range now.in.VIPs {
+		switch v := judge(vip, now.in, s, extra); {
+		case routing[vip.Address] == nil || len(routing[vip.Address].Nodes) == 0:
+		case v.withheld != "":
+			all[vip.Address] = ""
+		case v.elsewhere:
+			all[vip.Address] = "the other nodes that could announce it are drained or worse"
+		default:
+			all[vip.Address] = "no other node has a session for it and, with a local traffic policy, a ready pod"
+		}
+	}
+	return all
+}
+
 // Preview returns BIRD's config for other VIPs and peers, were the node fit for them all. It shows no password.
 func (a *Announcer) Preview(in model.Announcement) (string, error) {
 	links, err := a.Host.Links()

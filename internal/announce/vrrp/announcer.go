@@ -19,6 +19,7 @@ import (
 	"github.com/lbctl/lbctl/internal/metrics"
 	"github.com/lbctl/lbctl/internal/model"
 	"github.com/lbctl/lbctl/internal/model/problem"
+	"github.com/lbctl/lbctl/internal/model/status"
 	"github.com/lbctl/lbctl/internal/peer"
 	"github.com/lbctl/lbctl/internal/wake"
 	"github.com/lbctl/lbctl/pkg/keepalived"
@@ -39,6 +40,8 @@ type Options struct {
 	Symptoms func() []model.Symptom
 	// OnChange runs when LosesPackets has changed, or Cleared or Carries for some VIP.
 	OnChange func()
+	// OnMove, if set, is told of each group that this node has taken over. It must not block.
+	OnMove func([]netip.Addr, status.Move)
 	// OnState, if set, is told of each transition. It must not block.
 	OnState func(state model.VRRPState, priority uint8)
 

@@ -51,6 +51,9 @@ func (a *Announcer) decide(ctx context.Context) {
 		for _, l := range actions.Listens {
 			probes.Go(func() { a.listen(l) })
 		}
+		for _, t := range actions.Takeovers {
+			a.report(t)
+		}
 		pings.send(a.Drivers, actions.Pings)
 	}
 }
@@ -89,6 +92,7 @@ func (a *Announcer) act(next policy.Actions) {
 	}
 	if next.Config != last.Config {
 		a.Problems.Set("groups", next.Config.Problems...)
+		a.Problems.Set("subnets", next.Config.Layout().Warnings()...)
 		a.loader.Add(loadConfig)
 	}
 }

@@ -66,6 +66,7 @@ type Host interface {
 type Adverts interface {
 	Join(link string) error
 	Speakers() []lan.Speaker
+	LastHeard(link string, vrid uint8) time.Time
 	Contender(match func(lan.Speaker) bool) (lan.Speaker, bool)
 	Close() error
 }

@@ -1,16 +1,19 @@
 package vrrp
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/lbctl/lbctl/internal/announce/vrrp/policy"
 	"github.com/lbctl/lbctl/internal/model"
+	"github.com/lbctl/lbctl/internal/model/status"
 )
 
 const (
@@ -38,7 +41,25 @@ func (a *Announcer) AwaitHandOver(ctx context.Context) []netip.Addr {
 // Rebalance spreads the groups over the peers, and returns the moves made.
 // Only one may run at a time.
 func (a *Announcer) Rebalance(ctx context.Context) ([]policy.Move, error) {
-	moves := a.view().Rebalance()
+	return a.move(ctx, a.view().Rebalance())
+}
+
+// Take has this node hold a VIP's group, and returns the group's VIPs. It must not run beside a Rebalance.
+func (a *Announcer) Take(ctx context.Context, addr netip.Addr) ([]netip.Addr, error) {
+	groups, v := loadedGroups(a.inputs()), a.view()
+	i := slices.IndexFunc(groups, func(g policy.Group) bool { return slices.Contains(g.Addresses, addr) })
+	if i < 0 {
+		return nil, fmt.Errorf("%s is in no election for %s; see what explain says of that address", a.Node, addr)
+	}
+	id := groups[i].ID
+	if !a.inputs().States[id].Running() {
+		return nil, fmt.Errorf("%s cannot hold %s: %s", a.Node, addr, v.Obstacle(v.Self, id, 0))
+	}
+	_, err := a.move(ctx, []policy.Move{{Group: id, To: a.Node}})
+	return groups[i].Addresses, err
+}
+
+func (a *Announcer) move(ctx context.Context, moves []policy.Move) ([]policy.Move, error) {
 	if len(moves) == 0 {
 		return nil, nil
 	}
@@ -57,6 +78,43 @@ func (a *Announcer) Rebalance(ctx context.Context) ([]policy.Move, error) {
 		return nil, fmt.Errorf("%s did not take VRID %d on %s; see its log, and try again", stuck.To, stuck.Group.VRID, stuck.Group.Interface)
 	}
 	return moves, nil
+}
+
+// Successors returns each VIP that the node holds, and why no peer would take it in a drain. That is "" if one would.
+func (a *Announcer) Successors() map[netip.Addr]string {
+	in, v, all := a.inputs(), a.view(), map[netip.Addr]string{}
+	demotion := v.Self.Demotion
+	if !a.Drained() {
+		demotion += model.Drained
+	}
+	for _, g := range loadedGroups(in) {
+		if in.States[g.ID] != model.Master {
+			continue
+		}
+		const mostNamed = 3
+		var obstacles []string
+		for _, peer := range v.Heard {
+			if why := v.Obstacle(peer, g.ID, demotion); why != "" {
+				obstacles = append(obstacles, fmt.Sprintf("on %s, %s", peer.Node, why))
+			}
+		}
+		why := cmp.Or(strings.Join(obstacles[:min(len(obstacles), mostNamed)], "; "), "it hears no other node")
+		for _, addr := range g.Addresses {
+			all[addr] = map[bool]string{true: why}[len(obstacles) == len(v.Heard)]
+		}
+	}
+	return all
+}
+
+func (a *Announcer) report(t policy.Takeover) {
+	if a.OnMove == nil {
+		return
+	}
+	move := status.Move{At: t.At, From: t.From, To: a.Node, Reason: t.Reason}
+	if last := a.Adverts.LastHeard(t.Group.Interface, t.Group.VRID); !last.IsZero() && last.Before(t.At) {
+		move.Gap = max(1, t.At.Sub(last).Milliseconds())
+	}
+	a.OnMove(t.Addresses, move)
 }
 
 // handOver yields to every peer, drained ones included. It waits for them,

@@ -18,6 +18,8 @@ type Group struct {
 	Holders []string
 	// Advertised means that another node's adverts arrive.
 	Advertised bool
+	// Backup means that this node could take it over. OffSubnet is as in policy.Layout.
+	Backup, OffSubnet bool
 }
 
 // Groups returns that of each VIP that this node has in keepalived, or is barred from.
@@ -29,8 +31,9 @@ func (a *Announcer) Groups() map[netip.Addr]Group {
 		}
 	}
 	for _, g := range loadedGroups(in) {
-		group := Group{g.ID, v.Holders(g.ID), g.Advertised(speakers)}
+		group := Group{ID: g.ID, Holders: v.Holders(g.ID), Advertised: g.Advertised(speakers), Backup: in.States[g.ID] == model.Backup}
 		for _, addr := range g.Addresses {
+			group.OffSubnet = in.Loaded.Layout().OffSubnet[addr] != ""
 			groups[addr] = group
 		}
 	}
@@ -73,6 +76,12 @@ func (a *Announcer) SetRouting(r model.Routing) {
 	}
 }
 
+// SilentPeers counts those that are not heard.
+func (a *Announcer) SilentPeers() int {
+	peers := a.mesh.Peers()
+	return len(peers) - len(policy.Heartbeats(peers, false))
+}
+
 // InTouch reports whether some peer's heartbeats arrive, with no sign that any adverts do not.
 func (a *Announcer) InTouch() bool {
 	return len(a.view().Heard) > 0 && !slices.ContainsFunc(a.actions().Problems, func(p problem.Problem) bool { return p.Code == problem.AdvertsMissing })
@@ -103,5 +112,5 @@ func (a *Announcer) Preview(vips []model.Candidate) (string, []problem.Problem, 
 	}
 	layout := policy.Preview(in, vips)
 	text, err := keepalived.Render(KeepalivedDir(a.RunDir), instances(layout.Elections()))
-	return string(text), layout.Problems, err
+	return string(text), append(layout.Problems, layout.Warnings()...), err
 }

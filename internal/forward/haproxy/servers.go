@@ -1,6 +1,7 @@
 package haproxy
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -66,7 +67,7 @@ func (d *daemon) sync(b model.ProxyBackend, have map[string]bool) (changes int, 
 			if since[name] = d.unlisted[b.ID][name]; since[name].IsZero() {
 				since[name] = time.Now()
 			}
-			if time.Since(since[name]) >= d.DrainTimeout {
+			if time.Since(since[name]) >= *cmp.Or(b.DrainTimeout, &d.DrainTimeout) {
 				idle = append(idle, "shutdown sessions server "+server)
 			}
 			idle = append(idle, "del server "+server) // refused for as long as it has connections

@@ -2,7 +2,9 @@ package ipvs
 
 import (
 	"cmp"
+	"maps"
 	"net/netip"
+	"slices"
 
 	"github.com/lbctl/lbctl/internal/linux/firewall"
 	"github.com/lbctl/lbctl/internal/model"
@@ -11,13 +13,17 @@ import (
 )
 
 // portState is what Apply tells Observe of a port.
-type portState struct{ owned, open bool }
+type portState struct {
+	owned, open bool
+	// mark is that of its second tier, or 0.
+	mark uint32
+}
 
 // publish shows Observe how a VIP's ports stand after an Apply.
 func (f *Forwarder) publish(vip model.VIP) {
 	for _, port := range vip.Ports {
 		key := keyOf(port)
-		now := portState{f.ledger.ownsPort(key), f.members[vip.Address][firewall.Member{Set: firewall.Open, Key: key}]}
+		now := portState{f.ledger.ownsPort(key), f.members[vip.Address][firewall.Member{Set: firewall.Open, Key: key}], f.ledger.marks[key]}
 		if now == (portState{}) {
 			f.published.Delete(key)
 		} else {
@@ -48,7 +54,7 @@ func (f *Forwarder) Observe(vips []model.VIP) [][]status.Port {
 			if port.Proxy != nil {
 				out, proxied[i] = proxied[i][0], proxied[i][1:]
 			} else {
-				out = f.observe(port, state.owned)
+				out = f.observe(port, state)
 			}
 			out.Open = state.open
 			ports[i] = append(ports[i], out)
@@ -57,19 +63,44 @@ func (f *Forwarder) Observe(vips []model.VIP) [][]status.Port {
 	return ports
 }
 
-func (f *Forwarder) observe(port model.Port, owned bool) status.Port {
-	out := status.Planned(port)
+func (f *Forwarder) observe(port model.Port, state portState) status.Port {
+	out, table := status.Planned(port), cmp.Or(f.Reader, f.Table)
 	var destinations map[netip.AddrPort]ipvs.DestinationReading
-	if kernel, err := cmp.Or(f.Reader, f.Table).Read(keyOf(port)); kernel != nil && err == nil && owned {
+	if kernel, err := table.Read(keyOf(port)); kernel != nil && err == nil && state.owned {
 		destinations = kernel.Destinations
 		out.Present, out.Traffic = true, status.Traffic{Connections: uint64(kernel.Connections), BytesIn: kernel.BytesIn, BytesOut: kernel.BytesOut}
-		for _, d := range destinations {
-			out.Active += d.Active
+	}
+	if out.Spread = port.Tiers != nil && port.Method == model.DSR; out.Spread && out.Present && state.mark != 0 {
+		second, _ := table.Read(marked(keyOf(port), state.mark)) // With none, it has no connections.
+		countWhereTheyEnd(destinations, cmp.Or(second, &ipvs.Reading{}).Destinations)
+	}
+	listed := map[netip.AddrPort]bool{}
+	for i, b := range port.Backends {
+		d, backend := destinations[b.Address], &out.Backends[i]
+		backend.Present, backend.Active, backend.Direct, listed[b.Address] = d.Weight > 0, d.Active, port.Destinations[i].Direct, true
+		if !d.Direct || out.Spread {
+			backend.Connections, backend.BytesOut = uint64(d.Connections), d.BytesOut
 		}
 	}
-	for i, b := range port.Backends {
-		d := destinations[b.Address]
-		out.Backends[i].Present, out.Backends[i].Active, out.Backends[i].Direct = d.Weight > 0, d.Active, port.Destinations[i].Direct
+	for _, addr := range slices.SortedFunc(maps.Keys(destinations), netip.AddrPort.Compare) {
+		if out.Active += destinations[addr].Active; !listed[addr] && destinations[addr].Active > 0 {
+			out.Backends = append(out.Backends, status.Backend{Address: addr, Service: out.Service, Reason: "it is draining", Draining: true, Active: destinations[addr].Active})
+		}
 	}
 	return out
+}
+
+// countWhereTheyEnd replaces what a first tier has passed on by what the second has taken in.
+// A node that passes a connection on goes on counting it after a move, and the next holder counts it again.
+func countWhereTheyEnd(first, second map[netip.AddrPort]ipvs.DestinationReading) {
+	for addr, d := range first {
+		if d.Direct {
+			first[addr] = ipvs.DestinationReading{Weight: d.Weight, Direct: true}
+		}
+	}
+	for addr, d := range second {
+		sum := first[addr]
+		sum.Active, sum.Connections, sum.BytesOut = sum.Active+d.Active, sum.Connections+d.Connections, sum.BytesOut+d.BytesOut
+		first[addr] = sum
+	}
 }

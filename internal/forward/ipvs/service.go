@@ -10,7 +10,8 @@ func keyOf(port model.Port) ipvs.Key {
 }
 
 func serviceOf(key ipvs.Key, b model.Balancer) ipvs.Service {
-	s := ipvs.Service{Key: key, Scheduler: b.Scheduler, HashPort: b.HashPort, Persistence: b.Persistence, Destinations: make([]ipvs.Destination, len(b.Destinations))}
+	s := ipvs.Service{Key: key, Scheduler: b.Scheduler, HashPort: b.HashPort, Persistence: b.Persistence, DrainTimeout: b.DrainTimeout,
+		Destinations: make([]ipvs.Destination, len(b.Destinations))}
 	for i, d := range b.Destinations {
 		s.Destinations[i] = ipvs.Destination(d)
 	}

@@ -32,7 +32,7 @@ type Speaker struct {
 
 // heard is what follows from a Speaker's last advert.
 type heard struct {
-	forget time.Time
+	at, forget time.Time
 	// succeeded is when any backup of the Speaker will have spoken, if it speaks no more.
 	succeeded time.Time
 }
@@ -109,6 +109,18 @@ func (a *Adverts) Speakers() (speakers []Speaker) {
 	return speakers
 }
 
+// LastHeard returns when another node's last advert for a group arrived, or zero if none has lately.
+func (a *Adverts) LastHeard(link string, vrid uint8) (last time.Time) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for s, h := range a.speakers {
+		if s.Link == link && s.VRID == vrid && h.at.After(last) {
+			last = h.at
+		}
+	}
+	return last
+}
+
 // Contender returns a Speaker that matches, and that is a master or may yet be succeeded by a backup.
 func (a *Adverts) Contender(match func(Speaker) bool) (Speaker, bool) {
 	a.mu.Lock()
@@ -162,6 +174,6 @@ func (a *Adverts) record(came arrival, source netip.Addr, advert []byte) {
 		if resigns := advert[2] == 0; resigns {
 			wait = interval
 		}
-		a.speakers[speaker] = heard{time.Now().Add(max(speakerMemory, 4*interval)), time.Now().Add(wait)}
+		a.speakers[speaker] = heard{time.Now(), time.Now().Add(max(speakerMemory, 4*interval)), time.Now().Add(wait)}
 	}
 }

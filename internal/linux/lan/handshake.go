@@ -8,10 +8,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Handshake reports whether a TCP port answers in time, if only with a refusal. It holds back the last
+// Handshake reports whether a TCP port answers in time, and whether that is a refusal. It holds back the last
 // ACK and sends a reset in its place, so the program there sees nothing. It asks the kernel for the result:
 // with a deadline of package net, a stall of this process would pass for silence.
-func Handshake(to netip.AddrPort, timeout time.Duration) bool {
+func Handshake(to netip.AddrPort, timeout time.Duration) (answers, refuses bool) {
 	var (
 		domain                = unix.AF_INET6
 		address unix.Sockaddr = &unix.SockaddrInet6{Addr: to.Addr().As16(), Port: int(to.Port())}
@@ -21,7 +21,7 @@ func Handshake(to netip.AddrPort, timeout time.Duration) bool {
 	}
 	fd, err := unix.Socket(domain, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
-		return true // That says nothing of the port.
+		return true, false // That says nothing of the port.
 	}
 	defer func() { _ = unix.Close(fd) }()
 	_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_QUICKACK, 0) // Both are best effort.
@@ -32,5 +32,6 @@ func Handshake(to netip.AddrPort, timeout time.Duration) bool {
 		}
 		err = unix.Connect(fd, address) // Asked again, it tells how the first has ended.
 	}
-	return err == nil || errors.Is(err, unix.EISCONN) || errors.Is(err, unix.ECONNREFUSED)
+	refuses = errors.Is(err, unix.ECONNREFUSED)
+	return err == nil || errors.Is(err, unix.EISCONN) || refuses, refuses
 }

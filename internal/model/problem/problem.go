@@ -5,9 +5,7 @@ package problem
 import (
 	"cmp"
 	"fmt"
-	"log/slog"
 	"slices"
-	"sync"
 )
 
 // Code is the stable name of a kind of problem. docs/troubleshooting.md lists them.
@@ -64,6 +62,10 @@ const (
 	KubeRouterConflict Code = "KubeRouterConflict"
 	StatusContested    Code = "StatusContested"
 	InotifyExhausted   Code = "InotifyExhausted"
+	BackendFailing     Code = "BackendFailing"
+	PortMismatch       Code = "PortMismatch"
+	OffSubnet          Code = "OffSubnet"
+	NoPool             Code = "NoPool"
 	BadPeer            Code = "BadPeer"
 	BGPSessionDown     Code = "BGPSessionDown"
 	NotAnnounced       Code = "NotAnnounced"
@@ -73,9 +75,12 @@ const (
 func (c Code) Shared() bool {
 	return slices.Contains([]Code{
 		BadConfig, SourceUnreadable, ConfigClash, AddressRefused, ServiceMissing, PortClash, NoBackends, NoCommonNode, NodeDead, CheckFailing,
-		ReachedByNAT, AddressInUse, VRIDClash, PredecessorActive, VIPIsNodeAddress, NoHolder, TwoHolders, AccessDenied, NodeUnhealthy,
+		ReachedByNAT, AddressInUse, VRIDClash, PredecessorActive, VIPIsNodeAddress, NoHolder, TwoHolders, AccessDenied, NodeUnhealthy, PortMismatch, OffSubnet,
 	}, c)
 }
+
+// settles reports whether such a problem shows for a moment in any healthy change, as when a Service comes before its endpoints.
+func (c Code) settles() bool { return c == NoBackends || c == ServiceMissing || c == ReachedByNAT }
 
 // Problem is one fault.
 type Problem struct {
@@ -86,6 +91,8 @@ type Problem struct {
 	Message string `json:"message"`
 	// Service is the NAMESPACE/NAME of one that it concerns, if any.
 	Service string `json:"service,omitempty"`
+	// Vague means that it is a fault of the config which could hide any VIP.
+	Vague bool `json:"vague,omitempty"`
 	// Node is where it was seen, in a report on several.
 	Node string `json:"node,omitempty"`
 }
@@ -98,69 +105,4 @@ func New(code Code, subject any, format string, args ...any) Problem {
 // Compare orders problems by subject.
 func Compare(x, y Problem) int {
 	return cmp.Or(cmp.Compare(x.Subject, y.Subject), cmp.Compare(x.Code, y.Code), cmp.Compare(x.Message, y.Message))
-}
-
-// Board holds the current problems. It is safe for concurrent use.
-type Board struct {
-	logger *slog.Logger
-
-	mu      sync.Mutex
-	byTopic map[string][]Problem
-}
-
-// NewBoard returns an empty Board that logs its changes.
-func NewBoard(logger *slog.Logger) *Board {
-	return &Board{logger: logger, byTopic: map[string][]Problem{}}
-}
-
-// Set replaces the problems under a topic, which the caller chooses and owns.
-func (b *Board) Set(topic string, problems ...Problem) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	before := b.byTopic[topic]
-	if slices.Equal(before, problems) {
-		return
-	}
-	known := map[Problem]bool{}
-	for _, p := range before {
-		known[p] = true
-	}
-	// A problem whose wording changes has not cleared.
-	lasting := map[Problem]bool{}
-	for _, p := range problems {
-		lasting[Problem{Code: p.Code, Subject: p.Subject}] = true
-		if !known[p] {
-			b.logger.Warn(p.Message, "code", p.Code, "subject", p.Subject)
-		}
-	}
-	for _, p := range before {
-		if key := (Problem{Code: p.Code, Subject: p.Subject}); !lasting[key] {
-			lasting[key] = true
-			b.logger.Info("problem cleared", "code", p.Code, "subject", p.Subject)
-		}
-	}
-	if b.byTopic[topic] = slices.Clone(problems); len(problems) == 0 {
-		delete(b.byTopic, topic)
-	}
-}
-
-// Report sets the topic to one problem with err's text, or clears it if err is nil.
-func (b *Board) Report(topic string, code Code, subject any, err error) {
-	if err == nil {
-		b.Set(topic)
-	} else {
-		b.Set(topic, New(code, subject, "%v", err))
-	}
-}
-
-// List returns all current problems in a stable order.
-func (b *Board) List() []Problem {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	var all []Problem
-	for _, problems := range b.byTopic {
-		all = append(all, problems...)
-	}
-	slices.SortFunc(all, Compare)
-	return all
 }

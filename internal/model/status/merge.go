@@ -21,7 +21,7 @@ func Merge(reports []Report) Report {
 		all.Problems = append(all.Problems, n.Problems()...)
 	}
 	vips, holders := map[netip.Addr]VIP{}, map[netip.Addr][]string{}
-	routed := map[netip.Addr][]VIP{}
+	views := map[netip.Addr][]VIP{}
 	seenOn := map[problem.Problem][]string{}
 	for _, r := range reports {
 		for _, p := range r.Problems {
@@ -34,9 +34,7 @@ func Merge(reports []Report) Report {
 			if shown, known := vips[v.Address]; !known || v.Held() || v.Announced() && !shown.Held() && !shown.Announced() {
 				vips[v.Address] = v
 			}
-			if v.BGP != nil {
-				routed[v.Address] = append(routed[v.Address], v)
-			}
+			views[v.Address] = append(views[v.Address], v)
 			for _, name := range v.Holders {
 				if name == v.SeenFrom || !slices.ContainsFunc(all.Nodes, func(n Node) bool { return n.Name == name }) {
 					holders[v.Address] = append(holders[v.Address], name)
@@ -44,7 +42,7 @@ func Merge(reports []Report) Report {
 			}
 		}
 		if all.Pools == nil {
-			all.Pools = r.Pools
+			all.Pools, all.Pending = r.Pools, r.Pending
 		}
 	}
 	for p, nodes := range seenOn {
@@ -52,12 +50,12 @@ func Merge(reports []Report) Report {
 		all.Problems = append(all.Problems, p)
 	}
 	for _, addr := range slices.SortedFunc(maps.Keys(vips), netip.Addr.Compare) {
-		v := vips[addr]
+		v := withOthers(vips[addr], views[addr])
 		v.Holders = append([]string{}, slices.Compact(slices.Sorted(slices.Values(holders[addr])))...)
 		// One node alone cannot name a holder whose heartbeats it misses.
 		v.HeldElsewhere = v.HeldElsewhere && len(reports) == 1
 		if v.BGP != nil {
-			v = mergeRouted(v, routed[addr], len(reports) == 1)
+			v.BGP = mergeRouting(*v.BGP, views[addr], len(reports) == 1)
 			all.Problems = append(all.Problems, v.BGP.problems(addr)...)
 		}
 		if all.VIPs = append(all.VIPs, v); v.Elected() && (len(v.Holders) > 0 || !v.HeldElsewhere) {
@@ -70,21 +68,53 @@ func Merge(reports []Report) Report {
 	return all
 }
 
-// mergeRouted adds to one node's view of a VIP what the others announce and carry.
-func mergeRouted(shown VIP, views []VIP, alone bool) VIP {
-	shown.BGP = &Routing{Only: shown.BGP.Only, Nodes: []string{}, Withheld: map[string]string{}, Elsewhere: alone && shown.BGP.Elsewhere}
-	shown.Ports = slices.Clone(shown.Ports)
+// MostMoves is how many are shown of each VIP.
+const MostMoves = 5
+
+// withOthers adds to one node's view of a VIP the other nodes' moves, and the connections that they carry.
+func withOthers(shown VIP, views []VIP) VIP {
+	shown.Ports, shown.Moves = slices.Clone(shown.Ports), nil
 	for _, v := range views {
-		shown.BGP.Nodes = append(shown.BGP.Nodes, v.BGP.Nodes...)
-		maps.Copy(shown.BGP.Withheld, v.BGP.Withheld)
+		shown.Moves = append(shown.Moves, v.Moves...)
 		for _, port := range v.Ports {
-			if i := slices.IndexFunc(shown.Ports, func(p Port) bool { return p.Port == port.Port && p.Protocol == port.Protocol }); i >= 0 && v.SeenFrom != shown.SeenFrom {
-				shown.Ports[i].Traffic = shown.Ports[i].plus(port.Traffic)
+			i := slices.IndexFunc(shown.Ports, func(p Port) bool { return p.Port == port.Port && p.Protocol == port.Protocol })
+			if i < 0 || v.SeenFrom == shown.SeenFrom || !port.Spread && !v.Announced() {
+				continue
 			}
+			if !v.Announced() { // The holder has counted all else.
+				port.Traffic = Traffic{Active: port.Active}
+			}
+			shown.Ports[i].Traffic, shown.Ports[i].Backends = shown.Ports[i].plus(port.Traffic), addBackends(shown.Ports[i].Backends, port.Backends)
 		}
 	}
-	slices.Sort(shown.BGP.Nodes)
+	slices.SortStableFunc(shown.Moves, func(a, b Move) int { return a.At.Compare(b.At) })
+	shown.Moves = shown.Moves[max(0, len(shown.Moves)-MostMoves):]
 	return shown
+}
+
+func addBackends(sum, more []Backend) []Backend {
+	sum = slices.Clone(sum)
+	more = slices.DeleteFunc(slices.Clone(more), func(b Backend) bool { return b.Active == 0 })
+	for _, b := range more {
+		if i := slices.IndexFunc(sum, func(other Backend) bool { return other.Address == b.Address && other.Route == b.Route }); i >= 0 {
+			sum[i].Active += b.Active
+		} else if b.Draining {
+			sum = append(sum, b)
+		}
+	}
+	return sum
+}
+
+func mergeRouting(shown Routing, views []VIP, alone bool) *Routing {
+	all := &Routing{Only: shown.Only, Nodes: []string{}, Withheld: map[string]string{}, Elsewhere: alone && shown.Elsewhere}
+	for _, v := range views {
+		if v.BGP != nil {
+			all.Nodes = append(all.Nodes, v.BGP.Nodes...)
+			maps.Copy(all.Withheld, v.BGP.Withheld)
+		}
+	}
+	slices.Sort(all.Nodes)
+	return all
 }
 
 func (r Routing) problems(addr netip.Addr) []problem.Problem {
@@ -105,15 +135,4 @@ func (r Routing) Reasons() (lines []string) {
 	}
 	slices.Sort(lines)
 	return lines
-}
-
-// HolderProblems reports a VIP that has no holder, or several.
-func HolderProblems(addr netip.Addr, holders []string) []problem.Problem {
-	switch {
-	case len(holders) == 0:
-		return []problem.Problem{problem.New(problem.NoHolder, addr, "no node holds it; see its other problems, check that its pool has a node that is up, or with a local traffic policy start a pod on one of lbctl's nodes")}
-	case len(holders) > 1:
-		return []problem.Problem{problem.New(problem.TwoHolders, addr, "%s hold it; let VRRP (IP protocol 112) pass between them, or use --unicast", strings.Join(holders, " and "))}
-	}
-	return nil
 }

@@ -4,9 +4,11 @@ package status
 
 import (
 	"cmp"
+	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/lbctl/lbctl/internal/model/problem"
 )
@@ -18,6 +20,53 @@ type Report struct {
 	VIPs     []VIP             `json:"vips"`
 	Pools    []Pool            `json:"pools,omitempty"`
 	Sessions []Session         `json:"sessions,omitempty"`
+	// Pending are the Services of type LoadBalancer that wait for an address.
+	Pending []Pending `json:"pending,omitempty"`
+}
+
+// Pending is a Service with no address.
+type Pending struct {
+	Service string `json:"service"`
+	Reason  string `json:"reason"`
+}
+
+// Query asks an agent for more than it reports by itself.
+type Query struct {
+	// Service is the NAMESPACE/NAME of one that is to have a problem, if no VIP has it.
+	Service string `json:"service,omitempty"`
+	// Try are the VIPs whose ports and backends the node is to connect to.
+	Try []netip.Addr `json:"try,omitempty"`
+}
+
+// Trial is how a TCP port has taken a connection from the reporting node. It is empty if none was tried.
+type Trial string
+
+// The outcomes.
+const (
+	Answers Trial = "answers"
+	Refuses Trial = "refuses"
+	Silent  Trial = "silent"
+)
+
+// Move is a change in who serves a VIP.
+type Move struct {
+	At   time.Time `json:"at"`
+	From string    `json:"from"`
+	// To is empty if From has withdrawn its BGP route.
+	To     string `json:"to,omitempty"`
+	Reason string `json:"reason"`
+	// Gap is the time from the last advert of From to the takeover, in milliseconds. It is 0 if that is not known.
+	Gap int64 `json:"gapMilliseconds,omitempty"`
+}
+
+func (m Move) String() string {
+	switch {
+	case m.To == "":
+		return fmt.Sprintf("withdrawn by %s: %s", m.From, m.Reason)
+	case m.Gap > 0:
+		return fmt.Sprintf("moved from %s to %s in %d ms: %s", m.From, m.To, m.Gap, m.Reason)
+	}
+	return fmt.Sprintf("moved from %s to %s: %s", m.From, m.To, m.Reason)
 }
 
 // Complete reports whether a VIP that the report lacks can be taken not to exist.
@@ -35,6 +84,8 @@ type Node struct {
 	Drained bool   `json:"drained"`
 	// Reason says why it is not Ready.
 	Reason string `json:"reason,omitempty"`
+	// SilentPeers counts the nodes that should run an agent, and whose heartbeats do not arrive.
+	SilentPeers int `json:"silentPeers,omitempty"`
 	// Firewalld means that it ran there at the last checkup.
 	Firewalld bool `json:"firewalld,omitempty"`
 }
@@ -97,6 +148,12 @@ type VIP struct {
 	Ports         []Port `json:"ports,omitempty"`
 	// Delegated means that kube-proxy or the CNI forwards for it.
 	Delegated bool `json:"delegated,omitempty"`
+	// Backup means that the reporting node could take it over.
+	Backup bool `json:"backup,omitempty"`
+	// OffSubnet means that it is in no subnet of its link, and is not declared as routed.
+	OffSubnet bool `json:"offSubnet,omitempty"`
+	// Moves are its latest, oldest first.
+	Moves []Move `json:"moves,omitempty"`
 	// BGP is nil unless it is announced by that.
 	BGP *Routing `json:"bgp,omitempty"`
 }
@@ -129,6 +186,9 @@ type Port struct {
 	Open         bool           `json:"open"`
 	Restricted   bool           `json:"restricted,omitempty"`
 	SourceRanges []netip.Prefix `json:"sourceRanges,omitempty"`
+	// Spread means that each connection is counted on its backend's node, as with DSR.
+	Spread bool  `json:"spread,omitempty"`
+	Tried  Trial `json:"tried,omitempty"`
 	Traffic
 	Backends []Backend `json:"backends,omitempty"`
 }
@@ -160,6 +220,12 @@ type Backend struct {
 	// Direct means that it is reached by direct routing.
 	Direct bool `json:"direct,omitempty"`
 	Active int  `json:"activeConnections"`
+	// Draining means that it is no longer listed, and stays for its open connections.
+	Draining bool  `json:"draining,omitempty"`
+	Tried    Trial `json:"tried,omitempty"`
+	// Connections and BytesOut are totals of what has gone to it through this node, and come back.
+	Connections uint64 `json:"-"`
+	BytesOut    uint64 `json:"-"`
 }
 
 // Held reports whether the node that reports the VIP holds it.
@@ -175,11 +241,18 @@ func (v VIP) Traffic() (sum Traffic) {
 
 // Backends counts the machines and pods behind the VIP. A healthy one is ready and in use on all its ports.
 func (v VIP) Backends() (healthy, total int) {
+	return CountBackends([]VIP{v}, func(Backend) bool { return true })
+}
+
+// CountBackends is that for some of the backends of several VIPs.
+func CountBackends(vips []VIP, counts func(Backend) bool) (healthy, total int) {
 	ailing := map[netip.Addr]bool{}
-	for _, p := range v.Ports {
-		for _, b := range p.Backends {
-			if !b.Foreign {
-				ailing[b.Address.Addr()] = ailing[b.Address.Addr()] || !b.InUse || b.Reason != "ready"
+	for _, v := range vips {
+		for _, p := range v.Ports {
+			for _, b := range p.Backends {
+				if !b.Foreign && !b.Draining && counts(b) {
+					ailing[b.Address.Addr()] = ailing[b.Address.Addr()] || !b.InUse || b.Reason != "ready"
+				}
 			}
 		}
 	}
@@ -189,6 +262,16 @@ func (v VIP) Backends() (healthy, total int) {
 		}
 	}
 	return healthy, len(ailing)
+}
+
+// OpenConnections counts those that pass through the reporting node. What a former holder remembers of others is dead.
+func (v VIP) OpenConnections() (n int) {
+	for _, p := range v.Ports {
+		if p.Spread || v.Held() || v.Announced() {
+			n += p.Active
+		}
+	}
+	return n
 }
 
 // Concerns reports whether a problem names the address, or a port of it.

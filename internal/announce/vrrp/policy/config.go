@@ -53,6 +53,9 @@ type traits struct {
 	ownConfig bool
 }
 
+// Layout returns that of all VIPs, cleared or not.
+func (c *Config) Layout() Layout { return c.layout }
+
 // Links names those that have a group, or will have once their VIPs are cleared.
 func (c *Config) Links() (names []string) {
 	for _, g := range c.layout.Groups {

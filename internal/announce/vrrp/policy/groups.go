@@ -12,6 +12,7 @@ import (
 
 	"github.com/lbctl/lbctl/internal/model"
 	"github.com/lbctl/lbctl/internal/model/problem"
+	"github.com/lbctl/lbctl/internal/model/status"
 )
 
 // plainInterface matches the names that keepalived's config can carry.
@@ -55,8 +56,10 @@ type LayoutInputs struct {
 type Layout struct {
 	Groups []Group
 	// Barred marks the VRIDs in which the node takes no part. Their Groups serve only to clear the VIPs.
-	Barred   map[uint8]bool
-	Problems []problem.Problem
+	Barred map[uint8]bool
+	// OffSubnet has the link of each VIP that is in none of its subnets, and is not declared as routed.
+	OffSubnet map[netip.Addr]string
+	Problems  []problem.Problem
 
 	// A link that loses its addresses for a while must not send its VIPs to
 	// another link, or its elections to another family: the peers would
@@ -86,6 +89,9 @@ func Lay(in LayoutInputs, last Layout) Layout {
 		if vip.Placement == model.Barred {
 			put(&l.Barred, id.VRID, true)
 		}
+		if err == nil && !vip.Routed && !l.Barred[id.VRID] && offSubnet(vip.Address, link) {
+			put(&l.OffSubnet, vip.Address, link.Name)
+		}
 		if err == nil {
 			group.Addresses = append(group.Addresses, vip.Address)
 			groups[id] = group
@@ -97,6 +103,25 @@ func Lay(in LayoutInputs, last Layout) Layout {
 		return cmp.Or(cmp.Compare(a.ID.Interface, b.ID.Interface), cmp.Compare(a.ID.VRID, b.ID.VRID))
 	})
 	return l
+}
+
+// offSubnet cannot tell on a link with no subnet of the family, which need not be a fault.
+func offSubnet(addr netip.Addr, link model.Link) bool {
+	subnets := link.Subnets()
+	return !onAny(subnets, addr) && slices.ContainsFunc(subnets, func(p netip.Prefix) bool { return p.Addr().Is4() == addr.Is4() })
+}
+
+// Warnings has one for all the OffSubnet VIPs, which may be a whole pool's.
+func (l Layout) Warnings() []problem.Problem {
+	if len(l.OffSubnet) == 0 {
+		return nil
+	}
+	first := slices.MinFunc(slices.Collect(maps.Keys(l.OffSubnet)), netip.Addr.Compare)
+	p := status.OffSubnet(first, l.OffSubnet[first])
+	if len(l.OffSubnet) > 1 {
+		p.Message += ". Other VIPs are like it"
+	}
+	return []problem.Problem{p}
 }
 
 // Elections returns the Groups in which the node takes part.

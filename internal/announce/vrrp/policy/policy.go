@@ -85,12 +85,13 @@ type State struct {
 	symptoms   symptoms
 	penalty    penalty
 	standbys   standbys
+	takeovers  takeovers
 	audit      audit
 	// listeningSince is when the node began to listen for a predecessor.
 	listeningSince time.Time
 }
 
-// Actions is what a node is to do. Carrying out the same Actions twice does no harm, but for Probes, Pings and Listens.
+// Actions is what a node is to do. Carrying out the same Actions twice does no harm, but for Probes, Pings, Listens and Takeovers.
 type Actions struct {
 	// Config is what keepalived should load, or nil before there is an Announcement.
 	// It is the same pointer until something has changed.
@@ -118,6 +119,8 @@ type Actions struct {
 	Settled bool
 	// Speaks means that the node is the one to say what all have noticed: the first by name that has the API server.
 	Speaks bool
+	// Takeovers are to be reported, once.
+	Takeovers []Takeover
 	// Problems come on top of the Config's.
 	Problems []problem.Problem
 }
@@ -148,6 +151,7 @@ func Step(s State, in Inputs, now time.Time) (State, Actions) {
 	s.arrival = s.arrival.step(&in, now)
 	s.penalty, act.Penalty = s.penalty.step(v.Self, &in, s.arrival.joined, now)
 	s.audit = s.audit.step(v, &in, s.config, now)
+	s.takeovers, act.Takeovers = s.takeovers.step(v, &in, now)
 
 	var waits bool
 	s.listeningSince, waits, act.Problems = awaitPredecessor(s.listeningSince, &in, now)

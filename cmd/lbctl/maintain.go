@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,7 +9,6 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/lbctl/lbctl/internal/control"
 )
@@ -64,7 +62,7 @@ func drainCommand() *cobra.Command {
 		Example: "  kubectl lb drain node1 --dry-run\n  kubectl lb drain node1 --wait\n  lbctl drain    # on the node",
 		Args:    cobra.MaximumNArgs(1),
 	}
-	cmd.Flags().BoolVar(&waits, "wait", false, "wait until the node has no VIP and carries no connection")
+	cmd.Flags().BoolVar(&waits, "wait", false, "wait until the node has no VIP and carries no connection; exit with 2 if it still has backends")
 	cmd.Flags().DurationVar(&timeout, "timeout", time.Hour, "how long --wait waits")
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "only say what would move; exit with 2 if something could not")
 	cmd.MarkFlagsMutuallyExclusive("wait", "dry-run")
@@ -96,25 +94,27 @@ func previewDrain(cmd *cobra.Command, ask control.Asker) error {
 
 // awaitIdle also waits after a drain that has begun and is not done. drainErr says so.
 func awaitIdle(cmd *cobra.Command, ask control.Asker, timeout time.Duration, drainErr error) error {
-	var load control.Load
-	err := wait.PollUntilContextTimeout(cmd.Context(), time.Second, timeout, true, func(context.Context) (bool, error) {
-		next, err := control.AskJSON[control.Load](cmd.Context(), ask, control.Loaded, nil)
-		if err != nil || !next.Drained {
-			return false, cmp.Or(drainErr, err, errors.New("the node has been undrained"))
-		}
-		if drainErr != nil {
+	for deadline := time.Now().Add(timeout); ; time.Sleep(time.Second) {
+		load, err := control.AskJSON[control.Load](cmd.Context(), ask, control.Loaded, nil)
+		switch {
+		case drainErr != nil && (err != nil || !load.Drained):
+			return drainErr
+		case err != nil && time.Now().After(deadline):
+			return err
+		case err != nil: // The API server may be on the node that is going.
+			continue
+		case !load.Drained:
+			return errors.New("the node has been undrained")
+		case load.Idle():
+			cmd.Printf("%s has no VIP, and carries no connection\n%s\n", load.Node, load.Verdict())
+			return map[bool]error{true: errFound}[load.Backends > 0]
+		case time.Now().After(deadline):
+			return fmt.Errorf("after %s, %s", timeout, load.Verdict())
+		case drainErr != nil:
 			cmd.PrintErrln(drainErr)
+			drainErr = nil
 		}
-		load, drainErr = next, nil
-		return load.Idle(), nil
-	})
-	if wait.Interrupted(err) {
-		return fmt.Errorf("after %s, %s", timeout, load.Verdict())
-	} else if err == nil {
-		cmd.Println(load.Node, "has no VIP, and carries no connection")
-		cmd.Println(load.Verdict())
 	}
-	return err
 }
 
 func undrainCommand() *cobra.Command {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/json"
+	"errors"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -69,6 +70,9 @@ func (v *statusClient) open(cmd *cobra.Command) (func(status.Query) (status.Repo
 func (v *statusClient) asker(cmd *cobra.Command, node string) (control.Asker, error) {
 	if err := v.Resolve(); err != nil || node == "" && !toCluster(cmd) {
 		return control.At(v.Socket()), err
+	}
+	if slices.ContainsFunc([]string{"run-dir", "instance"}, cmd.Flags().Changed) {
+		return nil, errors.New("--instance and --run-dir are for the agent on this node; leave out the node's name, or pick the installation's Pods with --namespace and --selector")
 	}
 	agents, err := v.agents()
 	return agents.Node(node), err

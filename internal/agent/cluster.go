@@ -53,7 +53,7 @@ func (a *agent) assembleHistory() {
 	}
 	if a.cluster != nil && a.KeepalivedVIP == nil {
 		a.events = &events.Writer{
-			Node: a.NodeName, ConfigMap: a.configMap(), Write: a.cluster.Client().Announce, UID: a.cluster.UID,
+			Node: a.NodeName, ConfigMap: a.configMap(), Write: a.cluster.Client().Announce, UID: a.cluster.UID, InTouch: a.cluster.InTouch,
 			Speaks: a.announcer.Speaks, Problems: a.problems, Logger: a.logger,
 		}
 		a.history.Tell = a.events.Tell

@@ -114,7 +114,7 @@ func (a *agent) run(ctx context.Context) error {
 		Plan: func(text []byte) (any, error) { return a.preview(text) }, Logger: a.logger, Problems: a.problems,
 	}
 	handler := commands.Handler()
-	if a.servesPools() {
+	if a.clustered() {
 		routes.More = map[string]http.Handler{control.RemotePattern: control.Remote(a.NodeName, handler, a.readConfigMap)}
 	}
 

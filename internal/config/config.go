@@ -22,8 +22,8 @@ type Error struct {
 	// VIP or Pool is the entry that the fault makes invalid, if that is known.
 	VIP  netip.Addr
 	Pool string
-	// Service is the first that the entry names, if that could be read.
-	Service model.Name
+	// Services are those that the entry names, as far as it could be read.
+	Services []model.Name
 	// BGP means that it makes a peer or an advertisement invalid.
 	BGP bool
 	// Route means that only one of the VIP's routes is invalid.

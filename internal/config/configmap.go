@@ -40,9 +40,7 @@ func parseConfigMap(data map[string]string, b *budget) Result {
 			err = fmt.Errorf("also listed in %s; remove one of the two", FullFormKey)
 		}
 		if err != nil {
-			first, _, _ := strings.Cut(strings.ReplaceAll(data[key], ":", ","), ",")
-			service, _ := parseService(trim(first)) // zero if that is what is wrong
-			result.Errors = append(result.Errors, Error{Key: key, VIP: vip.Address, Service: service, Message: err.Error()})
+			result.Errors = append(result.Errors, Error{Key: key, VIP: vip.Address, Services: namedIn(data[key]), Message: err.Error()})
 		} else {
 			result.VIPs = append(result.VIPs, vip)
 		}
@@ -92,6 +90,17 @@ func parseShort(key, value string) (model.Entry, error) {
 		vip.ProxyProtocol = 1
 	}
 	return vip, nil
+}
+
+// namedIn returns the Services in a short form that has a fault.
+func namedIn(value string) (names []model.Name) {
+	for item := range strings.FieldsFuncSeq(value, func(r rune) bool { return r == ',' || r == '\n' }) {
+		text, _, _ := strings.Cut(item, ":")
+		if name, err := parseService(trim(text)); err == nil {
+			names = append(names, name)
+		}
+	}
+	return names
 }
 
 func parseKey(key string) (netip.Addr, error) {

@@ -53,9 +53,7 @@ func parseFull(roots []*yaml.Node) Result {
 				config.VIPs = append(config.VIPs, vip)
 			}
 			for i := faults; i < len(r.errors); i++ {
-				if r.errors[i].VIP = vip.Address; len(vip.Services) > 0 {
-					r.errors[i].Service = vip.Services[0]
-				}
+				r.errors[i].VIP, r.errors[i].Services = vip.Address, vip.AllServices()
 			}
 		}
 	}

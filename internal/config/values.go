@@ -206,7 +206,7 @@ func parseDuration(text string) (time.Duration, error) {
 func parseDrainTimeout(text string) (*time.Duration, error) {
 	d, err := time.ParseDuration(text)
 	if err != nil || d < 0 || d > 24*time.Hour {
-		return nil, fmt.Errorf("%s is not a time from 0 to 24h; write it with a unit, like 30s", quote(text))
+		return nil, fmt.Errorf("%s is not a time from 0 to 24h; write it with the unit s, m or h, like 30s", quote(text))
 	}
 	return &d, nil
 }

@@ -101,7 +101,7 @@ func TestADrainThatCannotBeStoredDoesNotStart(t *testing.T) {
 func TestAnswers(t *testing.T) {
 	move := policy.Move{Group: policy.GroupID{Interface: "eth0", VRID: 50}, From: "a", To: "b"}
 	socket := serve(t, &announcer{stuck: []netip.Addr{netip.MustParseAddr("192.0.2.1")}, moves: []policy.Move{move}}, &state.Memory[bool]{})
-	expect(t, socket, Drain, "error: a is drained but still holds [192.0.2.1]")
+	expect(t, socket, Drain, "error: a is drained but still holds or announces [192.0.2.1]")
 	expect(t, socket, Rebalance, "VRID 50 on eth0 moved from a to b")
 	expect(t, socket, Plan, "error: bad: text")
 	expect(t, "none.sock", Status, "error: no agent answers")

@@ -26,7 +26,9 @@ func loadOf(node string, r status.Report, vips map[netip.Addr]string) Load {
 	for _, v := range r.VIPs {
 		load.Connections += v.OpenConnections()
 	}
-	_, load.Backends = status.CountBackends(r.VIPs, func(b status.Backend) bool { return b.Node == node && (b.InUse || b.Active > 0) })
+	_, load.Backends = status.CountBackends(r.VIPs, func(b status.Backend) bool {
+		return b.Node == node && (b.InUse || b.Active > 0 || b.Reason == "it is terminating")
+	})
 	return load
 }
 

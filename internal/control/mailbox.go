@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/url"
 	"sync"
+	"time"
 )
 
 // The agent's HTTP port has no authentication, so a command from afar does not come by it. The sender
@@ -20,6 +21,8 @@ type Request struct {
 	Node    string  `json:"node,omitempty"`
 	Command Command `json:"command"`
 	Input   []byte  `json:"input,omitempty"`
+	// Expires matters for one that its sender has failed to remove.
+	Expires time.Time `json:"expires,omitzero"`
 }
 
 // ConfigMap names the one for a command. Those that change nothing have their own, so that the right to it can be given alone.
@@ -46,8 +49,9 @@ func Remote(node string, commands http.Handler, read func(ctx context.Context, n
 			return
 		}
 		var request Request
-		if json.Unmarshal([]byte(data[r.PathValue("key")]), &request) != nil || request.Command != command || request.Node != "" && request.Node != node {
-			http.Error(w, "there is no such request for this node", http.StatusGone)
+		if json.Unmarshal([]byte(data[r.PathValue("key")]), &request) != nil || request.Command != command || request.Node != "" && request.Node != node ||
+			!request.Expires.IsZero() && time.Now().After(request.Expires) {
+			http.Error(w, "there is no such request for this node, or by its clock that has expired", http.StatusGone)
 			return
 		}
 		r = r.Clone(r.Context())

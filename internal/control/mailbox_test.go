@@ -21,7 +21,7 @@ func TestOnlyWhatIsInTheRightConfigMapIsCarriedOut(t *testing.T) {
 	})
 	mux := http.NewServeMux()
 	mux.Handle(RemotePattern, Remote("a", echo, func(_ context.Context, name string) (map[string]string, error) { return stored[name], nil }))
-	const refused = "there is no such request for this node\n"
+	const refused = "there is no such request for this node, or by its clock that has expired\n"
 	for path, want := range map[string]string{
 		"drain/ours": "/drain ", "plan/plan": "/plan text",
 		"drain/theirs": refused, "drain/guess": refused, "undrain/ours": refused, "drain/smuggled": refused, "plan/smuggled": refused,

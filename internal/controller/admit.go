@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/lbctl/lbctl/internal/config"
 	"github.com/lbctl/lbctl/internal/model"
 	"github.com/lbctl/lbctl/internal/model/problem"
 	"github.com/lbctl/lbctl/internal/plan"
@@ -55,6 +56,7 @@ func (c *Controller) admit(ctx context.Context, p *pass) {
 		}
 	}
 	c.Problems.Set("admission", problems...)
+	c.Problems.Set("subnets", c.poolsOffSubnet(c.config.Pools)...)
 	// At boot, the node's own listed address may come up after the agent.
 	c.awaitsLinks = len(problems) > 0 || !c.Clustered && len(c.shared.Listed) > 0 && len(c.ownListed) == 0
 
@@ -97,4 +99,14 @@ func splitOwn(list []netip.Addr, links []model.Link) (own, others []netip.Addr) 
 		}
 	}
 	return own, others
+}
+
+func (in inputs) poolsOffSubnet(pools []model.Pool) (problems []problem.Problem) {
+	self, _ := in.shared.Nodes.Get(in.shared.Self)
+	for _, pool := range pools {
+		if self.Selected && config.Placement(pool, self) != model.Barred {
+			problems = append(problems, plan.OffSubnet(pool, in.links)...)
+		}
+	}
+	return problems
 }

@@ -34,6 +34,7 @@ func (c *Controller) outlook(last *published, merged model.Config) (o Outlook) {
 	o.Config = merged
 	_, in.shared.Listed = splitOwn(merged.Neighbours, in.links)
 	o.Sessions, o.Problems = in.sessionsOf(merged)
+	o.Problems = append(o.Problems, in.poolsOffSubnet(merged.Pools)...)
 	candidates := in.candidates(merged)
 	for i, entry := range merged.VIPs {
 		var owners model.Owners

@@ -37,7 +37,11 @@ func (c *Controller) Status() (r status.Report) {
 	r.Pools = usage(now.config.Pools, slices.SortedFunc(maps.Keys(origins), netip.Addr.Compare), now.leased())
 	if c.Allocator != nil {
 		for _, record := range now.view.Records() {
-			if p, refused := ipam.Refusal(record); refused {
+			p, refused := ipam.Refusal(record)
+			if lb := record.Service.LoadBalancer; !refused && lb != nil && lb.Class == config.Class && len(now.config.Pools)+len(record.Ingress) == 0 {
+				p, refused = c.WhyNoVIP(record.Name)
+			}
+			if refused {
 				if r.Problems = append(r.Problems, p); len(record.Ingress) == 0 {
 					r.Pending = append(r.Pending, status.Pending{Service: p.Service, Reason: string(p.Code)})
 				}
@@ -64,6 +68,9 @@ func (c *Controller) WhyNoVIP(name model.Name) (_ problem.Problem, known bool) {
 			p.Message += ". The config also has a fault that may hide an entry; see lbctl status"
 		}
 		return p, true
+	}
+	if fault, found := now.config.FaultOf(name); found {
+		return fault, true
 	}
 	service, exists := now.view.Service(name)
 	switch lb := service.LoadBalancer; {
@@ -131,11 +138,13 @@ func usage(pools []model.Pool, vips []netip.Addr, leased []model.Entry) (list []
 
 func (in inputs) services(entry model.Entry) (services []status.Service) {
 	for _, name := range slices.Compact(slices.SortedFunc(slices.Values(entry.AllServices()), model.Name.Compare)) {
-		var service model.Service
+		out := status.Service{Name: name.String()}
 		if in.view.Cluster != nil {
-			service, _ = in.view.Service(name)
+			service, exists := in.view.Service(name)
+			out.ClusterIP = service.ClusterIP
+			out.ScaledToZero = exists && !slices.ContainsFunc(in.view.Slices(name), func(s model.Slice) bool { return len(s.Endpoints) > 0 })
 		}
-		services = append(services, status.Service{Name: name.String(), ClusterIP: service.ClusterIP})
+		services = append(services, out)
 	}
 	return services
 }

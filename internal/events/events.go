@@ -4,6 +4,7 @@ package events
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"slices"
 	"sync"
@@ -34,6 +35,8 @@ type Writer struct {
 	Write     func(context.Context, informers.Event) error
 	// UID returns that of an object, or "" if no Event can be written on it now.
 	UID func(informers.Key) string
+	// InTouch reports whether the API server answers.
+	InTouch func() bool
 	// Speaks reports whether this agent is the one that speaks for all.
 	Speaks   func() bool
 	Problems *problem.Board
@@ -49,28 +52,36 @@ type Writer struct {
 type news struct {
 	about           model.Name
 	reason, message string
+	at              time.Time
 }
 
 // Tell queues an Event on a Service, or with a zero one on the ConfigMap. With too many waiting, the oldest is lost.
 func (w *Writer) Tell(about model.Name, reason, message string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.news = append(w.news[max(0, len(w.news)-mostNews+1):], news{about, reason, message})
+	w.news = append(w.news[max(0, len(w.news)-mostNews+1):], news{about, reason, message, time.Now()})
 }
 
 // tell keeps what it cannot write yet, since a move often comes with the loss of the API server.
 func (w *Writer) tell(ctx context.Context) {
 	w.mu.Lock()
-	if len(w.news) == 0 || w.UID(informers.Key{Kind: informers.KindConfigMap, Name: w.ConfigMap}) == "" {
+	if len(w.news) == 0 || !w.InTouch() {
 		w.mu.Unlock()
 		return
 	}
 	due := slices.Clone(w.news[:min(len(w.news), newsPerRound)])
 	w.news = w.news[len(due):]
 	w.mu.Unlock()
-	for _, n := range due {
-		if e, found := w.addressed(informers.Event{Node: w.Node, Reason: n.reason, Message: n.message}, n.about); found {
-			w.write(ctx, e)
+	for i, n := range due {
+		e, found := w.addressed(informers.Event{Node: w.Node, Reason: n.reason, Message: n.message, At: n.at}, n.about)
+		if !found {
+			continue
+		}
+		if err := w.send(ctx, e); err != nil && !errors.As(err, new(*apierrors.StatusError)) { // A refusal would only be repeated.
+			w.mu.Lock()
+			w.news = append(due[i:], w.news...)
+			w.mu.Unlock()
+			return
 		}
 	}
 }
@@ -129,10 +140,14 @@ func (w *Writer) addressed(e informers.Event, service model.Name) (_ informers.E
 	return e, false
 }
 
-func (w *Writer) write(ctx context.Context, e informers.Event) state {
+func (w *Writer) send(ctx context.Context, e informers.Event) error {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	err := w.Write(ctx, e)
+	return w.Write(ctx, e)
+}
+
+func (w *Writer) write(ctx context.Context, e informers.Event) state {
+	err := w.send(ctx, e)
 	if err == nil {
 		return state{due: time.Now().Add(repeatAfter)}
 	}

@@ -27,7 +27,7 @@ func served() status.Report {
 
 func TestExplainEndsOnTheFirstBrokenLink(t *testing.T) {
 	for want, damage := range map[string]func(*status.Report, *status.Port){
-		"backend out": func(*status.Report, *status.Port) {},
+		"port skipped": func(*status.Report, *status.Port) {},
 		"holder broken LinkMissing": func(r *status.Report, p *status.Port) {
 			r.VIPs[0].Holders, r.Problems, p.Open = nil, []problem.Problem{{Code: problem.AddressInUse, Subject: "192.0.2.10"}, {Code: problem.LinkMissing, Subject: "192.0.2.1"}}, false
 		},

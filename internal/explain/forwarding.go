@@ -60,6 +60,8 @@ func (w *walk) backends(v status.VIP, p status.Port, driver string) Chain {
 		serving = serving || state == "ok" && (b.Reason == "ready" || b.Reason == "it is terminating")
 		if failure, fails := status.BackendProblem(v.Address, p, b, v.SeenFrom); fails {
 			state, failures = "out", append(failures, failure)
+		} else if b.Tried == status.Silent && state == "ok" { // A policy may admit only the clients.
+			state = "skipped"
 		}
 		if b.InUse {
 			detail, allAnswer = detail+"; "+trials[b.Tried], allAnswer && b.Tried == status.Answers
@@ -77,6 +79,10 @@ func (w *walk) backends(v status.VIP, p status.Port, driver string) Chain {
 		return w.fail("backend", "some that are in use fail their clients", "", problem.BackendFailing)
 	case allAnswer && p.Tried != "" && p.Tried != status.Answers:
 		return w.fail("port", "all backends answer "+v.SeenFrom+", and the VIP does not", "see lbctl doctor there", problem.NotServed)
+	case p.Tried == status.Answers:
+		w.add("port", "ok", "the VIP answers %s", v.SeenFrom)
+	default:
+		w.add("port", "skipped", "the VIP itself: %s", trials[p.Tried])
 	}
 	return w.Chain
 }

@@ -34,8 +34,11 @@ func Connect(to netip.AddrPort) status.Trial {
 }
 
 func connectAll(connect func(netip.AddrPort) status.Trial, targets []netip.AddrPort) map[netip.AddrPort]status.Trial {
-	slices.SortFunc(targets, netip.AddrPort.Compare)
-	targets = slices.Compact(targets)
+	seen := map[netip.AddrPort]bool{}
+	targets = slices.DeleteFunc(targets, func(to netip.AddrPort) bool {
+		defer func() { seen[to] = true }()
+		return seen[to]
+	})
 	var all sync.WaitGroup
 	trials, byTarget := make([]status.Trial, min(len(targets), mostTrials)), map[netip.AddrPort]status.Trial{}
 	for i := range trials {
@@ -142,6 +145,7 @@ func (w *Watcher) round() {
 	for u := range suspects {
 		targets = append(targets, u.backend)
 	}
+	slices.SortFunc(targets, netip.AddrPort.Compare) // So the same ones are left out each time.
 	trials := connectAll(w.Connect, targets)
 	maps.DeleteFunc(suspects, func(u use, p status.Port) bool {
 		b := w.last[u.port.Addr()][u]

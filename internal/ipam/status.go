@@ -40,6 +40,9 @@ func conditionOf(r informers.Record, kind string) (metav1.Condition, bool) {
 // Refusal returns why a Service is not served as it asks, if that is so.
 func Refusal(r informers.Record) (p problem.Problem, refused bool) {
 	c, found := conditionOf(r, allocatedCondition)
+	if stray, outside := conditionOf(r, poolCondition); outside && c.Status == metav1.ConditionTrue {
+		c = stray
+	}
 	return problem.Problem{Code: problem.Code(c.Reason), Subject: r.Name.String(), Message: c.Message, Service: r.Name.String()}, found && c.Status != metav1.ConditionTrue
 }
 

@@ -27,6 +27,7 @@ var (
 	serviceDesc = prometheus.NewDesc("lbctl_service_info", "Always 1, for each VIP of a Service.", []string{"service_namespace", "service_name", "vip"}, nil)
 	podsDesc    = prometheus.NewDesc("lbctl_service_backends", "The Service's backends.", []string{"service_namespace", "service_name", "state"}, nil)
 	pendingDesc = prometheus.NewDesc("lbctl_service_pending", "1 for a Service that waits for an address.", []string{"service_namespace", "service_name", "reason"}, nil)
+	zeroDesc    = prometheus.NewDesc("lbctl_service_scaled_to_zero", "1 for a Service with no endpoint at all.", []string{"service_namespace", "service_name"}, nil)
 	ailingDesc  = prometheus.NewDesc("lbctl_service_problems", "The Service's current problems.", []string{"service_namespace", "service_name", "code"}, nil)
 	poolDesc    = prometheus.NewDesc("lbctl_pool_addresses", "The pool's addresses.", []string{"pool", "state"}, nil)
 )
@@ -41,7 +42,7 @@ type reporter func() status.Report
 func (reporter) Describe(out chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{
 		buildDesc, readyDesc, heldDesc, backendsDesc, activeDesc, connectionsDesc, bytesDesc, poolDesc, announcedDesc, sessionDesc, routesDesc,
-		drainedDesc, silentDesc, backupDesc, serviceDesc, podsDesc, pendingDesc, ailingDesc,
+		drainedDesc, silentDesc, backupDesc, serviceDesc, podsDesc, pendingDesc, ailingDesc, zeroDesc,
 	} {
 		out <- desc
 	}
@@ -93,10 +94,12 @@ func (report reporter) Collect(out chan<- prometheus.Metric) {
 }
 
 func collectServices(r status.Report, gauge func(*prometheus.Desc, float64, ...string)) {
-	byService := map[string][]status.VIP{}
+	byService, zero := map[string][]status.VIP{}, map[string]float64{}
 	for _, v := range r.VIPs {
 		for _, s := range v.Services {
-			byService[s.Name] = append(byService[s.Name], v)
+			if byService[s.Name] = append(byService[s.Name], v); s.ScaledToZero {
+				zero[s.Name] = 1
+			}
 		}
 	}
 	for service, vips := range byService {
@@ -104,12 +107,11 @@ func collectServices(r status.Report, gauge func(*prometheus.Desc, float64, ...s
 		for _, v := range vips {
 			gauge(serviceDesc, 1, namespace, name, v.Address.String())
 		}
-		if vips[0].Delegated { // Its backends are not known.
+		if gauge(zeroDesc, zero[service], namespace, name); vips[0].Delegated { // Its backends are not known.
 			continue
 		}
 		// A pod has an address in each family, and counts once.
-		ipv4 := vips[0].Address.Is4()
-		healthy, total := status.CountBackends(vips, func(b status.Backend) bool { return b.Service == service && b.Address.Addr().Is4() == ipv4 })
+		healthy, total := status.CountBackends(vips[:1], func(b status.Backend) bool { return b.Service == service })
 		gauge(podsDesc, float64(healthy), namespace, name, "healthy")
 		gauge(podsDesc, float64(total-healthy), namespace, name, "unhealthy")
 	}

@@ -175,13 +175,17 @@ func (v *draft) claims(entry model.Entry, in model.Snapshot) (claims []claim) {
 			p := v.port(model.Protocol(sp.Protocol), sp.Number, request)
 			p.Owner, p.Persistence = name, cmp.Or(entry.Affinity, service.Affinity)
 			backends := podBackends(service.Slices, sp, v.Address, in.Nodes)
-			if len(backends) == 0 && hasEndpoints(service.Slices, v.Address) {
-				v.reportOn(name, problem.PortMismatch, p.Key, "Service %s has pods, but none has a port for its port %d; make its targetPort the name or the number of a container's port", name, sp.Number)
-			}
+			v.checkTargetPort(name, service, sp, p.Key, len(backends))
 			claims = append(claims, claim{p, backends, request})
 		}
 	}
 	return claims
+}
+
+func (v *draft) checkTargetPort(name model.Name, service model.ServiceState, port model.ServicePort, subject fmt.Stringer, backends int) {
+	if backends == 0 && hasEndpoints(service.Slices, v.Address) {
+		v.reportOn(name, problem.PortMismatch, subject, "Service %s has pods, but none has a port for its port %d; make its targetPort the name or the number of a container's port", name, port.Number)
+	}
 }
 
 // service finds a Service, or reports why not.

@@ -55,3 +55,17 @@ func NotARouter(addr netip.Addr, sessions []model.Session) error {
 	}
 	return nil
 }
+
+// OffSubnet reports a pool with addresses that no client on the node's links would ask for. It cannot tell for a family of which they have no subnet.
+func OffSubnet(pool model.Pool, links []model.Link) (problems []problem.Problem) {
+	links = slices.DeleteFunc(slices.Clone(links), func(l model.Link) bool { return pool.Interface != "" && l.Name != pool.Interface })
+	for _, r := range pool.Ranges {
+		known := slices.ContainsFunc(links, func(l model.Link) bool {
+			return slices.ContainsFunc(l.Subnets(), func(p netip.Prefix) bool { return p.Addr().Is4() == r.First.Is4() })
+		})
+		if known && !pool.Routed && !pool.Announce.Routes() && (!model.OnLink(r.First, links) || !model.OnLink(r.Last, links)) {
+			return []problem.Problem{problem.New(problem.OffSubnet, "pool "+pool.Name, "%s is not within a subnet of its link, so clients reach it only by a route to that LAN; correct it, or set routed: true", r)}
+		}
+	}
+	return nil
+}

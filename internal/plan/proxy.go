@@ -125,5 +125,6 @@ func (v *draft) target(t model.Target, request model.Request, in model.Snapshot)
 		other := map[bool]netip.Addr{true: netip.IPv6Unspecified(), false: netip.IPv4Unspecified()}[v.Address.Is4()]
 		c.backends = podBackends(service.Slices, ports[0], other, in.Nodes)
 	}
+	v.checkTargetPort(t.Service, service, ports[0], v.Address, len(c.backends))
 	return c, true
 }

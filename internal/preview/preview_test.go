@@ -39,7 +39,7 @@ func TestTheSummarySaysWhoIsDisturbed(t *testing.T) {
 		{"change", "192.0.2.2", "method", "the clients of default/b may be reset"},
 		{"change", "192.0.2.3", "scheduler", ""},
 		{"add", "192.0.2.4", "default/d", ""},
-		{"remove", "pool p", "", "1 Services keep an address that no pool has"},
+		{"remove", "pool p", "", "Services left with an address that no pool has: 1"},
 	}
 	if got := Compare("file", now, then, r).Summary; !reflect.DeepEqual(got, want) {
 		t.Errorf("got %q", got)

@@ -57,7 +57,7 @@ func changedFields[T any](before, after *T) string {
 	a, b := reflect.ValueOf(*before), reflect.ValueOf(*after)
 	for _, field := range reflect.VisibleFields(a.Type()) {
 		if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "" && !reflect.DeepEqual(a.FieldByIndex(field.Index).Interface(), b.FieldByIndex(field.Index).Interface()) {
-			names = append(names, name)
+			names = append(names, strings.Replace(name, "site", "routes or TLS", 1))
 		}
 	}
 	return strings.Join(names, ", ")
@@ -75,7 +75,9 @@ func summarize(now, then State, r status.Report) []Effect {
 			return changedFields(before, after), map[bool]string{true: "its sessions may be reset on all nodes at once"}[before != nil]
 		}),
 		diff(now.Config.BGP.Advertisements, then.Config.BGP.Advertisements, func(a model.Advertisement) string { return "advertisement " + a.Name },
-			func(before, after *model.Advertisement) (string, string) { return changedFields(before, after), "" }))
+			func(before, after *model.Advertisement) (string, string) {
+				return changedFields(before, after), map[bool]string{true: "routers may send its VIPs' clients another way"}[before != nil]
+			}))
 }
 
 // entries leaves out in which form each was written.
@@ -117,17 +119,37 @@ func disturbed(before, after *model.Entry, now, then State, r status.Report) str
 	if i := slices.IndexFunc(r.VIPs, func(v status.VIP) bool { return v.Address == before.Address }); i >= 0 && r.VIPs[i].OpenConnections() > 0 {
 		whom += fmt.Sprintf(" (%d open connections on this node)", r.VIPs[i].OpenConnections())
 	}
+	for _, route := range before.Site.Routes {
+		if after != nil && !slices.ContainsFunc(after.Site.Routes, func(r model.Route) bool { return r.String() == route.String() }) {
+			lost = append(lost, "the route "+route.String())
+		}
+	}
 	switch {
 	case after == nil:
 		return whom + " lose the address"
 	case len(lost) > 0:
 		return whom + " lose " + strings.Join(lost, ", ")
-	case before.Method != after.Method || before.Interface != after.Interface || before.Announce != after.Announce:
+	case before.Method != after.Method || before.Interface != after.Interface || before.Announce != after.Announce || before.ProxyProtocol != after.ProxyProtocol ||
+		!slices.Equal(before.Advertisements, after.Advertisements):
 		return whom + " may be reset"
 	case !slices.Equal(before.SourceRanges, after.SourceRanges) && len(after.SourceRanges) > 0:
 		return whom + " outside the new ranges are shut out"
+	case dropsBackends(portsOf(now, before.Address), kept):
+		return whom + " lose backends, whose connections drain"
 	}
 	return ""
+}
+
+func dropsBackends(now, then []model.Port) bool {
+	kept := map[netip.AddrPort]bool{}
+	for _, p := range then {
+		for _, b := range p.Backends {
+			kept[b.Address] = true
+		}
+	}
+	return slices.ContainsFunc(now, func(p model.Port) bool {
+		return slices.ContainsFunc(p.Backends, func(b model.Backend) bool { return !kept[b.Address] })
+	})
 }
 
 func disturbedInPool(before, after *model.Pool, then model.Config) string {
@@ -145,9 +167,9 @@ func disturbedInPool(before, after *model.Pool, then model.Config) string {
 	}
 	switch {
 	case strays > 0:
-		return fmt.Sprintf("%d Services keep an address that no pool has", strays)
+		return fmt.Sprintf("Services left with an address that no pool has: %d", strays)
 	case used > 0 && after != nil && (before.Method != after.Method || before.Interface != after.Interface || before.Announce != after.Announce || !reflect.DeepEqual(before.Nodes, after.Nodes)):
-		return fmt.Sprintf("the clients of %d Services may be reset", used)
+		return fmt.Sprintf("Services whose clients may be reset: %d", used)
 	}
 	return ""
 }

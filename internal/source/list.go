@@ -71,10 +71,13 @@ type part struct {
 	// invalid are the VIPs whose entries are bad right now. vague means that a fault cannot be tied to an entry.
 	invalid map[netip.Addr]bool
 	vague   bool
+	// faults has one of each Service that a bad entry names.
+	faults map[model.Name]problem.Problem
 }
 
 func (p *part) update(content config.Result, version uint64) (problems []problem.Problem) {
 	var kept []netip.Addr
+	p.faults = map[model.Name]problem.Problem{}
 	p.good, kept = content.Over(p.good)
 	if p.vague, p.invalid = content.Vague(), map[netip.Addr]bool{}; !p.vague {
 		p.whole, p.version = true, version
@@ -84,7 +87,11 @@ func (p *part) update(content config.Result, version uint64) (problems []problem
 			p.invalid[e.VIP] = true
 		}
 		found := problem.New(problem.BadConfig, p.Name(), "%v", e)
-		found.Service, found.Vague = e.Service.String(), e.Vague()
+		found.Vague = e.Vague()
+		for _, name := range slices.Backward(e.Services) {
+			found.Service = name.String()
+			p.faults[name] = found
+		}
 		problems = append(problems, found)
 	}
 	for _, addr := range kept {

@@ -25,6 +25,16 @@ func (m Merged) MayList(addr netip.Addr) bool {
 	return slices.ContainsFunc(m.parts, func(p part) bool { return !p.whole || p.invalid[addr] })
 }
 
+// FaultOf returns that of a bad entry which names a Service, if there is one.
+func (m Merged) FaultOf(service model.Name) (fault problem.Problem, found bool) {
+	for _, p := range m.parts {
+		if fault, found = p.faults[service]; found {
+			break
+		}
+	}
+	return fault, found
+}
+
 // Invalid returns the VIPs whose entries are bad right now, in order.
 func (m Merged) Invalid() (addresses []netip.Addr) {
 	for _, p := range m.parts {

@@ -70,6 +70,7 @@ func (c Cluster) posted(ctx context.Context, request control.Request, use func(k
 		patch, _ := json.Marshal(map[string]any{"data": map[string]any{key: value}}) // plain data cannot fail
 		return c.Core.Patch(types.MergePatchType).Namespace(c.Namespace).Resource("configmaps").Name(name).Body(patch).Timeout(30 * time.Second).Do(ctx).Error()
 	}
+	request.Expires = time.Now().Add(10 * time.Minute)
 	text, _ := json.Marshal(request)
 	err := set(ctx, string(text))
 	if apierrors.IsNotFound(err) {

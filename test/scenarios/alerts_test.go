@@ -33,15 +33,16 @@ func TestAlerts(t *testing.T) {
 	t.Parallel()
 	const (
 		noPods  = `lbctl_service_backends{CART,state="healthy"} 0; lbctl_problems{code="NoBackends"} 1; lbctl_service_problems{CART,code="NoBackends"} 1; `
-		unheld  = `lbctl_vip_held{instance="a",vip="V"} 0; `
+		zero    = noPods + `lbctl_service_scaled_to_zero{CART} 1; `
+		unheld  = `lbctl_vip_held{instance="a",vip="V"} 0; lbctl_problems{code="NoHolder"} 1; `
 		warning = `,severity="warning"}`
 		page    = `,severity="critical"}`
 	)
 	var tests []any
 	for changes, firing := range map[string]string{
 		``:                                    ``,
-		noPods:                                ``,
-		noPods + unheld:                       ``,
+		zero:                                  ``,
+		zero + unheld:                         ``,
 		unheld:                                `LbctlVIPHasNoHolder",CART,vip="V"` + page,
 		`lbctl_vip_held{vip="W"} 0`:           `LbctlVIPHasNoHolder",vip="W"` + page,
 		`lbctl_vip_announced{vip="V"} 0`:      `LbctlVIPIsNotAnnounced",CART,vip="V"` + page,
@@ -52,10 +53,10 @@ func TestAlerts(t *testing.T) {
 		`lbctl_problems{code="BadConfig"} 1`:  `LbctlProblem",code="BadConfig"` + warning,
 		`lbctl_bgp_session_up{peer="rack"} 0`: `LbctlBGPSessionIsDown",peer="rack"` + warning,
 
-		`lbctl_ready{instance="a"} _; lbctl_ready{instance="b"} _`:                                      `LbctlIsDown"` + page,
-		`lbctl_vip_held{instance="b",vip="V"} 1`:                                                        `LbctlVIPHasTwoHolders",CART,vip="V"` + page,
-		`lbctl_vip_backup{instance="b",vip="V"} 0`:                                                      `LbctlVIPHasNoBackup",CART,vip="V"` + warning,
-		noPods + `lbctl_service_backends{CART,state="unhealthy"} 2`:                                     `LbctlVIPHasNoBackend",CART,vip="V"` + page,
+		`lbctl_ready{instance="a"} _; lbctl_ready{instance="b"} _`: `LbctlIsDown"` + page,
+		`lbctl_vip_held{instance="b",vip="V"} 1`:                   `LbctlVIPHasTwoHolders",CART,vip="V"` + page,
+		`lbctl_vip_backup{instance="b",vip="V"} 0`:                 `LbctlVIPHasNoBackup",CART,vip="V"` + warning,
+		noPods: `LbctlVIPHasNoBackend",CART,vip="V"` + page,
 		`lbctl_vip_held{vip="W"} 1; lbctl_vip_backends{vip="W",state="healthy"} 0`:                      `LbctlVIPHasNoBackend",vip="W"` + page,
 		`lbctl_service_pending{CART,reason="NoPool"} 1; lbctl_service_problems{CART,code="NoPool"} 1`:   `LbctlServiceIsPending",CART,reason="NoPool"` + warning,
 		`lbctl_problems{code="PortClash"} 1; lbctl_service_problems{CART,code="PortClash"} 1`:           `LbctlServiceProblem",CART,code="PortClash"` + warning,

@@ -51,6 +51,9 @@ var mistakes = []mistake{
 	{what: "pods that are not ready", ask: "192.0.2.32", entry: "services: unready", cause: `NoBackends .*readiness`},
 	{what: "an IPv6 VIP for IPv4 pods", ask: "2001:db8::33", entry: "services: unready", cause: `NoBackends .*IPv6`},
 	{what: "a named targetPort that no pod has", ask: "192.0.2.34", entry: "services: misnamed", cause: `PortMismatch .*targetPort`},
+	{what: "the same behind a route", ask: "192.0.2.40:80", entry: "routes: {service: misnamed}", cause: `PortMismatch .*targetPort`},
+	{what: "a bad entry of several Services", ask: "192.0.2.41", entry: "services: [web, second], method: NTA", cause: `BadConfig .*NTA`},
+	{what: "the second of those", ask: "second", cause: `BadConfig .*NTA`},
 	{what: "a check of the wrong path", ask: "192.0.2.35", entry: "services: sick, check: {type: http, path: /ready, timeout: 20s}", cause: `CheckFailing `},
 	{what: "a fixed backend that is down", ask: "192.0.2.36", entry: "ports: {port: 80, backends: '192.0.2.28:81'}", cause: `BackendFailing .*192.0.2.28:81 refuses`},
 	{what: "a certificate that is not there", ask: "192.0.2.37:443", entry: "routes: {service: web}, certificates: /run/lost", cause: `ApplyFailed .*/run/lost`},
@@ -63,6 +66,7 @@ var mistakes = []mistake{
 	{what: "the same with PROXY", ask: "proxy", service: annotated("lbctl.io/method: PROXY"), port: closedPort, cause: `BackendFailing .*:8081 refuses`},
 	{what: "the same with Local", ask: "local", service: "spec: {externalTrafficPolicy: Local}", port: closedPort, cause: `BackendFailing .*:8081 refuses`},
 	{what: "a firewall in front of the pods", ask: "mute", service: "{}", port: mutePort, cause: `BackendFailing .*:9090 does not answer`},
+	{what: "the same with DSR", ask: "hushed", service: annotated("lbctl.io/method: DSR"), port: mutePort, cause: `BackendFailing .*:9090 does not answer`},
 	{what: "an unknown pool", ask: "astray", service: annotated("lbctl.io/pool: none"), cause: `NoPool .*none`},
 	{what: "another namespace's pool", ask: "intruder", service: annotated("lbctl.io/pool: theirs"), cause: `NoPool .*theirs`},
 	{what: "a full pool", ask: "late", service: annotated("lbctl.io/pool: full"), cause: `PoolExhausted .*full`},
@@ -100,7 +104,7 @@ func TestExplainNamesTheTrueCause(t *testing.T) {
 	l.AddHost("squatter", 28)
 	sick := l.Nodes[0].AddPod()
 	sick.SetReady(false)
-	for name, pods := range map[string][]*lab.Pod{"web": l.Pods, "twin": l.Pods, "inner": l.Pods, "sick": {sick}, "empty": nil, "unready": nil, "misnamed": nil} {
+	for name, pods := range map[string][]*lab.Pod{"web": l.Pods, "twin": l.Pods, "inner": l.Pods, "second": l.Pods, "sick": {sick}, "empty": nil, "unready": nil, "misnamed": nil} {
 		l.Service(name, pods, lab.HTTP)
 	}
 	l.Apply("---" + oddSlices)
@@ -110,7 +114,7 @@ func TestExplainNamesTheTrueCause(t *testing.T) {
 	entries := []string{entry(vip)}
 	for _, m := range append(strangers, mistakes...) {
 		if m.entry != "" {
-			entries = append(entries, fmt.Sprintf("address: '%s', %s", strings.TrimSuffix(m.ask, ":443"), m.entry))
+			entries = append(entries, fmt.Sprintf("address: '%s', %s", strings.TrimSuffix(strings.TrimSuffix(m.ask, ":443"), ":80"), m.entry))
 		} else if m.service != "" {
 			l.LoadBalancer(m.ask, m.service, l.Pods, map[bool]lab.Port{false: m.port, true: lab.HTTP}[m.port == lab.Port{}])
 		}

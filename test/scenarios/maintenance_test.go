@@ -23,7 +23,7 @@ func TestMaintenanceFromAWorkstation(t *testing.T) {
 	second, third := l.Others(first)[0], l.Others(first)[1]
 	moved := func(from, to *lab.Node, reason string) {
 		t.Helper()
-		line := fmt.Sprintf("moved from %s to %s in \\d+ ms: %s", from, to, reason)
+		line := fmt.Sprintf("moved from %s to %s in \\d+ ms .%[1]s: %[3]s", from, to, reason)
 		says(l, kubectl(l, "events", "--for", "service/web"), 0, `Normal +Moved .*`+vip+" "+line)
 		says(l, func() (string, int) { return to.Agent().Output(), 0 }, 0, line+`.* vip=`+vip)
 		says(l, inCluster(l, "explain "+vip), 0, `^  history +20.* `+line)
@@ -33,7 +33,7 @@ func TestMaintenanceFromAWorkstation(t *testing.T) {
 	says(l, inCluster(l, "drain --dry-run "+first.Name), 0, `^would move: `+vip)
 	says(l, inCluster(l, "drain node9"), 1, `no Pod of lbctl is on a node "node9"`)
 	equal(t, "the holder after a dry run", l.Holder(vip), first)
-	says(l, inCluster(l, "drain --wait "+third.Name), 0, `safe to reboot`)
+	says(l, inCluster(l, "drain --wait "+third.Name), 0, ` is safe to reboot`)
 	says(l, inCluster(l, "drain --wait "+first.Name), 0, `has no VIP`)
 	moved(first, second, "it is drained")
 	says(l, inCluster(l, "status"), 0, `^Drained or cordoned: .*`+first.Name)
@@ -58,6 +58,7 @@ func TestMaintenanceFromAWorkstation(t *testing.T) {
 	plan(vips(entry(vip)), 0, `change nothing`)
 	plan(vips(entry(sameGroup)), 2, `^add +.*`+sameGroup, `^remove +.*`+vip+` .*the clients of default/web lose the address`)
 	plan(vips(entry(vip), "address: 192.0.2.11, services: lost"), 3, `^ServiceMissing`)
+	plan("pools: {name: far, addresses: 192.0.3.1-9}\n"+vips(entry(vip)), 3, `^OffSubnet pool far`)
 
 	for _, n := range []*lab.Node{first, second} {
 		n.Sh("echo 2 >/proc/sys/net/ipv4/conf/eth0/arp_ignore")

@@ -4,7 +4,7 @@ groups:
       # A series for each Service of each VIP, and one for each VIP with none. A Service with no pod at all has been scaled to zero, and is left out.
       - record: lbctl:vip_users
         expr: |-
-          group by (vip, service_namespace, service_name) (lbctl_service_info) unless on (service_namespace, service_name) (sum by (service_namespace, service_name) (lbctl_service_backends) == 0)
+          group by (vip, service_namespace, service_name) (lbctl_service_info) unless on (service_namespace, service_name) (lbctl_service_scaled_to_zero == 1)
           or group by (vip) (lbctl_vip_held or lbctl_vip_announced) unless on (vip) lbctl_service_info
       - alert: LbctlIsDown
         expr: absent(lbctl_ready)
@@ -65,7 +65,7 @@ groups:
       - alert: LbctlVIPHasNoBackend
         expr: |-
           lbctl:vip_users and on (service_namespace, service_name) (max by (service_namespace, service_name) (lbctl_service_backends{state="healthy"}) == 0)
-          or lbctl:vip_users{service_name=""} and on (vip) (max by (vip) (lbctl_vip_backends{state="healthy"}) == 0)
+          or lbctl:vip_users and on (vip) (max by (vip) (lbctl_vip_backends{state="healthy"}) == 0)
         for: 2m
         labels: {severity: critical}
         annotations:
@@ -86,7 +86,7 @@ groups:
           summary: "{{ $labels.service_namespace }}/{{ $labels.service_name }} has the problem {{ $labels.code }}."
           runbook_url: https://github.com/lbctl/lbctl/blob/main/docs/alerts.md#lbctlserviceproblem
       - alert: LbctlProblem
-        expr: max by (code) (lbctl_problems{code!="NoBackends"}) > 0 unless on (code) lbctl_service_problems
+        expr: max by (code) (lbctl_problems{code!~"NoBackends|NoHolder|TwoHolders"}) > 0 unless on (code) lbctl_service_problems
         for: 10m
         labels: {severity: warning}
         annotations:

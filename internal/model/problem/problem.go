@@ -80,7 +80,9 @@ func (c Code) Shared() bool {
 }
 
 // settles reports whether such a problem shows for a moment in any healthy change, as when a Service comes before its endpoints.
-func (c Code) settles() bool { return c == NoBackends || c == ServiceMissing || c == ReachedByNAT }
+func (c Code) settles() bool {
+	return c == NoBackends || c == ServiceMissing || c == PortMismatch || c == ReachedByNAT
+}
 
 // Problem is one fault.
 type Problem struct {

@@ -78,6 +78,9 @@ func withOthers(shown VIP, views []VIP) VIP {
 		shown.Moves = append(shown.Moves, v.Moves...)
 		for _, port := range v.Ports {
 			i := slices.IndexFunc(shown.Ports, func(p Port) bool { return p.Port == port.Port && p.Protocol == port.Protocol })
+			if i >= 0 && v.SeenFrom != shown.SeenFrom {
+				shown.Ports[i].Backends = withOwnTrials(shown.Ports[i].Backends, port.Backends, v.SeenFrom)
+			}
 			if i < 0 || v.SeenFrom == shown.SeenFrom || !port.Spread && !v.Announced() {
 				continue
 			}
@@ -89,6 +92,20 @@ func withOthers(shown VIP, views []VIP) VIP {
 	}
 	slices.SortStableFunc(shown.Moves, func(a, b Move) int { return a.At.Compare(b.At) })
 	shown.Moves = shown.Moves[max(0, len(shown.Moves)-MostMoves):]
+	return shown
+}
+
+// withOwnTrials notes the backends that are silent to their own node too. No policy explains that.
+func withOwnTrials(shown, theirs []Backend, node string) []Backend {
+	for _, b := range theirs {
+		if b.Node != node || b.Tried != Silent {
+			continue
+		}
+		if i := slices.IndexFunc(shown, func(other Backend) bool { return other.Address == b.Address && other.Tried == Silent }); i >= 0 {
+			shown = slices.Clone(shown)
+			shown[i].TriedOn = node
+		}
+	}
 	return shown
 }
 

@@ -64,9 +64,9 @@ func (m Move) String() string {
 	case m.To == "":
 		return fmt.Sprintf("withdrawn by %s: %s", m.From, m.Reason)
 	case m.Gap > 0:
-		return fmt.Sprintf("moved from %s to %s in %d ms: %s", m.From, m.To, m.Gap, m.Reason)
+		return fmt.Sprintf("moved from %s to %s in %d ms (%[1]s: %[4]s)", m.From, m.To, m.Gap, m.Reason)
 	}
-	return fmt.Sprintf("moved from %s to %s: %s", m.From, m.To, m.Reason)
+	return fmt.Sprintf("moved from %s to %s (%[1]s: %[3]s)", m.From, m.To, m.Reason)
 }
 
 // Complete reports whether a VIP that the report lacks can be taken not to exist.
@@ -169,6 +169,8 @@ type Service struct {
 	// Name is NAMESPACE/NAME.
 	Name      string     `json:"name"`
 	ClusterIP netip.Addr `json:"clusterIP,omitzero"`
+	// ScaledToZero means that it exists, and has no endpoint at all.
+	ScaledToZero bool `json:"scaledToZero,omitempty"`
 }
 
 // Port is one port of a VIP.
@@ -223,6 +225,8 @@ type Backend struct {
 	// Draining means that it is no longer listed, and stays for its open connections.
 	Draining bool  `json:"draining,omitempty"`
 	Tried    Trial `json:"tried,omitempty"`
+	// TriedOn is set if that was on another node than the one that reports the VIP.
+	TriedOn string `json:"triedOn,omitempty"`
 	// Connections and BytesOut are totals of what has gone to it through this node, and come back.
 	Connections uint64 `json:"-"`
 	BytesOut    uint64 `json:"-"`

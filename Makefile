@@ -11,7 +11,7 @@ IMAGE   ?= lbctl:dev
 ARCH    ?= $(shell go env GOARCH)
 RELEASE := go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
 
-.PHONY: simulate mutants image dist test-deploy test-neighbours build unit lint test test-long test-native scenarios chaos bench fuzz demo demo-down lab native-lab clean
+.PHONY: histories simulate mutants image dist test-deploy test-neighbours build unit lint test test-long test-native scenarios chaos bench fuzz demo demo-down lab native-lab clean
 
 build: ## the static bin/lbctl
 	go build -ldflags '-X main.version=$(VERSION)' -o bin/lbctl ./cmd/lbctl
@@ -43,7 +43,7 @@ lint:
 	cd test/etcd && go vet ./... && ../../bin/tools/bin/golangci-lint run --config ../../.golangci.yml ./...
 
 # With these, "make test" would pass half an hour on two cores under emulation.
-LONG = TestAThousandLocalServices|TestFirewalld|TestChaos/forwarding|TestDSR\b/overlay|TestDriftIsRepaired/legacy
+LONG = TestConnectionsOutliveAnyHistory|TestAThousandLocalServices|TestFirewalld|TestChaos/forwarding|TestDSR\b/overlay|TestDriftIsRepaired/legacy
 test: lint lab simulate ## every check but the long scenarios
 	CGO_ENABLED=1 go test -race $(UNITS)
 	$(MAKE) --no-print-directory scenarios SKIP='$(LONG)'
@@ -84,6 +84,9 @@ mutants: ## breaks rules on purpose, and lists the first histories that notice
 STEPS ?= 200
 chaos: lab ## random faults under traffic; SEED=n replays a run
 	$(LAB) -timeout 0 ./test/scenarios -run TestChaos -chaos.steps $(STEPS) -chaos.seed $(or $(SEED),0)
+
+histories: lab ## random changes of pods under 1,000 open connections, each followed by a fault
+	$(LAB) -timeout 0 ./test/scenarios -run TestConnectionsOutliveAnyHistory -history.rounds $(STEPS)
 
 ROUNDS ?= 5
 SATURATE ?= 10m

@@ -42,6 +42,8 @@ func runCommand(o *agent.Options) *cobra.Command {
 	f.StringVar(&o.Kubeconfig, "kubeconfig", "", "kubeconfig `FILE` (default: the Pod's service account, else kubectl's)")
 	f.StringVar(&o.NodeName, "node-name", "", "this node's `NAME` (default: $NODE_NAME, else the host name)")
 	f.StringVar(&o.NodeSelector, "node-selector", "", "label `SELECTOR` of the nodes that run lbctl (default: its Pod's, else all nodes)")
+	f.StringVar(&o.AnnounceSelector, "announce-selector", "", "label `SELECTOR` of those that hold and announce VIPs; the others only forward (default: all)")
+	f.BoolVar(&o.Tunnels, "tunnels", true, "use IP in IP to a node that DSR cannot reach directly")
 	f.StringVar(&o.Interface, "interface", "", "`LINK` of the VIPs (default: the one on the VIP's subnet, else the one with the node's address)")
 	f.StringVar(&o.Forwarder, "forwarder", agent.ForwardByIPVS, "ipvs, or none to only hold the VIPs and let programs on the node answer for them")
 	f.Uint8Var(&o.Election.FirstVRID, "vrid", 50, "VRID of the first group")

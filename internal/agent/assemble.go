@@ -9,6 +9,8 @@ import (
 	"os/exec"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/labels"
+
 	"github.com/lbctl/lbctl/internal/announce"
 	"github.com/lbctl/lbctl/internal/announce/bgp"
 	"github.com/lbctl/lbctl/internal/announce/bgp/bird"
@@ -39,6 +41,8 @@ func (a *agent) assemble() error {
 		Forwarder: forwarder, Links: listLinks, OnFlush: suspects.Suspect(a.problems),
 		Logger: a.logger, Problems: a.problems, Metrics: a.metrics,
 	}
+	announcers, _ := labels.Parse(a.AnnounceSelector) // Resolve has checked it.
+	options.NoTunnels, options.ForwardsOnly = !a.Tunnels, func(n model.Node) bool { return !announcers.Matches(labels.Set(n.Labels)) }
 	if old := a.KeepalivedVIP; old != nil {
 		options.Adopt, a.notifier = a.adopter.Adopt, old.NewNotifier(a.logger)
 	}
@@ -100,7 +104,7 @@ func (a *agent) assembleAnnouncer(owned func(netip.Addr) bool) (err error) {
 		}
 	}
 	options := vrrp.Options{
-		Options: policy.Options{Node: a.NodeName, Settings: a.Election, Interface: a.Interface, HeartbeatPort: a.HeartbeatPort, Probe: a.ProbeAddresses},
+		Options: policy.Options{Node: a.NodeName, Settings: a.Election, Interface: a.Interface, HeartbeatPort: a.HeartbeatPort, Probe: a.ProbeAddresses, Lookups: a.finder != nil},
 		RunDir:  a.RunDir, HeartbeatKey: key, Owned: owned,
 		APIContact: func() bool { return a.cluster != nil && a.cluster.InTouch() },
 		Symptoms:   a.controller.Health().Symptoms,
@@ -131,5 +135,6 @@ func (a *agent) assembleAnnouncer(owned func(netip.Addr) bool) (err error) {
 	a.problems.Report("drained", problem.StateUnusable, a.drained(), err)
 	a.announcer.SetDrained(drained)
 	a.assembleHistory()
+	a.assembleLookups()
 	return nil
 }

@@ -70,7 +70,11 @@ func cleanIPVS(in *Options, warn func(error)) ([]netip.Addr, error) {
 	return forwardipvs.Cleanup{
 		Table: ipvs.NewTable(kernel, 0), Sets: in.sets(), Record: in.record(), Warn: warn, RemoveAddresses: host.RemoveAddresses,
 		RemoveShared: func() error {
-			return errors.Join(firewall.Uninstall(in.sets()), own.Remove(), relay.Remove(), loop.Remove())
+			var err error
+			if in.Instance == "" { // A second installation may share it with the first.
+				err = ipvs.StopBackup()
+			}
+			return errors.Join(err, forwardipvs.NewTunnels(in.sets()).Remove(), firewall.Uninstall(in.sets()), own.Remove(), relay.Remove(), loop.Remove())
 		},
 	}.Run()
 }

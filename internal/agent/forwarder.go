@@ -9,6 +9,7 @@ import (
 	"github.com/lbctl/lbctl/internal/controller"
 	"github.com/lbctl/lbctl/internal/forward/haproxy"
 	forwardipvs "github.com/lbctl/lbctl/internal/forward/ipvs"
+	"github.com/lbctl/lbctl/internal/forward/lookup"
 	"github.com/lbctl/lbctl/internal/forward/none"
 	"github.com/lbctl/lbctl/internal/linux/firewall"
 	"github.com/lbctl/lbctl/internal/linux/host"
@@ -42,10 +43,18 @@ func (a *agent) newForwarder() (controller.Forwarder, error) {
 	if err != nil {
 		return nil, err
 	}
+	table := ipvs.NewTable(writer, a.DrainTimeout)
+	a.finder = &lookup.Finder{Kernel: lookup.Linux(a.Marks, table, tables), Needed: wake.New()}
+	relay := func(vip netip.Addr, on bool) error {
+		if on {
+			defer a.finder.Needed.Raise()
+		}
+		return node.Relay(vip, on)
+	}
 	forwarder, err := forwardipvs.New(forwardipvs.Options{
-		Table: ipvs.NewTable(writer, a.DrainTimeout), Reader: ipvs.NewTable(reader, 0), Checksums: ipvs.Checksums,
+		Table: table, Reader: ipvs.NewTable(reader, 0), Checksums: ipvs.Checksums,
 		Sets: tables, Proxy: proxy, Adopts: a.adopter.Adopted,
-		Prepare: node.Prepare, Relay: node.Relay, Recirculation: node, ForgetRelayed: a.Marks.ForgetRelayed, FirstMark: a.Marks.Tiers,
+		Prepare: node.Prepare, Relay: relay, Recirculation: node, ForgetRelayed: a.Marks.ForgetRelayed, FirstMark: a.Marks.Tiers,
 		Record: a.record(), OnRecord: func(err error) { a.problems.Report("record", problem.StateUnusable, a.record(), err) },
 	})
 	if err != nil {
@@ -115,4 +124,19 @@ func (a *agent) newNode(tables *firewall.Tables) (*forwardipvs.Node, error) {
 		})
 	})
 	return node, nil
+}
+
+// assembleLookups comes after the announcer.
+func (a *agent) assembleLookups() {
+	f := a.finder
+	if f == nil {
+		return
+	}
+	f.Peers, f.Plans, f.Plan, f.Dead = a.announcer.Mesh(), a.controller.Plans, a.controller.Plan, a.controller.Health().Dead
+	f.Serving, f.Problems, f.Lookups = a.announcer.Serving, a.problems, a.metrics.Lookups
+	if a.forwarding = append(a.forwarding, f.Run); a.Tunnels {
+		tunnels := forwardipvs.NewTunnels(a.sets())
+		tunnels.Nodes, tunnels.Problems, a.controller.Health().OnTunnelWanted = a.controller.NodeAddresses, a.problems, tunnels.Want
+		a.forwarding = append(a.forwarding, tunnels.Run)
+	}
 }

@@ -40,6 +40,9 @@ type Options struct {
 	ConfigMap, ConfigFile, Kubeconfig string
 	NodeName, NodeSelector, ClusterID string
 	Interface, Forwarder              string
+	// AnnounceSelector, if set, picks the peers that hold and announce VIPs.
+	AnnounceSelector string
+	Tunnels          bool
 	// Election has all settings but the identity.
 	Election policy.Settings
 	// Allocation has OwnClassOnly; Resolve adds LocalVRIDs to it.
@@ -75,8 +78,10 @@ func (o *Options) Resolve() error {
 			return fmt.Errorf("%s: %w", flag, err)
 		}
 	}
-	if _, err := labels.Parse(o.NodeSelector); err != nil {
-		return fmt.Errorf("--node-selector: %w; write it like role=lb,zone=a", err)
+	for flag, selector := range map[string]string{"--node-selector": o.NodeSelector, "--announce-selector": o.AnnounceSelector} {
+		if _, err := labels.Parse(selector); err != nil {
+			return fmt.Errorf("%s: %w; write it like role=lb,zone=a", flag, err)
+		}
 	}
 	local := &o.Allocation
 	if _, err := fmt.Sscanf(o.LocalVRIDs+"\n", "%d-%d\n", &local.FirstVRID, &local.LastVRID); err != nil || local.FirstVRID < 1 || local.FirstVRID > local.LastVRID {

@@ -32,6 +32,11 @@ func (a *agent) report() status.Report {
 		r.VIPs[i].Interface, r.VIPs[i].VRID, r.VIPs[i].Holders = group.ID.Interface, group.ID.VRID, group.Holders
 		r.VIPs[i].HeldElsewhere, r.VIPs[i].BGP = group.Advertised, routing[vip.Address]
 		r.VIPs[i].Backup, r.VIPs[i].OffSubnet, r.VIPs[i].Moves = group.Backup, group.OffSubnet, moves[vip.Address]
+		for j, p := range vip.Ports {
+			if p.Fragile == "" && a.finder != nil && a.finder.Guesses() != "" {
+				vip.Ports[j].Fragile = "a hash finds only those whose pods have not changed, since " + a.finder.Guesses()
+			}
+		}
 	}
 	return r
 }

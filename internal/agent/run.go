@@ -16,6 +16,7 @@ import (
 	"github.com/lbctl/lbctl/internal/dhcp"
 	"github.com/lbctl/lbctl/internal/doctor"
 	"github.com/lbctl/lbctl/internal/events"
+	"github.com/lbctl/lbctl/internal/forward/lookup"
 	"github.com/lbctl/lbctl/internal/health"
 	"github.com/lbctl/lbctl/internal/history"
 	"github.com/lbctl/lbctl/internal/httpapi"
@@ -47,6 +48,7 @@ type agent struct {
 	announcer  *announce.Announcer
 	allocator  *ipam.Allocator // nil where pools are not served
 	renewer    dhcp.Renewer
+	finder     *lookup.Finder // nil with no IPVS
 	history    *history.Recorder
 	events     *events.Writer // nil where none are written
 	trying     sync.Mutex

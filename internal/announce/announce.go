@@ -52,6 +52,18 @@ func (a Announcer) Carries(addr netip.Addr) bool {
 	return a.Announcer.Carries(addr) || a.BGP.Carries(addr)
 }
 
+// Serving returns the VIPs that the node holds or announces.
+func (a Announcer) Serving() map[netip.Addr]bool {
+	vips := map[netip.Addr]bool{}
+	for _, addr := range a.Held() {
+		vips[addr] = true
+	}
+	for addr, routing := range a.BGP.Routing() {
+		vips[addr] = vips[addr] || len(routing.Nodes) > 0
+	}
+	return vips
+}
+
 // Ready says why the node could not serve its VIPs now, or returns nil.
 func (a Announcer) Ready() error { return cmp.Or(a.Announcer.Ready(), a.BGP.Ready()) }
 

@@ -59,6 +59,8 @@ type Result struct {
 	Errors []Error
 	// Manifest means that it came from a Kubernetes manifest.
 	Manifest bool
+	// method is the default one, or empty.
+	method model.Method
 }
 
 // Vague reports whether a fault cannot be tied to an entry, so that any entry
@@ -86,6 +88,9 @@ func (r Result) Over(last model.Config) (next model.Config, kept []netip.Addr) {
 		} else if listed && badRoute[old.Address] { // Which one it was cannot be told.
 			vip.Site.Routes = keepRoutes(vip.Site.Routes, old.Site.Routes)
 			vips[old.Address] = vip
+		} else if vague && vip.Defaulted && old.Method == model.DSR { // The fault may hide the default, and a change would cut its connections.
+			vip.Method = old.Method
+			vips[old.Address] = vip
 		}
 	}
 	next = model.Config{VIPs: sorted(vips), Neighbours: r.Neighbours, BGP: r.BGP}
@@ -93,9 +98,15 @@ func (r Result) Over(last model.Config) (next model.Config, kept []netip.Addr) {
 	if vague || slices.ContainsFunc(r.Errors, func(e Error) bool { return e.BGP }) {
 		next.BGP, _ = joinBGP(r.BGP, last.BGP)
 	}
-	listedPool := map[string]bool{}
-	for _, p := range r.Pools {
-		listedPool[p.Name] = true
+	listedPool, hadDSR := map[string]bool{}, map[string]bool{}
+	for _, old := range last.Pools {
+		hadDSR[old.Name] = old.Method == model.DSR
+	}
+	r.Pools = slices.Clone(r.Pools)
+	for i, p := range r.Pools {
+		if listedPool[p.Name] = true; vague && p.Method == "" && hadDSR[p.Name] {
+			r.Pools[i].Method = model.DSR
+		}
 	}
 	// A pool that was there first wins over one that would now overlap it.
 	for _, old := range last.Pools {

@@ -313,3 +313,20 @@ func TestAManifestHasAllThatItsFileHas(t *testing.T) {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
 }
+
+func TestTheDefaultMethodOutlastsAFault(t *testing.T) {
+	const rest = ", vips: [{address: 192.0.2.1}, {address: 192.0.2.2, method: NAT}], pools: {name: p, addresses: 192.0.2.9}}"
+	var last model.Config
+	for _, step := range [][2]string{
+		{"{method: dsr" + rest, "DSR NAT DSR NAT DSR"}, {"{method: DRS" + rest, "DSR NAT DSR NAT DSR"}, {"{", "DSR NAT DSR NAT DSR"}, {"{method: NAT" + rest, "NAT NAT NAT NAT NAT"},
+	} {
+		last, _ = ParseConfigMap(map[string]string{FullFormKey: step[0], "192.0.2.3": "web", "192.0.2.4": "web:NAT"}).Over(last)
+		var got []string
+		for _, vip := range last.VIPs {
+			got = append(got, string(vip.Method))
+		}
+		if text := strings.Join(append(got, string(last.Pools[0].Method)), " "); text != step[1] {
+			t.Errorf("%s: got %s", step[0], text)
+		}
+	}
+}

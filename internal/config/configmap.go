@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -36,6 +37,9 @@ func parseConfigMap(data map[string]string, b *budget) Result {
 			continue
 		}
 		vip, err := parseShort(key, data[key])
+		if vip.Defaulted {
+			vip.Method = cmp.Or(result.method, vip.Method)
+		}
 		if _, twice := inFullForm[vip.Address]; twice && err == nil {
 			err = fmt.Errorf("also listed in %s; remove one of the two", FullFormKey)
 		}
@@ -89,6 +93,7 @@ func parseShort(key, value string) (model.Entry, error) {
 	if vip.Method == model.PROXY {
 		vip.ProxyProtocol = 1
 	}
+	vip.Defaulted = !methodSet
 	return vip, nil
 }
 

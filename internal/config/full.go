@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -58,13 +59,14 @@ func parseFull(roots []*yaml.Node) Result {
 		}
 	}
 	if len(roots) > 0 {
-		var later []func() // They may name what is under bgp.
+		var later []func() // They may name what is under bgp, and take the default method.
 		afterBGP := func(read func(*yaml.Node)) func(*yaml.Node) {
 			return func(n *yaml.Node) { later = append(later, func() { read(n) }) }
 		}
 		r.mapping(roots[0], "vips: [...]", fields{
 			"vips":       afterBGP(readVIPs),
 			"pools":      afterBGP(func(list *yaml.Node) { config.Pools = r.pools(list, config.BGP.Advertisements) }),
+			"method":     one(&r, &r.method, parseDefaultMethod),
 			"neighbours": many(&r, &config.Neighbours, parseAddress),
 			"bgp":        func(n *yaml.Node) { config.BGP = r.bgp(n) },
 		})
@@ -75,7 +77,7 @@ func parseFull(roots []*yaml.Node) Result {
 	if len(roots) > 1 {
 		r.fail(roots[1], "a second YAML document starts here; remove the \"---\" and join the lists")
 	}
-	return Result{Config: config, Errors: r.errors}
+	return Result{Config: config, Errors: r.errors, method: r.method}
 }
 
 func (r *reader) vip(n *yaml.Node) model.Entry {
@@ -103,6 +105,9 @@ func (r *reader) vip(n *yaml.Node) model.Entry {
 		"httpPort":      one(r, &vip.Site.Port, parsePort),
 		"httpsPort":     one(r, &vip.Site.TLSPort, parsePort),
 	})
+	if !given["method"] && !given["routes"] {
+		vip.Method, vip.Defaulted = cmp.Or(r.method, model.NAT), true
+	}
 	if !r.invalidSince(faults) {
 		r.checkProxying(n, &vip, given)
 		r.checkAdvertisements(n, vip.Announce, vip.Advertisements)
@@ -201,4 +206,10 @@ func (r *reader) check(n *yaml.Node) model.Check {
 		check.Path = "/"
 	}
 	return check
+}
+
+// parseDefaultMethod takes those that suit any backend.
+func parseDefaultMethod(text string) (model.Method, error) {
+	word, err := parseChoice("default method", text, []string{string(model.NAT), string(model.DSR)})
+	return model.Method(word), err
 }

@@ -19,7 +19,7 @@ import (
 func (r *reader) pools(list *yaml.Node, advertisements []model.Advertisement) []model.Pool {
 	set := newPoolSet()
 	for _, n := range items(list) {
-		var p model.Pool
+		p := model.Pool{Method: r.method}
 		faults := len(r.errors)
 		given := r.mapping(n, "name: lan", fields{
 			"name":                   one(r, &p.Name, parseObjectName),

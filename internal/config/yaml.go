@@ -13,6 +13,8 @@ import (
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/lbctl/lbctl/internal/model"
 )
 
 var (
@@ -81,6 +83,8 @@ func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.Tag == "!
 
 // reader walks YAML and collects every fault that it meets.
 type reader struct {
+	// method is the default one, or empty.
+	method model.Method
 	errors []Error
 	// peers and advertisements have the names that are listed under bgp, in good entries or bad.
 	peers, advertisements []string

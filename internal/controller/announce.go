@@ -89,6 +89,9 @@ func (in inputs) candidates(c model.Config) []model.Candidate {
 		if vip.VRID != 0 { // Where one election has VIPs of two pools, the stricter counts.
 			list[i].Placement = byVRID[vip.VRID]
 		}
+		if self.ForwardsOnly {
+			list[i].Placement = model.Barred
+		}
 	}
 	return list
 }
@@ -124,6 +127,9 @@ func (c *Controller) chooseSessions() {
 func (in inputs) sessionsOf(c model.Config) (_ []model.Session, problems []problem.Problem) {
 	self, _ := in.shared.Nodes.Get(in.shared.Self)
 	self.Name, self.Addresses = in.shared.Self, in.shared.Own // With no cluster, there is no Node.
+	if self.ForwardsOnly {
+		return nil, nil
+	}
 	sessions, faults := config.Sessions(c.BGP.Peers, self, in.sessions)
 	for _, name := range slices.Sorted(maps.Keys(faults)) {
 		problems = append(problems, problem.New(problem.BadPeer, name, "%v", faults[name]))

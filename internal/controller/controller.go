@@ -8,6 +8,7 @@ import (
 	"errors"
 	"log/slog"
 	"net/netip"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -46,6 +47,10 @@ type Options struct {
 	// Identity turns the cluster's ID, empty if none, into the installation's.
 	Identity func(clusterID string) string
 	LastGood state.Store[LastGood]
+
+	// ForwardsOnly, if set, picks the Nodes that are to hold and announce nothing.
+	ForwardsOnly func(model.Node) bool
+	NoTunnels    bool
 
 	Forwarder Forwarder
 	Links     func() ([]model.Link, error)
@@ -131,9 +136,9 @@ func New(o Options) *Controller {
 	c.saved, err = o.LastGood.Load()
 	o.Problems.Report("snapshot", problem.StateUnusable, o.LastGood, err)
 	c.sources = source.NewList(o.Sources, c.saved.Saved, o.Problems)
-	c.shared.Self = o.Node
+	c.shared.Self, c.shared.NoTunnels = o.Node, o.NoTunnels
 	c.published.Store(&published{})
-	c.health = health.NewMonitor(c.saved.Answered, c.saved.OpenPaths, c.saved.Bypassed, func() { c.loop.Add(key{kind: kindHealth}) })
+	c.health = health.NewMonitor(c.saved.Answered, slices.Concat(c.saved.OpenPaths, c.saved.OpenTunnels), c.saved.Bypassed, func() { c.loop.Add(key{kind: kindHealth}) })
 	c.shared.Health = c.health.Health()
 	c.lastPass.Store(new(time.Now()))
 	if !o.Clustered {

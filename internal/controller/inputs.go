@@ -46,6 +46,12 @@ func (c *Controller) chooseView(p *pass) (ok bool) {
 func (c *Controller) readInputs(ctx context.Context, p *pass) {
 	if p.kinds[kindNodes] && c.view.Cluster != nil {
 		nodes := c.view.Nodes()
+		if c.ForwardsOnly != nil && !c.view.stale { // The saved ones have lost their labels, and kept the verdict.
+			nodes = slices.Clone(nodes)
+			for i, node := range nodes {
+				nodes[i].ForwardsOnly = node.Selected && c.ForwardsOnly(node)
+			}
+		}
 		c.shared.Nodes = c.shared.Nodes.Update(nodes, c.Forwarder.Owns)
 		c.Problems.Set("nodes", plan.Mistaken(nodes, c.Forwarder.Owns)...)
 	}

@@ -20,6 +20,8 @@ type LastGood struct {
 	Answered []netip.Addr `json:"answered,omitempty"`
 	// OpenPaths are those known to carry DSR.
 	OpenPaths []model.Path `json:"openPaths,omitempty"`
+	// OpenTunnels are apart, since the first release would take them for direct paths.
+	OpenTunnels []model.Path `json:"openTunnels,omitempty"`
 	// Bypassed is that of model.Health.
 	Bypassed bool `json:"bypassed,omitempty"`
 }
@@ -78,7 +80,15 @@ func (c *Controller) save() {
 		return
 	}
 	s := LastGood{Saved: c.config.Saved(), Owners: map[netip.Addr][]savedOwner{}, Bypassed: c.shared.Health.Bypassed}
-	s.Answered, s.OpenPaths = c.health.Proven()
+	var open []model.Path
+	s.Answered, open = c.health.Proven()
+	for _, path := range open {
+		if path.Tunnel {
+			s.OpenTunnels = append(s.OpenTunnels, path)
+		} else {
+			s.OpenPaths = append(s.OpenPaths, path)
+		}
+	}
 	if c.view.stale {
 		s.Cluster = c.saved.Cluster
 	} else if c.view.Cluster != nil {

@@ -60,7 +60,7 @@ func (m oracle) want() (table, members []string) {
 				table = append(table, port+" rr 0s"+backends)
 				continue
 			}
-			relays, members = true, append(members, "{second "+port+"}", "{inside "+port+"}")
+			relays, members = true, append(members, "{second "+port+"}", "{inside "+port+"}", "{sought "+port+"}")
 			table = append(table, port+" mh 0s"+backends, "second-of-"+port+" mh 0s"+backends, "inside-of-"+port+" rr 0s"+backends)
 		}
 		if relays {
@@ -191,7 +191,9 @@ func (m oracle) verify(r *rig) {
 		mark := fmt.Sprint("mark-", member.Key.Mark, " ")
 		member.Key.Mark = 0
 		for i, line := range dump {
-			dump[i] = strings.Replace(line, mark, fmt.Sprint(member.Set, "-of-", member.Key, " "), 1)
+			if member.Set != firewall.Sought { // It has the mark of Second.
+				dump[i] = strings.Replace(line, mark, fmt.Sprint(member.Set, "-of-", member.Key, " "), 1)
+			}
 		}
 		have = append(have, fmt.Sprintf("{%s %s}", member.Set, member.Key))
 	}

@@ -109,6 +109,25 @@ func (p *published) leased() (entries []model.Entry) {
 // Plans returns those that the loop last published, in order.
 func (c *Controller) Plans() []model.VIP { return c.published.Load().sortedPlans() }
 
+// Plan returns one of them, or a zero one.
+func (c *Controller) Plan(addr netip.Addr) model.VIP {
+	if plan := c.published.Load().plans[addr]; plan != nil {
+		return *plan.Load()
+	}
+	return model.VIP{}
+}
+
+// NodeAddresses returns those of all Nodes and listed neighbours, in order.
+func (c *Controller) NodeAddresses() []netip.Addr {
+	shared := c.published.Load().shared
+	all := slices.Clone(shared.Listed)
+	for _, node := range shared.Nodes.List() {
+		all = append(append(all, node.Addresses...), node.CNIAddresses...)
+	}
+	slices.SortFunc(all, netip.Addr.Compare)
+	return slices.Compact(all)
+}
+
 func (p *published) sortedPlans() (plans []model.VIP) {
 	for _, addr := range slices.SortedFunc(maps.Keys(p.plans), netip.Addr.Compare) {
 		plans = append(plans, *p.plans[addr].Load())

@@ -26,7 +26,7 @@ type Chain struct {
 // Link is one step of a Chain.
 type Link struct {
 	Name string `json:"name"`
-	// State is "ok", "out" for a backend, a session or a node that gets no new connections, "skipped" for what lbctl cannot judge, or "broken".
+	// State is "ok", "out" for a backend, a session or a node that gets no new connections, and for a failover that would cost some, "skipped" for what lbctl cannot judge, or "broken".
 	State  string `json:"state"`
 	Detail string `json:"detail"`
 }

@@ -37,6 +37,11 @@ func (w *walk) forwarding(v status.VIP, p status.Port, firewalld bool) Chain {
 		w.add("rules", "skipped", "firewalld runs there, and must allow %d/%s too", p.Port, strings.ToLower(p.Protocol))
 	}
 
+	if p.Fragile == "" {
+		w.add("failover", "ok", "open connections would survive one, if their pod does")
+	} else {
+		w.add("failover", "out", "open connections would not survive one: %s", p.Fragile)
+	}
 	return w.backends(v, p, driver)
 }
 
@@ -52,6 +57,8 @@ func (w *walk) backends(v status.VIP, p status.Port, driver string) Chain {
 			detail += ", but " + driver + " lacks it"
 		case b.InUse && b.Reason != "ready":
 			state, detail = "ok", detail+", but there is no better"
+		case b.InUse && b.Tunnelled:
+			state, detail = "ok", detail+", by a tunnel to its node"
 		case b.InUse && b.Direct:
 			state, detail = "ok", detail+", routed directly"
 		case b.InUse:

@@ -120,7 +120,16 @@ func (c *channel) send(m message, to netip.Addr) {
 // sendVia sends to the message's VIP, but by the route to via, as direct routing does. It passes
 // the same rules as a client's packet that IPVS sends on, and gets its TTL from them.
 func (c *channel) sendVia(m message, from, via netip.Addr) {
-	_ = lan.SendAs(c.echo(m), from, m.path.Port.Address.Addr(), via)
+	if packet := lan.Packet(c.echo(m), from, m.path.Port.Address.Addr()); m.path.Tunnel {
+		_ = lan.SendWrapped(packet, via)
+	} else {
+		_ = lan.SendVia(packet, via)
+	}
+}
+
+// sendAsVIP sends as the replies to clients go.
+func (c *channel) sendAsVIP(m message, to netip.Addr) {
+	_ = lan.SendVia(lan.Packet(c.echo(m), m.path.Port.Address.Addr(), to), to)
 }
 
 func (c *channel) close() { _ = c.conn.Close() }

@@ -15,6 +15,9 @@ import (
 // Monitor watches what the VIPs' plans ask for, each target once however many
 // VIPs share it. It is safe for concurrent use.
 type Monitor struct {
+	// OnTunnelWanted, if set before ProbePaths, is told of a node that would send here by a tunnel.
+	OnTunnelWanted func(from netip.Addr)
+
 	onChange func()
 	// These wake a prober that has had nothing to do.
 	firstPath, firstOwnPod wake.Signal
@@ -141,4 +144,11 @@ func (m *Monitor) Proven() (answered []netip.Addr, open []model.Path) {
 		}
 	}
 	return answered, open
+}
+
+// Dead is that of Health, for one node.
+func (m *Monitor) Dead(node netip.Addr) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.nodes.dead(node)
 }

@@ -22,7 +22,12 @@ const (
 	// hello goes straight to the node, and gets running. So does an ask about other pods than the node has.
 	hello
 	running
+	// arrived answers an ask by tunnel, whose yes has the VIP as its source and may be dropped for that.
+	arrived
 )
+
+// byTunnel is added to the kind in a message about a tunnel. The first release ignores those.
+const byTunnel = 0x80
 
 const (
 	magic       = "LBPP"
@@ -43,6 +48,9 @@ func (m message) question() bool { return m.kind == ask || m.kind == hello }
 
 func (m message) encode() []byte {
 	port, vip, node := m.path.Port, m.path.Port.Address.Addr().As16(), m.path.Node.As16()
+	if m.path.Tunnel {
+		m.kind |= byTunnel
+	}
 	head := binary.BigEndian.AppendUint16(append([]byte(magic), version, byte(m.kind), ipvs.Protocol(port.Protocol).Number()), port.Address.Port())
 	return slices.Concat(head, vip[:], node[:], binary.BigEndian.AppendUint32(nil, m.pods), m.token[:])
 }
@@ -54,5 +62,5 @@ func decode(data []byte) (m message, ok bool) {
 	}
 	address := func(at int) netip.Addr { return netip.AddrFrom16([16]byte(data[at:])).Unmap() }
 	port := model.PortKey{Protocol: model.Protocol(ipvs.ProtocolOf(data[6])), Address: netip.AddrPortFrom(address(9), binary.BigEndian.Uint16(data[7:]))}
-	return message{kind(data[5]), model.Path{Port: port, Node: address(25)}, binary.BigEndian.Uint32(data[41:]), [8]byte(data[45:])}, true
+	return message{kind(data[5] &^ byTunnel), model.Path{Port: port, Node: address(25), Tunnel: data[5]&byTunnel != 0}, binary.BigEndian.Uint32(data[41:]), [8]byte(data[45:])}, true
 }

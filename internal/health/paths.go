@@ -25,6 +25,8 @@ type path struct {
 	// patient means that a restart would explain the misses, and do no harm.
 	patient bool
 	rest    int // ticks until the next probe
+	// arrivals counts the asks since the last yes that are known to have arrived.
+	arrivals int
 }
 
 // paths decides which paths to probe, and judges the results.
@@ -76,7 +78,7 @@ func (ps paths) pick(dead, applied func(netip.Addr) bool) (picked []path, change
 		was := p.verdict
 		switch p.rest--; {
 		case dead(p.Node): // It may come back with an empty kernel.
-			p.verdict, p.misses, p.rest = model.Untested, 0, 0
+			p.verdict, p.misses, p.rest, p.arrivals = model.Untested, 0, 0, 0
 		case p.rest <= 0 && len(picked) < pathsPerTick && applied(p.Port.Address.Addr()):
 			p.probed()
 			picked = append(picked, *p)
@@ -89,7 +91,7 @@ func (ps paths) pick(dead, applied func(netip.Addr) bool) (picked []path, change
 func (p *path) probed() {
 	limit, pace := missesWhenNew, doubtfulPace
 	switch {
-	case p.verdict == model.Blocked:
+	case p.verdict == model.Blocked || p.verdict == model.OneWay:
 		pace = calmPace
 	case p.verdict == model.Open && p.patient:
 		limit, pace = missesWhenRestarting, calmPace
@@ -97,7 +99,7 @@ func (p *path) probed() {
 		limit, pace = missesWhenRunning, calmPace/2
 	}
 	if p.misses >= limit {
-		p.verdict = model.Blocked
+		p.verdict = map[bool]model.Verdict{false: model.Blocked, true: model.OneWay}[p.arrivals > 1]
 	}
 	p.misses, p.rest = min(p.misses+1, limit), pace
 }
@@ -111,7 +113,9 @@ func (ps paths) hear(m message) (changed bool) {
 	was := p.verdict
 	switch {
 	case m.kind == yes:
-		p.verdict, p.misses, p.patient = model.Open, 0, true
+		p.verdict, p.misses, p.patient, p.arrivals = model.Open, 0, true, 0
+	case m.kind == arrived:
+		p.arrivals++
 	case m.kind == no && was == model.Open: // A new path gets time for its other end to catch up.
 		p.verdict = model.Blocked
 	case m.kind == running && p.patient && p.misses > 0:

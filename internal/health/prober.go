@@ -50,7 +50,7 @@ func (m *Monitor) ProbePaths(ctx context.Context) error {
 			if c := channels[p.Via.Is4()]; c != nil && p.From.IsValid() {
 				c.sendVia(message{ask, p.Path, p.Pods, token}, p.From, p.Via)
 			}
-			if c := channels[p.Node.Is4()]; c != nil && p.misses > 1 {
+			if c := channels[p.Node.Is4()]; c != nil && (p.misses > 1 || p.Tunnel && p.verdict != model.Open) {
 				c.send(message{hello, p.Path, p.Pods, token}, p.Node)
 			}
 		}
@@ -68,8 +68,16 @@ func (m *Monitor) listen(c *channel, token [8]byte) {
 			return
 		case err != nil:
 		case heard.question():
-			if heard.kind = m.answer(heard, came); heard.kind != 0 {
+			wantsTunnel := heard.kind == hello && heard.path.Tunnel
+			if heard.kind = m.answer(heard, came); heard.kind == yes && heard.path.Tunnel {
+				c.sendAsVIP(heard, came.from)
+				heard.kind = arrived
+			}
+			if heard.kind != 0 {
 				c.send(heard, came.from)
+			}
+			if wantsTunnel && heard.kind == running && m.OnTunnelWanted != nil {
+				m.OnTunnelWanted(came.from)
 			}
 		case heard.token == token:
 			m.mu.Lock()

@@ -31,6 +31,7 @@ type Metrics struct {
 	ApplyErrors       prometheus.Counter
 	IPVSWrites        prometheus.Counter
 	Transitions       *prometheus.CounterVec
+	Lookups           *prometheus.CounterVec
 	KeepalivedLoads   prometheus.Counter
 	KeepalivedCrashes prometheus.Counter
 	HAProxyLoads      prometheus.Counter
@@ -59,6 +60,7 @@ func New(board *problem.Board) *Metrics {
 		apiRequests:       with.NewCounterVec(named("api_requests_total", "Requests to the API server."), []string{"kind"}),
 		IPVSWrites:        with.NewCounter(named("ipvs_writes_total", "Changes to IPVS services and destinations.")),
 		Transitions:       with.NewCounterVec(named("vrrp_transitions_total", "Times that a group entered a VRRP state."), []string{"state"}),
+		Lookups:           with.NewCounterVec(named("lookups_total", "Times that the node asked its peers about a connection that it did not know."), []string{"result"}),
 		KeepalivedLoads:   with.NewCounter(named("keepalived_loads_total", "Starts, reloads and stops of keepalived for a new config.")),
 		KeepalivedCrashes: with.NewCounter(named("keepalived_crashes_total", "Times that keepalived died or hung.")),
 		HAProxyLoads:      with.NewCounter(named("haproxy_loads_total", "Starts and reloads of HAProxy.")),
@@ -69,6 +71,9 @@ func New(board *problem.Board) *Metrics {
 	}
 	for _, state := range []string{"MASTER", "BACKUP", "FAULT"} {
 		m.Transitions.WithLabelValues(state)
+	}
+	for _, result := range []string{"found", "none", "unanswered"} {
+		m.Lookups.WithLabelValues(result)
 	}
 	for _, kind := range []string{DriftIPVS, DriftIPSet, DriftIPTables, DriftNFTables, DriftSysctl, DriftRoute, DriftHAProxy} {
 		m.driftRepairs.WithLabelValues(kind)

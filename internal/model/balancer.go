@@ -45,4 +45,8 @@ type Destination struct {
 	Direct bool
 	// Reserved keeps its place in a hash even with no Weight, so that all nodes hash alike.
 	Reserved bool
+	// Kept keeps it in the kernel even with no Weight, for the connections that it has or may be given.
+	Kept bool
+	// Tunnel, with Direct, means that it is a node at the far end of a tunnel. Its port is 0.
+	Tunnel bool
 }

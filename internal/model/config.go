@@ -52,6 +52,8 @@ type Entry struct {
 
 	// Short means that it was written in the short form.
 	Short bool `json:"-"`
+	// Defaulted means that it names no Method.
+	Defaulted bool `json:"-"`
 
 	// Allocated means that it comes from a pool. Each Service then has its own
 	// Request, in place of the scheduler, check and source ranges above, and of any method but Delegate.

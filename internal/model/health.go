@@ -14,6 +14,8 @@ type BackendCheck struct {
 type Path struct {
 	Port PortKey    `json:"port"`
 	Node netip.Addr `json:"node"`
+	// Tunnel means IP in IP to Node, in place of the route to its pods.
+	Tunnel bool `json:"tunnel,omitempty"`
 }
 
 // PathProbe says how to test a Path: by a packet from From, routed like one for Via.
@@ -33,6 +35,8 @@ const (
 	Untested Verdict = iota
 	Open
 	Blocked
+	// OneWay means that a tunnel is open, and that replies with the VIP as their source do not come back.
+	OneWay
 )
 
 // PodProbe says how to test whether this node reaches the pods of a node, which may be itself.

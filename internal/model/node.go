@@ -17,11 +17,24 @@ type Node struct {
 	Annotations map[string]string `json:"annotations,omitempty"`
 	// Selected means that the node matches the node selector.
 	Selected bool `json:"selected,omitempty"`
-	Cordoned bool `json:"cordoned,omitempty"`
+	// ForwardsOnly means that it is a peer which holds and announces nothing.
+	ForwardsOnly bool `json:"forwardsOnly,omitempty"`
+	Cordoned     bool `json:"cordoned,omitempty"`
 	// Avoided means that it is excluded from external load balancers, or that its network is unavailable.
 	Avoided bool `json:"avoided,omitempty"`
 	// Distribution is that of its Kubernetes, if the Node shows one.
 	Distribution string `json:"distribution,omitempty"`
+}
+
+// Announces reports whether the node may hold or announce VIPs.
+func (n Node) Announces() bool { return n.Selected && !n.ForwardsOnly }
+
+// AddressLike returns its first address of another's family, or a zero one.
+func (n Node) AddressLike(other netip.Addr) netip.Addr {
+	if i := slices.IndexFunc(n.Addresses, func(addr netip.Addr) bool { return addr.Is4() == other.Is4() }); i >= 0 {
+		return n.Addresses[i]
+	}
+	return netip.Addr{}
 }
 
 // Nodes is the cluster's Nodes, indexed. The zero value has none.

@@ -81,7 +81,7 @@ type Port struct {
 	// Owner is the Service behind it, or zero for fixed backends.
 	Owner  Name
 	Method Method
-	// Direct means that all backends are on this node, and see the client.
+	// Direct means that all backends in use are on this node, and see the client.
 	Direct bool
 	// Tiers is set if packets go to other nodes by direct routing.
 	Tiers *Tiers
@@ -111,6 +111,18 @@ type Tiers struct {
 	Inside Balancer
 	// Pods is a checksum of this node's backends. Nodes compare theirs, so it must never change.
 	Pods uint32
+	// LooksUp means that each connection ends on a node, which can be asked about it. With DR, only the backend knows.
+	LooksUp bool
+	// Hops are the other nodes that have usable backends, in order.
+	Hops []Hop
+}
+
+// Hop is how a port's packets get to another node's second tier.
+type Hop struct {
+	Node    string
+	Verdict Verdict
+	// Via is one of the port's Destinations that leads there, if the Verdict is Open.
+	Via Destination
 }
 
 // Backend says how a backend stands.
@@ -124,6 +136,8 @@ type Backend struct {
 	// InUse means that it takes new connections, which as a last resort it may despite Reason.
 	InUse  bool
 	Reason string
+	// Tunnel, if set, is the Destination that stands for it.
+	Tunnel netip.AddrPort
 }
 
 // Foreign is the Reason of a backend that is left to its own node.

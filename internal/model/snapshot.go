@@ -16,6 +16,8 @@ type Snapshot struct {
 	Health   Health
 	// IPVSContested means that another program deletes this node's IPVS services, and HAProxy can stand in.
 	IPVSContested bool
+	// NoTunnels means that a node which cannot be reached directly is reached by NAT.
+	NoTunnels bool
 	// Uplinks are those on which the VIP's clients' packets arrive, or none if that is not known yet.
 	Uplinks []string
 }

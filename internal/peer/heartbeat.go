@@ -9,7 +9,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/lbctl/lbctl/internal/model"
 )
@@ -17,12 +16,18 @@ import (
 // A packet is a header, the Heartbeat as JSON, and if signed an HMAC-SHA256 of
 // both. The header is "LBHB", the version, 1 if signed, and a sequence number.
 const (
-	magic      = "LBHB"
-	version    = 1
-	headerSize = len(magic) + 2 + 8
+	magic = "LBHB"
+	// messageMagic takes its place in a packet that has a message for another part of the agent.
+	messageMagic = "LBMS"
+	version      = 1
+	headerSize   = len(magic) + 2 + 8
 )
 
 func encode(body []byte, sequence uint64, key []byte) []byte {
+	return encodeAs(magic, body, sequence, key)
+}
+
+func encodeAs(magic string, body []byte, sequence uint64, key []byte) []byte {
 	packet := append([]byte(magic), version, byte(min(len(key), 1)))
 	packet = append(binary.BigEndian.AppendUint64(packet, sequence), body...)
 	if len(key) > 0 {
@@ -33,7 +38,7 @@ func encode(body []byte, sequence uint64, key []byte) []byte {
 
 // decode checks a packet and returns its JSON body.
 func decode(packet, key []byte) (body []byte, sequence uint64, err error) {
-	if len(packet) < headerSize || !strings.HasPrefix(string(packet[:headerSize]), magic) {
+	if len(packet) < headerSize || string(packet[:len(magic)]) != magic && !isMessage(packet) {
 		return nil, 0, errors.New("it sends something other than heartbeats; check --heartbeat-port on both nodes")
 	}
 	if v := packet[len(magic)]; v != version {

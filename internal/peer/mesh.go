@@ -44,6 +44,8 @@ type Mesh struct {
 	bySource map[netip.Addr]*remote
 	last     model.Heartbeat
 	bodies   map[bool][]byte // of last, by KnowsYou
+
+	onMessage func(name string, body []byte)
 }
 
 // NewMesh starts to listen. With a key, heartbeats are signed and must be. onChange
@@ -162,6 +164,12 @@ func (m *Mesh) accept(packet []byte, from netip.Addr) (news bool) {
 	present := time.Since(p.HeardAt) < model.HeardFor
 	body, sequence, err := decode(packet, m.key)
 	if p.Fault = err; err != nil {
+		return false
+	}
+	if isMessage(packet) {
+		if m.onMessage != nil {
+			m.onMessage(p.Name, bytes.Clone(body))
+		}
 		return false
 	}
 	// After a silence any number will do, in case its clock was set back.

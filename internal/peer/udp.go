@@ -25,9 +25,11 @@ func ListenUDP(address netip.AddrPort) (*UDP, error) {
 		return nil, fmt.Errorf("cannot listen for heartbeats (%w): free the port or set --heartbeat-port", err)
 	}
 	// Packets that wait for a dead peer's ARP reply count against the
-	// socket, and must not crowd out those to the living. Best effort.
+	// socket, and must not crowd out those to the living. Nor must a burst of messages crowd out heartbeats. Best effort.
 	if raw, err := conn.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, 4<<20) })
+		for _, buffer := range []int{unix.SO_SNDBUFFORCE, unix.SO_RCVBUFFORCE} {
+			_ = raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, buffer, 4<<20) })
+		}
 	}
 	return &UDP{conn, conn.LocalAddr().(*net.UDPAddr).AddrPort().Port()}, nil
 }

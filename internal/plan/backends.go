@@ -39,6 +39,16 @@ type backend struct {
 	node model.Node
 	// absence says why it is unusable, if it is not for lack of readiness.
 	absence string
+	// elsewhere is its tier on its own node, if it is model.Foreign.
+	elsewhere tier
+}
+
+// state is the tier on which all nodes agree.
+func (b backend) state() tier {
+	if b.absence == model.Foreign {
+		return b.elsewhere
+	}
+	return b.tier
 }
 
 func (b backend) own(in model.Snapshot) bool { return b.node.Name == in.Self }

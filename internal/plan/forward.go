@@ -23,6 +23,8 @@ type claim struct {
 	port     model.Port
 	backends map[netip.AddrPort]backend
 	request  model.Request
+	// local means that its policy is local. remote means that its pods must yet be reached from another node.
+	local, remote bool
 }
 
 func (c claim) claimant() string {
@@ -79,7 +81,7 @@ func Forward(entry model.Entry, in model.Snapshot, last model.Owners) model.VIP 
 		vip.keepLocal(winners, in)
 	}
 	for _, winner := range winners {
-		vip.Ports = append(vip.Ports, vip.serve(winner, entry.KeepsLocal(), in))
+		vip.Ports = append(vip.Ports, vip.serve(winner, in))
 	}
 	if vip.NeedsUplinks() {
 		vip.Uplinks = in.Uplinks
@@ -106,26 +108,20 @@ func (v *draft) delegate(entry model.Entry, in model.Snapshot) model.VIP {
 	return v.VIP
 }
 
-// serve plans a port by its method. With a local policy, pods see the client as it is.
-func (v *draft) serve(c claim, local bool, in model.Snapshot) model.Port {
+// serve plans a port by its method.
+func (v *draft) serve(c claim, in model.Snapshot) model.Port {
 	if c.port.Proxy != nil {
 		return c.port
 	}
 	port := v.weigh(c, in)
 	port.Method = c.request.Method
-	switch c.request.Method {
-	case model.DSR, model.DR:
-		if !local {
-			v.addTiers(&port, c, in)
-		}
-	case model.PROXY, model.HTTP:
-		if port.Key.Protocol == model.TCP {
-			addProxy(&port, c)
-		}
-	default: // The pod sees the node either way.
-		if in.IPVSContested && !local && port.Key.Protocol == model.TCP {
-			addProxy(&port, c)
-		}
+	switch tcp := port.Key.Protocol == model.TCP; {
+	case tcp && (port.Method == model.PROXY || port.Method == model.HTTP):
+		addProxy(&port, c)
+	case c.local || port.Method == model.DSR || port.Method == model.DR:
+		v.addTiers(&port, c, in)
+	case tcp && in.IPVSContested: // The pod sees the node either way.
+		addProxy(&port, c)
 	}
 	v.watchPods(&port, c, in)
 	return port
@@ -149,7 +145,7 @@ func (v *draft) claims(entry model.Entry, in model.Snapshot) (claims []claim) {
 	}
 	claims = v.siteClaims(entry, request, in)
 	for _, fixed := range entry.Ports {
-		claims = append(claims, claim{v.port(fixed.Protocol, fixed.Port, request), fixedBackends(fixed, in), request})
+		claims = append(claims, claim{port: v.port(fixed.Protocol, fixed.Port, request), backends: fixedBackends(fixed, in), request: request})
 	}
 	for _, name := range entry.Services {
 		if _, exists := in.Services[name]; entry.Allocated && !exists { // Its address is about to be released.
@@ -176,7 +172,7 @@ func (v *draft) claims(entry model.Entry, in model.Snapshot) (claims []claim) {
 			p.Owner, p.Persistence = name, cmp.Or(entry.Affinity, service.Affinity)
 			backends := podBackends(service.Slices, sp, v.Address, in.Nodes)
 			v.checkTargetPort(name, service, sp, p.Key, len(backends))
-			claims = append(claims, claim{p, backends, request})
+			claims = append(claims, claim{port: p, backends: backends, request: request})
 		}
 	}
 	return claims

@@ -14,6 +14,13 @@ import (
 func (v *draft) keepLocal(claims []claim, in model.Snapshot) {
 	nodes := map[model.Name]map[string]bool{} // where each Service has pods
 	own := map[model.Name]model.LocalEndpoints{}
+	remote := onlyBehindEdges(claims)
+	for i := range claims {
+		claims[i].local, claims[i].remote = true, remote
+	}
+	if remote { // Any node that announces is as good as another, and passes the packets on.
+		return
+	}
 	if v.ByBGP {
 		v.ReadyPods = readyPods(claims)
 	}
@@ -27,7 +34,7 @@ func (v *draft) keepLocal(claims []claim, in model.Snapshot) {
 			if nodes[service] == nil {
 				nodes[service], own[service] = map[string]bool{}, model.LocalNone
 			}
-			nodes[service][b.node.Name] = b.node.Selected
+			nodes[service][b.node.Name] = b.node.Announces()
 		}
 		if here := c.keepLocal(in); nodes[service] != nil {
 			own[service] = min(own[service], here)
@@ -47,6 +54,19 @@ func (v *draft) keepLocal(claims []claim, in model.Snapshot) {
 	}
 }
 
+// onlyBehindEdges reports whether there are pods, and all are on nodes that only forward. Delegate has no use for that.
+func onlyBehindEdges(claims []claim) (some bool) {
+	for _, c := range claims {
+		for _, b := range c.backends {
+			if b.tier != unusable && (!b.node.ForwardsOnly || c.request.Method == model.Delegate) {
+				return false
+			}
+			some = some || b.tier != unusable
+		}
+	}
+	return some
+}
+
 // readyPods counts them by node. Where the ports differ, the one with the most counts.
 // A node that lacks pods of some Service is left out, unless all do.
 func readyPods(claims []claim) map[string]int {
@@ -61,7 +81,7 @@ func readyPods(claims []claim) map[string]int {
 				nodes[c.port.Owner] = map[string]bool{}
 			}
 			pods[b.node.Name]++
-			most[b.node.Name], nodes[c.port.Owner][b.node.Name] = max(most[b.node.Name], pods[b.node.Name]), b.node.Selected
+			most[b.node.Name], nodes[c.port.Owner][b.node.Name] = max(most[b.node.Name], pods[b.node.Name]), b.node.Announces()
 		}
 	}
 	if haveCommonNode(nodes) {
@@ -94,7 +114,7 @@ func (c *claim) keepLocal(in model.Snapshot) model.LocalEndpoints {
 			check, checked := c.check(addr)
 			best = min(best, b.tier.given(checked && in.Health.Failing[check] != nil))
 		} else {
-			b = backend{tier: unusable, absence: model.Foreign} // listed still, so that its connections can finish
+			b = backend{tier: unusable, node: b.node, absence: model.Foreign, elsewhere: b.tier} // listed still, so that its connections can finish
 		}
 		local[addr] = b
 	}

@@ -8,7 +8,7 @@ import (
 
 // masquerades reports whether the backends get TCP connections from this node's address.
 func (c claim) masquerades() bool {
-	return c.port.Key.Protocol == model.TCP && !c.port.Direct && c.request.Method != model.DSR && c.request.Method != model.DR
+	return c.port.Key.Protocol == model.TCP && !c.port.Direct && !c.remote && c.request.Method != model.DSR && c.request.Method != model.DR
 }
 
 // watchPods has the way to a port's pods probed, one on each node, and the way back from those that see the client.
@@ -16,7 +16,7 @@ func (v *draft) watchPods(p *model.Port, c claim, in model.Snapshot) {
 	if p.Owner == (model.Name{}) {
 		return
 	}
-	for _, d := range p.Destinations {
+	for _, d := range p.Destinations[:len(p.Backends)] {
 		b := c.backends[d.Address]
 		if b.tier != ready || len(b.node.Addresses) == 0 || b.onHost(d.Address.Addr()) {
 			continue

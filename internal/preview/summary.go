@@ -84,7 +84,7 @@ func summarize(now, then State, r status.Report) []Effect {
 func entries(s State) []model.Entry {
 	list := slices.Clone(s.Config.VIPs)
 	for i := range list {
-		list[i].Short = false
+		list[i].Short, list[i].Defaulted = false, false
 	}
 	return list
 }

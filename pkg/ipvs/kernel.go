@@ -83,7 +83,9 @@ func (s Service) encode() *moby.Service {
 
 func (d Destination) encode() *moby.Destination {
 	out := &moby.Destination{Address: d.Address.Addr().AsSlice(), Port: d.Address.Port(), Weight: d.Weight, ConnectionFlags: moby.ConnectionFlagMasq}
-	if d.Direct {
+	if d.Tunnel {
+		out.ConnectionFlags = moby.ConnectionFlagTunnel
+	} else if d.Direct {
 		out.ConnectionFlags = moby.ConnectionFlagDirectRoute
 	}
 	return out

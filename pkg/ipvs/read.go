@@ -45,7 +45,11 @@ func (t *Table) Read(key Key) (*Reading, error) {
 		if key.Protocol == UDP {
 			d.ActiveConnections += d.InactiveConnections
 		}
-		r.Destinations[addr] = DestinationReading{d.Weight, d.ActiveConnections, d.ConnectionFlags&moby.ConnFwdMask == moby.ConnFwdDirectRoute, d.Stats.Connections, d.Stats.BytesOut}
+		r.Destinations[addr] = readingOf(d)
 	}
 	return r, err
+}
+
+func readingOf(d *moby.Destination) DestinationReading {
+	return DestinationReading{d.Weight, d.ActiveConnections, d.ConnectionFlags&moby.ConnFwdMask != moby.ConnFwdMasq, d.Stats.Connections, d.Stats.BytesOut}
 }

@@ -92,7 +92,11 @@ type Destination struct {
 	// mh scheduler's table, so that all machines with this list hash alike. It
 	// does not apply to UDP.
 	Reserved bool
+	// Kept keeps a destination of weight 0 in the kernel, whatever the protocol. It gets no place in a hash.
+	Kept bool
+	// Tunnel, with Direct, wraps each packet in one to Address, by IP in IP.
+	Tunnel bool
 }
 
 // stays reports whether the kernel is to have it even with no connections.
-func (d Destination) stays(p Protocol) bool { return d.Weight != 0 || d.Reserved && p != UDP }
+func (d Destination) stays(p Protocol) bool { return d.Weight != 0 || d.Kept || d.Reserved && p != UDP }

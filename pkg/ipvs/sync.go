@@ -23,7 +23,9 @@ type serviceSync struct {
 	service *moby.Service
 	prune   bool
 	created bool
-	changes int
+	// uncounted means that the destinations do not come from the kernel, and so have no counts of connections.
+	uncounted bool
+	changes   int
 }
 
 func (s *serviceSync) count(err error) error {
@@ -62,7 +64,7 @@ func (s *serviceSync) syncDestinations(have map[netip.AddrPort]*moby.Destination
 			continue
 		}
 		switch current, want := have[d.Address], d.encode(); {
-		case current == nil && d.Weight == 0:
+		case current == nil && d.Weight == 0 && d.Reserved:
 			errs = append(errs, s.reserve(want))
 		case current == nil:
 			errs = append(errs, s.count(s.kernel.NewDestination(s.service, want)))
@@ -94,7 +96,7 @@ func (s *serviceSync) reserve(d *moby.Destination) error {
 // that have drained.
 func (s *serviceSync) retire(idle map[netip.AddrPort]*moby.Destination, listed map[netip.AddrPort]bool) error {
 	var errs []error
-	stopped := false
+	stopped := s.uncounted
 	for addr, d := range idle {
 		switch {
 		case s.want.Key.Protocol == UDP:
@@ -110,7 +112,7 @@ func (s *serviceSync) retire(idle map[netip.AddrPort]*moby.Destination, listed m
 		return err
 	}
 	counts := idle
-	if stopped { // Only a count taken at weight 0 can no longer rise.
+	if stopped && len(idle) > 0 { // Only a count taken at weight 0 can no longer rise.
 		var err error
 		if counts, err = s.destinations(); err != nil {
 			return err

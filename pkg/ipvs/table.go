@@ -82,7 +82,7 @@ func (t *Table) Follow(last, want Service) (changes int, err error) {
 		}
 	}
 	t.mu.Lock()
-	s := &serviceSync{Table: t, want: want, service: want.encode(), prune: true}
+	s := &serviceSync{Table: t, want: want, service: want.encode(), prune: true, uncounted: true}
 	err = s.syncDestinations(have)
 	t.mu.Unlock()
 	if err != nil {

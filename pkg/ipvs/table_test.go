@@ -155,3 +155,16 @@ func TestMissingSchedulerKeepsTheOldOneAndFollowsTheDestinations(t *testing.T) {
 	}
 	f.has("rr 0s " + b + "=1")
 }
+
+func TestFollowSparesTheConnectionsOfADestinationThatWasOnlyKept(t *testing.T) {
+	f := newFixture(t, ipvs.TCP)
+	f.want.Destinations = []ipvs.Destination{{Address: netip.MustParseAddrPort(a), Weight: 1}, {Address: netip.MustParseAddrPort(b), Reserved: true}}
+	_, err := f.table.Sync(f.want)
+	f.kernel.SetConnections(f.want.Key, b, 1, 0)
+	last := f.want
+	f.list(map[string]int{a: 1})
+	if _, failure := f.table.Follow(last, f.want); errors.Join(err, failure) != nil {
+		t.Fatal(err, failure)
+	}
+	f.has("0s " + a + "=1 " + b + "=0")
+}

@@ -3,6 +3,8 @@
 package bench
 
 import (
+	"flag"
+	"fmt"
 	"slices"
 	"testing"
 	"time"
@@ -26,7 +28,7 @@ func TestDSRConnections(t *testing.T) {
 	spare := morePods(l, 3)
 	service := l.Service("web", l.Pods, lab.HTTP)
 	l.Configure(lab.Data{vip: "web:DSR"})
-	l.StartAgents("--drain-timeout", "2s") // A pod that is draining still counts as a change of pods.
+	l.StartAgents("--drain-timeout", "2s")
 	use := func(pods []*lab.Pod) {
 		service.SetEndpoints(pods...)
 		for _, n := range l.Nodes {
@@ -35,7 +37,7 @@ func TestDSRConnections(t *testing.T) {
 	}
 	connect := func() lab.Connections {
 		use(l.Pods)
-		return l.Connect(web, 300).Listening(30)
+		return l.Connect(web, 1000).Listening(30)
 	}
 	holderDies := func(open lab.Connections) float64 {
 		defer open.Close()
@@ -48,34 +50,24 @@ func TestDSRConnections(t *testing.T) {
 
 	for range *rounds {
 		open := connect()
-		first := l.Holder(vip)
+		first, one := l.Holder(vip), l.Connect(web, 30)
 		first.Sh("lbctl drain; lbctl undrain")
 		l.Holder(vip, first)
-		record("DSR, drain: connections lost", "%", 1, open.Lost())
-
-		record("DSR, holder dies: lost of those whose pod lives", "%", 1, holderDies(connect()))
+		recordTime("DSR, after a move: 30 idle connections have all had an answer", noTarget, timed(one.Use))
+		recordTime("the same, once the holder knows them", noTarget, timed(one.Use))
+		one.Close()
+		record("DSR, drain: connections lost", "%", 0, open.Lost())
 
 		open = connect()
 		for _, n := range l.Nodes {
 			n.StopAgent()
 			n.ResumeAgent()
 		}
-		record("DSR, each agent restarted: connections lost", "%", 2, open.Lost())
-
-		// A node's hashing depends a little on the order in which it learned of the pods.
-		use(l.Pods[6:])
-		use(l.Pods)
-		for _, n := range l.Others(l.Holder(vip)) {
-			n.Sh("ipvsadm -C")
-		}
-		record("DSR, holder dies and the others' tables are new: the same", "%", noTarget, holderDies(connect()))
-		for _, n := range l.Nodes {
-			n.Sh("ipvsadm -C")
-		}
+		record("DSR, each agent restarted: connections lost", "%", 0, open.Lost())
 
 		open = connect()
 		use(slices.Concat(l.Pods, spare))
-		record("DSR, holder dies after 9 to 18 pods: the same", "%", noTarget, holderDies(open))
+		record("DSR, holder dies after 9 to 18 pods: lost of those whose pod lives", "%", 0, holderDies(open))
 	}
 }
 
@@ -90,4 +82,58 @@ func TestDSRRollingUpdate(t *testing.T) {
 	for range *rounds {
 		rollingUpdate(l, service, "DSR, rolling update", 50*time.Millisecond)
 	}
+}
+
+// Each of two nodes is an installation of its own, with one pod.
+func TestDSRAgainstTheFirstRelease(t *testing.T) {
+	group = "dsr"
+	l := lab.New(t, lab.Options{Nodes: 2})
+	l.Nodes[1].Program = l.Released()
+	l.Configure(nil)
+	for i, n := range l.Nodes {
+		l.Kubectl("label", "node", n.Name, "name="+n.Name)
+		l.Service(n.Name, l.Pods[i:i+1], lab.HTTP)
+		n.WriteConfig(fmt.Sprintf("vips: [{address: 192.0.2.1%d, services: %s, method: DSR}]", i, n))
+		n.StartAgent("--config", lab.ConfigFile, "--node-selector", "name="+n.Name, fmt.Sprint("--vrid=", 10+10*i))
+		l.Client.Answers(fmt.Sprintf("192.0.2.1%d:80/client", i), "192.0.2.200")
+	}
+	ratios := compare(l, web, "192.0.2.11:80")
+	for _, kind := range []string{"new connections", "throughput"} {
+		for _, ratio := range ratios[kind] {
+			recordShare("DSR: "+kind+", of the first release's", 90, ratio)
+		}
+	}
+}
+
+var manyConnections = flag.Int("connections", 100_000, "how many TestAJoinerServesManyConnections opens")
+
+func TestAJoinerServesManyConnections(t *testing.T) {
+	group = "dsr"
+	const perPort, atOnce = 10_000, 500
+	l := lab.New(t, lab.Options{Nodes: 2})
+	l.Switch("sysctl -w net.netfilter.nf_conntrack_max=1000000 fs.file-max=1000000; prlimit --pid 1 --nofile=1000000:1000000")
+	var ports []lab.Port
+	for i := range (*manyConnections + perPort - 1) / perPort {
+		ports = append(ports, lab.Port{Protocol: "TCP", Number: int32(80 + i), Target: lab.HTTP.Target})
+	}
+	l.Service("web", l.Pods, ports...)
+	l.Configure(lab.Data{vip: "web:DSR"})
+	l.StartAgents("--vrrp-interval=1s") // The load takes all that the emulator has.
+	l.Client.Answers(web+"/client", "192.0.2.200")
+	var batches []lab.Connections
+	for i := 0; i < *manyConnections; i += atOnce {
+		batches = append(batches, l.Connect(fmt.Sprint(vip, ":", 80+i/perPort), atOnce))
+	}
+	joiner := l.AddNode()
+	joiner.StartAgent("--vrrp-interval=1s")
+	joiner.Await("lbctl move %s", vip)
+	before, lost, name := joiner.Metric("process_resident_memory_bytes"), 0.0, fmt.Sprint(*manyConnections, " connections move to a new node: ")
+	for _, batch := range batches {
+		lost += batch.Broken() / float64(len(batches))
+	}
+	record(name+"lost", "%", 0, lost)
+	record(name+"its agent grows by", "MiB", noTarget, (joiner.Metric("process_resident_memory_bytes")-before)/(1<<20))
+	var bytes float64
+	_, _ = fmt.Sscan(joiner.Sh(`awk -v ipvs=$(grep -c . /proc/net/ip_vs_conn) -v tracked=$(conntrack -C) '$1 == "ip_vs_conn" {sum += ipvs * $4} $1 == "nf_conntrack" {sum += tracked * $4} END {print sum}' /proc/slabinfo`), &bytes)
+	record(name+"its kernel's entries take", "MiB", noTarget, bytes/(1<<20))
 }

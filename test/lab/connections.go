@@ -2,11 +2,14 @@ package lab
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"net"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/lbctl/lbctl/test/lab/wire"
@@ -40,6 +43,38 @@ func (l *Lab) Connect(address string, n int) Connections {
 	return c
 }
 
+// Flows is Connect for UDP.
+func (l *Lab) Flows(address string, n int) Connections {
+	l.T.Helper()
+	c := Connections{lab: l}
+	for range n {
+		conn, err := l.Dial("udp", address)
+		l.must(err)
+		l.T.Cleanup(func() { _ = conn.Close() })
+		pod, err := wire.Exchange(conn, "who", patience)
+		l.must(err)
+		c.conns = append(c.conns, &connection{Conn: conn, pod: strings.Fields(pod)[0]})
+	}
+	return c
+}
+
+// And returns both.
+func (c Connections) And(more Connections) Connections {
+	return Connections{more.lab, slices.Concat(c.conns, more.conns)}
+}
+
+// Len returns how many there are.
+func (c Connections) Len() int { return len(c.conns) }
+
+// AreReset tries every connection. Each must get a reset.
+func (c Connections) AreReset() {
+	c.lab.T.Helper()
+	errs := c.broken(patience)
+	if len(errs) != len(c.conns) || len(errs) == 0 || slices.ContainsFunc(errs, func(err error) bool { return !errors.Is(err, syscall.ECONNRESET) }) {
+		c.lab.T.Fatalf("of %d connections, these broke: %v", len(c.conns), errs)
+	}
+}
+
 // Listening has the server do all the talking on the first n from now on.
 func (c Connections) Listening(n int) Connections {
 	c.lab.T.Helper()
@@ -68,6 +103,17 @@ func (c Connections) To(pods ...*Pod) Connections {
 }
 
 func (c *connection) try(timeout time.Duration) error {
+	if _, udp := c.Conn.(*net.UDPConn); udp { // A datagram may be lost, but must not go to another pod.
+		var answer string
+		err := poll(timeout, func() (err error) {
+			answer, err = wire.Exchange(c, "who", time.Second)
+			return err
+		})
+		if err == nil && !strings.HasPrefix(answer, c.pod+" ") {
+			err = fmt.Errorf("%q answers", answer)
+		}
+		return err
+	}
 	if c.heard == nil {
 		_, err := wire.Get(c, "/", timeout)
 		return err
@@ -107,7 +153,22 @@ func (c Connections) Use() {
 // Lost tries every connection, closes it, and returns the share that did not work, in percent.
 func (c Connections) Lost() float64 {
 	defer c.Close()
+	return c.Broken()
+}
+
+// Broken is Lost, and leaves them open.
+func (c Connections) Broken() float64 {
 	return 100 * float64(len(c.broken(20*time.Second))) / float64(len(c.conns))
+}
+
+// Breaks tries every connection, and returns what went wrong. Unlike the other methods, it may run beside the scenario.
+func (c Connections) Breaks() error { return errors.Join(c.broken(patience)...) }
+
+// CloseFirst closes the oldest n, and returns the rest.
+func (c Connections) CloseFirst(n int) Connections {
+	n = min(n, len(c.conns))
+	Connections{conns: c.conns[:n]}.Close()
+	return Connections{c.lab, c.conns[n:]}
 }
 
 // Close closes them all.

@@ -61,7 +61,11 @@ END
 
 // FarClient is behind two routers with a link of 1300 bytes between them, so that
 // neither end can know of it but by ICMP.
-type FarClient struct{ *Host }
+type FarClient struct {
+	*Host
+	// Router is the one on the nodes' LAN.
+	Router *Host
+}
 
 // AddFarClient adds one, with the addresses 203.0.113.130 and 2001:db8:f::2.
 func (l *Lab) AddFarClient() FarClient {
@@ -82,7 +86,7 @@ func (l *Lab) AddFarClient() FarClient {
 	for _, n := range l.Nodes {
 		n.Sh("ip route add 203.0.113.0/24 via 192.0.2.202; ip route add 2001:db8:f::/64 via 2001:db8::202")
 	}
-	return FarClient{far}
+	return FarClient{far, near}
 }
 
 // Transfers moves that many bytes from and to each of the pods, through a VIP's port.
@@ -103,4 +107,26 @@ func (f FarClient) Transfers(target string, size int, pods ...*Pod) {
 		}
 		delete(pending, out[0])
 	}
+}
+
+// PutBehindARouter has all that passes between the node and other machines go through a router, as if it had a subnet of its own.
+func (n *Node) PutBehindARouter() (router *Host) {
+	l := n.lab
+	l.T.Helper()
+	router = l.addHost("between", 205, `echo 1 >/proc/sys/net/ipv4/ip_forward; echo 1 >/proc/sys/net/ipv6/conf/all/forwarding
+		nft 'table inet redirects { chain out { type filter hook output priority 0; icmp type redirect drop; icmpv6 type nd-redirect drop; }; }'`)
+	const both = "ip route replace %s via 192.0.2.205 dev eth0 onlink; ip route replace %s via 2001:db8::205 dev eth0 onlink\n"
+	pods := func(of *Node) (string, string) {
+		return fmt.Sprintf("10.244.%d.0/24", of.Number), fmt.Sprintf("fd00:10:244:%d::/64", of.Number)
+	}
+	own4, own6 := pods(n)
+	for _, other := range l.Nodes {
+		pods4, pods6 := pods(other)
+		if router.Sh("ip route add %s via %s; ip route add %s via %s", pods4, other.IPv4, pods6, other.IPv6); other != n {
+			other.Sh(both+both, own4, own6, n.IPv4, n.IPv6)
+			n.Sh(both+both, pods4, pods6, other.IPv4, other.IPv6)
+		}
+	}
+	n.Sh(both, "192.0.2.200", "2001:db8::f:fe")
+	return router
 }

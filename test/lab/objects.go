@@ -164,7 +164,7 @@ func (s *Service) SetSlice(name string, pods ...*Pod) {
 			}
 			slice.Endpoints = append(slice.Endpoints, discoveryv1.Endpoint{
 				Addresses: []string{addr}, NodeName: new(pod.Node.Name),
-				Conditions: discoveryv1.EndpointConditions{Ready: new(!pod.Terminating || pod.Published), Serving: new(!pod.Published), Terminating: new(pod.Terminating)},
+				Conditions: discoveryv1.EndpointConditions{Ready: new(!pod.Unready && (!pod.Terminating || pod.Published)), Serving: new(!pod.Unready && !pod.Published), Terminating: new(pod.Terminating)},
 			})
 		}
 		upsert(s.lab, s.lab.api.DiscoveryV1().EndpointSlices("default"), slice)

@@ -15,6 +15,8 @@ type Pod struct {
 	// Terminating is what the next SetEndpoints says of it. With Published, that is as for
 	// a Service with publishNotReadyAddresses and a pod that is not ready.
 	Terminating, Published bool
+	// Unready has it say that the pod neither is ready nor serves.
+	Unready bool
 }
 
 // AddPod starts a pod on the node.

@@ -20,7 +20,8 @@ func TestBesideCalico(t *testing.T) {
 	l.Service("web", l.Pods, lab.HTTP, dnsPort)
 	l.Configure(lab.Data{"lbctl.yaml": lanPool + vips(dsr(vip), dsr(vip6), entry(guarded)+", sourceRanges: "+client)})
 	l.StartAgents()
-	awaitDirect(2*2, l.Nodes...)
+	awaitDirect(2*2, l.Nodes[0])
+	awaitDirect(2*2*2, l.Nodes[1]) // With no pod of the local Service, it passes that on too.
 	l.AwaitEligible("192.0.2.100")
 	l.ImitateCalico(client, client6)
 
@@ -64,7 +65,8 @@ func TestBesideCalico(t *testing.T) {
 	node.StartAgent("--recirculate=false")
 	stranger.Reaches("192.0.2.100:80", l.Pods[0])
 	says(l, onNode(node, "lbctl doctor"), 2, `^PolicyBypassed DR.*use DSR`, `^method Local +limited +clients pass`)
-	awaitDirect(2+3, l.Nodes...) // With DR, that includes a node's own pod, in two tiers.
+	awaitDirect(2+3, node) // With DR, that includes a node's own pod, in two tiers.
+	awaitDirect(2+3+2*2, l.Nodes[1])
 
 	// A neighbour that does break the path breaks the probes too.
 	holder := l.Holder(vip)

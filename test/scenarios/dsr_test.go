@@ -36,7 +36,7 @@ func TestDSR(t *testing.T) {
 			far := l.AddFarClient()
 			l.Service("web", l.Pods, lab.HTTP, dnsPort)
 			l.Configure(lab.Data{vip: "default/web:DSR", "lbctl.yaml": vips(dsr(vip6))})
-			l.StartAgents()
+			l.StartAgents("--tunnels=false")
 			awaitDirect(2*2*2, l.Nodes...)  // pods elsewhere, ports, families
 			for _, n := range l.Nodes[1:] { // Calico comes first, and accepts what it knows.
 				n.Sh("for tool in iptables ip6tables; do $tool -t mangle -I PREROUTING -m conntrack --ctstate RELATED,ESTABLISHED -m comment --comment cali:lab -j ACCEPT; done")
@@ -100,7 +100,7 @@ func TestDSRFallsBackToNAT(t *testing.T) {
 	}
 	l.Configure(lab.Data{"lbctl.yaml": lanPool})
 	service := l.LoadBalancer("web", annotated("lbctl.io/method: dsr"), l.Pods, lab.HTTP)
-	holder.StartAgent()
+	holder.StartAgent("--tunnels=false")
 	seen(client, holder.IPv4, holder.IPv4)
 	holder.AwaitLog("ReachedByNAT", "the pods on "+plain.Name)
 	routed.StartAgent()
@@ -182,7 +182,7 @@ func TestDSRWithStrictRPFilterOnAnotherLink(t *testing.T) {
 	l := forwarding(t, lab.Options{Nodes: 2})
 	l.Service("web", l.Pods, lab.HTTP)
 	l.Configure(full(dsr(onB)))
-	l.StartAgents()
+	l.StartAgents("--tunnels=false")
 	l.Client.Answers(onB+":80/who", lab.Sees("198.51.100.200", l.Pods...)...)
 	strict := l.Others(l.Holder(onB))[0]
 	strict.Sh("echo 1 >/proc/sys/net/ipv4/conf/eth0/rp_filter")

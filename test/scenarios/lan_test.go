@@ -92,7 +92,7 @@ func TestVRRPAloneElectsWhenHeartbeatsAreBlocked(t *testing.T) {
 	first := l.Holder(vip)
 	out, err := first.Try("lbctl drain")
 	equal(t, "the drain failed", err != nil, true)
-	contains(t, out, "hears no peer that is free to take them")
+	contains(t, out, "it hears no other node")
 	equal(t, "holder", l.Holder(vip), first)
 
 	first.Unplug()

@@ -21,7 +21,7 @@ func TestPoolsHaveTheirOwnNodes(t *testing.T) {
 	l.Configure(lab.Data{"lbctl.yaml": fmt.Sprintf(`
 pools:
   - {name: rack, addresses: %s, nodeSelectors: rack=a}
-  - {name: dmz, addresses: %s, interface: dmz0, nodes: [%s, %s]}
+  - {name: dmz, addresses: %s, interface: dmz0, routed: true, nodes: [%s, %s]}
   - {name: typo, addresses: %s, nodeSelectors: rack=z}`, inRack, inDMZ, dmz[0], dmz[1], nowhere)})
 	l.StartAgents()
 	for pool, addr := range map[string]string{"rack": inRack, "dmz": inDMZ, "typo": nowhere} {

@@ -121,8 +121,10 @@ func TestDelegateNeedsNoIPVS(t *testing.T) {
 
 func TestAThousandLocalServices(t *testing.T) {
 	// One emulated core cannot carry a hundred elections at the usual pace.
-	l := withPools(t, forwarding, 2, "pools: [{name: wide, addresses: 198.18.0.0/21, interface: eth0}]", "--vrrp-interval 5s")
+	l := forwarding(t, lab.Options{Nodes: 2})
+	l.Configure(lab.Data{"lbctl.yaml": "pools: [{name: wide, addresses: 198.18.0.0/21, interface: eth0, routed: true}]"})
 	services := l.NewFleet().LoadBalancers(1000, localOnly, l.Pods)
+	l.StartAgents("--vrrp-interval 5s")
 	for i, s := range services {
 		l.Client.Answers(s.Await("Allocated")[0]+":80/who", lab.Sees(client, l.Pods[i%2])...)
 	}

@@ -42,9 +42,10 @@ func TestUpgradeFromTheReleaseAndBack(t *testing.T) {
 	l.Kubectl("delete", "service", "early")
 	l.Unheld("192.0.2.100")
 
-	r.roll(current)
+	// The release has no tiers for the local Service. They are two services by mark, with a destination each.
+	r.roll(current, 2+2)
 	r.allocate("late", annotated("lbctl.io/addresses: 192.0.2.105")) // for the release to read
-	r.roll(released)
+	r.roll(released, 2)
 }
 
 func (r rollout) allocate(name, extra string) {
@@ -57,15 +58,18 @@ func (r rollout) addresses() []string {
 }
 
 // roll puts a program on all nodes under load. Each depends on another of the files that its last agent stored.
-func (r rollout) roll(program string) {
+func (r rollout) roll(program string, writes float64) {
 	r.check()
 	watch := r.WatchHolders(r.addresses()...)
 	traffic := r.Steady(web)
 
 	// owned.json: without the copy in the ipsets, the IPVS services are still its own.
 	n := r.Nodes[0]
+	const byAddress = "ipvsadm -Sn | grep -v -e ' -f ' | sort"
+	table := n.Sh(byAddress)
 	r.replace(n, program, "ipset flush")
-	equal(r.t, "IPVS writes to adopt the table", n.Metric("lbctl_ipvs_writes_total"), 0)
+	n.Prints(byAddress, table)
+	equal(r.t, "IPVS writes to adopt the table", n.Metric("lbctl_ipvs_writes_total"), writes)
 	r.check()
 
 	// last-good.json: after a reboot with no API server, it serves all that it did.

@@ -12,9 +12,11 @@ config: {}
 extraArgs: []
 httpPort: 9412
 
-# The nodes that match are each other's peers, and must share a LAN.
+# The nodes that match are each other's peers. In layer 2, those that hold VIPs must share a LAN.
 nodeSelector:
   kubernetes.io/os: linux
+# Of those, only the nodes that this picks hold and announce VIPs, as with role=edge. The others only forward.
+announceSelector: ""
 tolerations:
   - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
   - {key: CriticalAddonsOnly, operator: Exists}

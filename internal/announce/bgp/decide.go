@@ -84,7 +84,7 @@ func judge(vip model.Candidate, in model.Announcement, s standing, extra int) (v
 	case in.Excluded != "":
 		v.withheld = in.Excluded
 	case vip.Placement == model.Barred:
-		v.withheld = "it is not one of the pool's nodes"
+		v.withheld = "it is not one of the pool's nodes, or only forwards"
 	case vip.Forwarding == model.Untried:
 		v.withheld = "it does not forward for the VIP yet"
 	case vip.Forwarding == model.Failed:

@@ -115,7 +115,7 @@ func (a *Announcer) Run(ctx context.Context) error {
 	err := loops.Wait()
 	a.daemon.Stop()
 	// A last word, so that no one waits for our silence.
-	a.mesh.Send(model.Heartbeat{Node: a.Node, Demotion: model.Stopping}, nil)
+	a.mesh.Send(model.Heartbeat{Node: a.Node, Demotion: model.Stopping, Lookups: a.Lookups}, nil)
 	a.Pinger.Close()
 	return errors.Join(err, a.Heartbeats.Close(), a.Adverts.Close())
 }

@@ -34,8 +34,8 @@ func (a *Announcer) SetStopping() {
 // AwaitHandOver waits a few seconds for the peers to take all that the
 // node holds, and returns the VIPs that it still has.
 func (a *Announcer) AwaitHandOver(ctx context.Context) []netip.Addr {
-	await(ctx, moveTimeout, func() bool { return len(a.held()) == 0 })
-	return a.held()
+	await(ctx, moveTimeout, func() bool { return len(a.Held()) == 0 })
+	return a.Held()
 }
 
 // Rebalance spreads the groups over the peers, and returns the moves made.
@@ -121,10 +121,11 @@ func (a *Announcer) report(t policy.Takeover) {
 // because those must first return to the elections.
 func (a *Announcer) handOver() {
 	a.SetStopping()
-	await(context.Background(), handOverTimeout, func() bool { return len(a.held()) == 0 || !a.view().HasSuccessor() })
+	await(context.Background(), handOverTimeout, func() bool { return len(a.Held()) == 0 || !a.view().HasSuccessor() })
 }
 
-func (a *Announcer) held() (addresses []netip.Addr) {
+// Held returns the VIPs of the groups whose master the node is.
+func (a *Announcer) Held() (addresses []netip.Addr) {
 	in := a.inputs()
 	for _, g := range loadedGroups(in) {
 		if in.States[g.ID] == model.Master {

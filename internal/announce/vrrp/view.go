@@ -1,6 +1,7 @@
 package vrrp
 
 import (
+	"cmp"
 	"maps"
 	"net/netip"
 	"slices"
@@ -9,6 +10,7 @@ import (
 	"github.com/lbctl/lbctl/internal/announce/vrrp/policy"
 	"github.com/lbctl/lbctl/internal/model"
 	"github.com/lbctl/lbctl/internal/model/problem"
+	"github.com/lbctl/lbctl/internal/peer"
 	"github.com/lbctl/lbctl/pkg/keepalived"
 )
 
@@ -27,7 +29,8 @@ func (a *Announcer) Groups() map[netip.Addr]Group {
 	groups, in, v, speakers := map[netip.Addr]Group{}, a.inputs(), a.view(), a.speakers()
 	for _, vip := range in.VIPs {
 		if vip.Placement == model.Barred {
-			groups[vip.Address] = Group{ID: policy.GroupID{VRID: vip.VRID}, Holders: v.HoldersElsewhere(vip.VRID)}
+			vrid := cmp.Or(vip.VRID, in.Settings.VRID(vip.Address))
+			groups[vip.Address] = Group{ID: policy.GroupID{VRID: vrid}, Holders: v.HoldersElsewhere(vrid)}
 		}
 	}
 	for _, g := range loadedGroups(in) {
@@ -114,3 +117,6 @@ func (a *Announcer) Preview(vips []model.Candidate) (string, []problem.Problem, 
 	text, err := keepalived.Render(KeepalivedDir(a.RunDir), instances(layout.Elections()))
 	return string(text), append(layout.Problems, layout.Warnings()...), err
 }
+
+// Mesh returns the node's tie to its peers, for other messages than heartbeats.
+func (a *Announcer) Mesh() *peer.Mesh { return a.mesh }

@@ -55,6 +55,7 @@ func Describe(vip model.VIP) (table []string, members []firewall.Member) {
 		in(firewall.Guarded, port.Restricted)
 		in(firewall.Second, port.Tiers != nil)
 		in(firewall.Inside, port.Tiers != nil)
+		in(firewall.Sought, port.Tiers != nil && port.Tiers.LooksUp && port.Key.Protocol != model.SCTP)
 		for _, source := range port.Sources {
 			add(firewall.Member{Set: firewall.Allowed, Key: keyOf(port), Source: source}, true)
 		}
@@ -78,7 +79,11 @@ func describe(tier string, key model.PortKey, s model.Balancer) []string {
 		lines[0] += fmt.Sprint(" persistent ", s.Persistence.Seconds())
 	}
 	for _, d := range s.Destinations {
-		lines = append(lines, fmt.Sprintf("%s -> %s %s %d", name, d.Address, map[bool]string{false: "Masq", true: "Route"}[d.Direct], d.Weight))
+		method := map[bool]string{false: "Masq", true: "Route"}[d.Direct]
+		if d.Tunnel {
+			method = "Tunnel"
+		}
+		lines = append(lines, fmt.Sprintf("%s -> %s %s %d", name, d.Address, method, d.Weight))
 	}
 	return lines
 }

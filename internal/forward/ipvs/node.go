@@ -97,7 +97,9 @@ func (n *Node) install(layer firewall.Layer) error {
 	n.prepared[layer] = true
 	_, err := n.EnsureSysctls(n.needs())
 	_, routeErr := n.ensureRoutes(layer)
-	n.Tables.Install(layer)
+	if n.Tables.Install(layer); layer.Part == firewall.Relay {
+		n.Tables.Install(firewall.Layer{Family: layer.Family, Part: firewall.Lookup})
+	}
 	err = errors.Join(err, routeErr, n.Rules.Install(layer))
 	n.prepared[layer] = err == nil
 	return err
@@ -117,7 +119,8 @@ func (n *Node) Relay(vip netip.Addr, on bool) (err error) {
 	default:
 		if err = n.Relays.RemoveRoute(route); err == nil && len(n.relayedIn(layer.Family)) == 1 {
 			n.prepared[layer] = false
-			err = errors.Join(n.Relays.RemoveRules(vip.Is4()), n.Rules.Uninstall(layer), n.Tables.Uninstall(layer))
+			err = errors.Join(n.Relays.RemoveRules(vip.Is4()), n.Rules.Uninstall(layer), n.Tables.Uninstall(layer),
+				n.Tables.Uninstall(firewall.Layer{Family: layer.Family, Part: firewall.Lookup}))
 		}
 		if err == nil {
 			delete(n.relayed, route)

@@ -70,7 +70,7 @@ func (f *Forwarder) observe(port model.Port, state portState) status.Port {
 		destinations = kernel.Destinations
 		out.Present, out.Traffic = true, status.Traffic{Connections: uint64(kernel.Connections), BytesIn: kernel.BytesIn, BytesOut: kernel.BytesOut}
 	}
-	if out.Spread = port.Tiers != nil && port.Method == model.DSR; out.Spread && out.Present && state.mark != 0 {
+	if out.Spread = port.Tiers != nil && port.Tiers.LooksUp; out.Spread && out.Present && state.mark != 0 {
 		second, _ := table.Read(marked(keyOf(port), state.mark)) // With none, it has no connections.
 		countWhereTheyEnd(destinations, cmp.Or(second, &ipvs.Reading{}).Destinations)
 	}
@@ -78,6 +78,9 @@ func (f *Forwarder) observe(port model.Port, state portState) status.Port {
 	for i, b := range port.Backends {
 		d, backend := destinations[b.Address], &out.Backends[i]
 		backend.Present, backend.Active, backend.Direct, listed[b.Address] = d.Weight > 0, d.Active, port.Destinations[i].Direct, true
+		if backend.Tunnelled = b.Tunnel.IsValid(); backend.Tunnelled {
+			backend.Present, backend.Direct = b.InUse && destinations[b.Tunnel].Weight > 0, true
+		}
 		if !d.Direct || out.Spread {
 			backend.Connections, backend.BytesOut = uint64(d.Connections), d.BytesOut
 		}

@@ -9,10 +9,6 @@ import (
 	"github.com/lbctl/lbctl/pkg/ipvs"
 )
 
-// expiryPause lets the kernel drop the connections of a deleted service. It does so
-// in the background, and spares those whose backend is back before it gets to them.
-const expiryPause = 50 * time.Millisecond
-
 func marked(key ipvs.Key, mark uint32) ipvs.Key {
 	key.Mark = mark
 	return key
@@ -36,7 +32,7 @@ func (f *Forwarder) leaveTiers(vips []model.VIP, outcomes []model.Outcome) {
 		}
 	}
 	if left {
-		time.Sleep(expiryPause)
+		time.Sleep(ipvs.ExpiryPause)
 	}
 }
 
@@ -59,7 +55,11 @@ func (a application) tiers(port model.Port) error {
 	if err := errors.Join(a.sync(inside), a.sync(second)); err != nil {
 		return err
 	}
-	return a.setMarked(firewall.Second, second.Key)
+	sought := keyOf(port)
+	if port.Tiers.LooksUp && sought.Protocol != ipvs.SCTP {
+		sought = second.Key
+	}
+	return errors.Join(a.setMarked(firewall.Sought, sought), a.setMarked(firewall.Second, second.Key))
 }
 
 // setMarked leaves a port in a set with the key's mark, or with no mark takes it out.
@@ -75,7 +75,7 @@ func (a application) setMarked(set firewall.Set, key ipvs.Key) error {
 }
 
 func (a application) removeTiers(key ipvs.Key) error {
-	if err := a.setMarked(firewall.Second, key); err != nil {
+	if err := errors.Join(a.setMarked(firewall.Second, key), a.setMarked(firewall.Sought, key)); err != nil {
 		return err
 	}
 	if mark := a.ledger.marks[key]; mark != 0 {

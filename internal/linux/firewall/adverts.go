@@ -62,7 +62,7 @@ func (s *AdvertScreen) Remove() error {
 func (s *AdvertScreen) table(family Family, elections []Election) table {
 	const vrrp, typeAt, addressAt = 112, 0, 8
 	load := func(offset, length int) expr.Any {
-		return &expr.Payload{DestRegister: 1, Base: expr.PayloadBaseTransportHeader, Offset: uint32(offset), Len: uint32(length)}
+		return load(expr.PayloadBaseTransportHeader, uint32(offset), uint32(length), 1)
 	}
 	differs := func(data ...byte) expr.Any { return &expr.Cmp{Op: expr.CmpOpNeq, Register: 1, Data: data} }
 	rules := []nativeRule{{"not an advert", []expr.Any{&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: 1}, differs(vrrp), &expr.Verdict{Kind: expr.VerdictAccept}}}}

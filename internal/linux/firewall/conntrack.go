@@ -3,13 +3,16 @@ package firewall
 import (
 	"encoding/binary"
 	"fmt"
+	"net/netip"
 	"strconv"
+	"time"
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
 	"github.com/lbctl/lbctl/internal/linux/host"
+	"github.com/lbctl/lbctl/internal/linux/rawnl"
 )
 
 // From linux/netfilter/nfnetlink_conntrack.h and nf_conntrack_common.h.
@@ -51,4 +54,58 @@ func ConntrackLoad() (full bool, dropped uint32) {
 		}
 	})
 	return true, dropped
+}
+
+// Flow is a TCP connection or a UDP flow, as its client sends it.
+type Flow struct {
+	Protocol       uint8
+	Client, Server netip.AddrPort
+}
+
+// Tracked is what conntrack knows of a Flow.
+type Tracked struct {
+	// Backend is who answers it. That is the Server, unless this node rewrites its packets.
+	Backend netip.Addr
+	// Open is false for a TCP connection that is not established yet, or has been closed.
+	Open bool
+	// Expiry is how long conntrack will remember it with no further packet.
+	Expiry time.Duration
+}
+
+// Track looks a Flow up. It returns false if conntrack does not have it.
+func Track(f Flow) (t Tracked, found bool) {
+	family, source := uint8(unix.AF_INET), nl.CTA_IP_V4_SRC
+	if f.Client.Addr().Is6() {
+		family, source = unix.AF_INET6, nl.CTA_IP_V6_SRC
+	}
+	tuple := nl.NewRtAttr(nl.CTA_TUPLE_ORIG|nested, nil)
+	addresses, ports := tuple.AddRtAttr(nl.CTA_TUPLE_IP|nested, nil), tuple.AddRtAttr(nl.CTA_TUPLE_PROTO|nested, nil)
+	ports.AddRtAttr(nl.CTA_PROTO_NUM, []byte{f.Protocol})
+	for i, end := range []netip.AddrPort{f.Client, f.Server} {
+		addresses.AddRtAttr(source+i, end.Addr().AsSlice())
+		ports.AddRtAttr(nl.CTA_PROTO_SRC_PORT+i, nl.BEUint16Attr(end.Port()))
+	}
+	t.Open = true
+	err := askNetfilter(netlink.ConntrackTable<<8|nl.IPCTNL_MSG_CT_GET, 0, family, func(kind uint16, value []byte) {
+		switch kind {
+		case nl.CTA_TUPLE_REPLY:
+			t.Backend, _ = netip.AddrFromSlice(inner(inner(value, nl.CTA_TUPLE_IP), uint16(source)))
+		case nl.CTA_TIMEOUT:
+			t.Expiry = time.Duration(binary.BigEndian.Uint32(value)) * time.Second
+		case nl.CTA_PROTOINFO:
+			state := inner(inner(value, nl.CTA_PROTOINFO_TCP), nl.CTA_PROTOINFO_TCP_STATE)
+			t.Open = len(state) == 1 && state[0] >= nl.TCP_CONNTRACK_ESTABLISHED && state[0] <= nl.TCP_CONNTRACK_CLOSE_WAIT
+		}
+	}, tuple)
+	return t, err == nil
+}
+
+// inner returns the value of one of the attributes in another.
+func inner(outer []byte, want uint16) []byte {
+	for kind, value := range rawnl.Attributes(outer) {
+		if kind == want {
+			return value
+		}
+	}
+	return nil
 }

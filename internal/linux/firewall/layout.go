@@ -42,6 +42,7 @@ const (
 	Base          Part = iota
 	Relay              // direct routing
 	Recirculation      // the last hop to a pod that sees the client
+	Lookup             // the connections that IPVS does not know; it has only a table
 )
 
 // matches writes the matches of one family's rules.

@@ -49,7 +49,9 @@ func tableOf(sets Sets, layer Layer, marks Marks) table {
 	case Base:
 		return table{newTable(layer.Family, sets.Prefix), repliesTable(h, marks), nil}
 	case Relay:
-		return table{newTable(layer.Family, sets.Prefix+"-tiers"), tiersTable(h, marks), []Set{Inside, Second}}
+		return table{newTable(layer.Family, sets.Prefix+"-tiers"), append(tiersTable(h, marks), tunnelAnswers(h)...), []Set{Inside, Second}}
+	case Lookup:
+		return table{newTable(layer.Family, sets.Prefix+"-lookup"), lookupTable(h, marks), []Set{Sought}}
 	}
 	return table{}
 }
@@ -80,20 +82,12 @@ func repliesTable(h header, marks Marks) []baseChain {
 // chains, and loses it before the next.
 func tiersTable(h header, marks Marks) []baseChain {
 	markFrom := func(set Set) []expr.Any {
-		next := unix.NFT_REG32_00 + h.size/4 // each part of the key starts a register
-		return []expr.Any{
-			&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: h.source + h.size, Len: h.size},
-			&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: next},
-			&expr.Payload{DestRegister: next + 1, Base: expr.PayloadBaseTransportHeader, Offset: 2, Len: 2},
+		return append(h.portKey(),
 			&expr.Lookup{SourceRegister: 1, DestRegister: 1, IsDestRegSet: true, SetName: string(set)},
-			&expr.Meta{Key: expr.MetaKeyMARK, Register: 1, SourceRegister: true},
-		}
+			&expr.Meta{Key: expr.MetaKeyMARK, Register: 1, SourceRegister: true})
 	}
 	inside := newRule("from this node or its pods", masked(&expr.Ct{Key: expr.CtKeyMARK, Register: 1}, marks.Connection, marks.served()), markFrom(Inside))
-	second := newRule("from another node", []expr.Any{
-		&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: h.ttl, Len: 1},
-		&expr.Range{Op: expr.CmpOpEq, Register: 1, FromData: []byte{lowestRelayTTL}, ToData: []byte{RelayTTL}},
-	}, markFrom(Second))
+	second := newRule("from another node", h.ttlIn(expr.CmpOpEq, lowestRelayTTL, RelayTTL), markFrom(Second))
 	// The first release marks its first tier with Tiers itself, and needs that after a rollback.
 	mark := &expr.Meta{Key: expr.MetaKeyMARK, Register: 1}
 	unmark := newRule("balanced, so unmark", masked(mark, ^uint32(TierMarks-1), marks.Tiers), []expr.Any{
@@ -110,12 +104,37 @@ func tiersTable(h header, marks Marks) []baseChain {
 
 // header has the offsets in a family's IP header. The destination follows the source.
 type header struct {
-	ttl, source, size uint32
+	ttl, protocol, source, size uint32
 	// checksum is 0 if there is none.
 	checksum uint32
+	// icmp and tunnel are protocols, and tooBig is the type of ICMP that path MTU discovery uses.
+	icmp, tunnel, tooBig byte
 }
 
-var headers = map[Family]header{IPv4: {ttl: 8, source: 12, size: 4, checksum: 10}, IPv6: {ttl: 7, source: 8, size: 16}}
+var headers = map[Family]header{
+	IPv4: {ttl: 8, protocol: 9, source: 12, size: 4, checksum: 10, icmp: unix.IPPROTO_ICMP, tunnel: unix.IPPROTO_IPIP, tooBig: 3},
+	IPv6: {ttl: 7, protocol: 6, source: 8, size: 16, icmp: unix.IPPROTO_ICMPV6, tunnel: unix.IPPROTO_IPV6, tooBig: 2},
+}
+
+func load(base expr.PayloadBase, offset, length, register uint32) expr.Any {
+	return &expr.Payload{DestRegister: register, Base: base, Offset: offset, Len: length}
+}
+
+func isProtocol(number byte) []expr.Any {
+	return []expr.Any{&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: 1}, equals(number)}
+}
+
+// portKey loads the key of the maps. Each of its parts starts a register.
+func (h header) portKey() []expr.Any {
+	next := unix.NFT_REG32_00 + h.size/4
+	return []expr.Any{
+		load(expr.PayloadBaseNetworkHeader, h.source+h.size, h.size, 1), &expr.Meta{Key: expr.MetaKeyL4PROTO, Register: next}, load(expr.PayloadBaseTransportHeader, 2, 2, next+1),
+	}
+}
+
+func (h header) ttlIn(op expr.CmpOp, from, to byte) []expr.Any {
+	return []expr.Any{load(expr.PayloadBaseNetworkHeader, h.ttl, 1, 1), &expr.Range{Op: op, Register: 1, FromData: []byte{from}, ToData: []byte{to}}}
+}
 
 func (h header) writeSource() expr.Any {
 	write := &expr.Payload{OperationType: expr.PayloadWrite, SourceRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: h.source, Len: h.size, CsumFlags: unix.NFT_PAYLOAD_L4CSUM_PSEUDOHDR}

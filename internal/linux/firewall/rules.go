@@ -197,7 +197,7 @@ func RemoveChains(sets Sets, backend Backend) error {
 // Uninstall removes all of an installation's chains, from both back ends, its tables, and then its sets.
 func Uninstall(sets Sets) error {
 	err := errors.Join(RemoveChains(sets, NFT), RemoveChains(sets, Legacy))
-	for _, layer := range layers {
+	for _, layer := range append([]Layer{{IPv4, Lookup}, {IPv6, Lookup}}, layers...) {
 		err = errors.Join(err, NewTables(sets, Marks{}).Uninstall(layer))
 	}
 	if err != nil {

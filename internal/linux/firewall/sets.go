@@ -37,16 +37,17 @@ const (
 	Uplink  Set = "uplink"  // a VIP that this node takes in without holding it, and a link on which its clients arrive
 	Inside  Set = "inside"  // such a port and the mark of its service for clients on this node
 	Second  Set = "second"  // such a port and the mark of its second tier
+	Sought  Set = "sought"  // the same, if other nodes can be asked about its connections
 )
 
 var setTypes = map[Set]string{
 	VIPs: "hash:ip", Closed: "hash:ip", Near: "hash:ip", Relayed: "hash:ip",
-	Allowed: "hash:ip,port,net", Uplink: "hash:net,iface", Inside: "hash:ip,port", Second: "hash:ip,port",
+	Allowed: "hash:ip,port,net", Uplink: "hash:net,iface", Inside: "hash:ip,port", Second: "hash:ip,port", Sought: "hash:ip,port",
 	Owned: "hash:ip,port", Open: "hash:ip,port", Refused: "hash:ip,port", Direct: "hash:ip,port", Guarded: "hash:ip,port",
 }
 
 // Member is an entry in a Set. In a set of addresses, Key has no protocol or port.
-// Only in Inside and Second does it have a mark.
+// Only in Inside, Second and Sought does it have a mark.
 type Member struct {
 	Set Set
 	Key ipvs.Key
@@ -117,7 +118,7 @@ func (s Sets) Load() (members []Member, err error) {
 		if err := listSet(name, set, func(m Member) { members = append(members, m) }); !errors.Is(err, unix.ENOENT) {
 			return err
 		}
-		options := netlink.IpsetCreateOptions{Replace: true, Family: unix.AF_INET, Skbinfo: set == Inside || set == Second}
+		options := netlink.IpsetCreateOptions{Replace: true, Family: unix.AF_INET, Skbinfo: set == Inside || set == Second || set == Sought}
 		if family == IPv6 {
 			options.Family = unix.AF_INET6
 		}

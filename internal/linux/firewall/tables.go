@@ -43,6 +43,18 @@ func (t *Tables) Install(layer Layer) {
 	}
 }
 
+// Lacks reports whether some table of a part is wanted, and has never been written.
+func (t *Tables) Lacks(part Part) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for layer, rules := range t.written {
+		if layer.Part == part && rules == nil {
+			return true
+		}
+	}
+	return false
+}
+
 // Uninstall removes a layer's table, whoever wrote it.
 func (t *Tables) Uninstall(layer Layer) error {
 	t.mu.Lock()
@@ -77,7 +89,7 @@ func (t *Tables) Repair() (repaired []string, err error) {
 	for layer := range t.written {
 		changed, failure := t.repair(layer)
 		if name := fmt.Sprintf("IPv%d table %s", layer.Family, tableOf(t.Sets, layer, t.marks).Name); failure != nil {
-			err = fmt.Errorf("write the nftables %s: %w (lbctl needs the modules nf_tables and nft_ct)", name, failure)
+			err = fmt.Errorf("write the nftables %s: %w (lbctl needs the modules nf_tables and nft_ct, and for lookups nft_queue, nft_limit and nft_reject)", name, failure)
 		} else if changed {
 			repaired = append(repaired, name)
 		}
@@ -116,7 +128,11 @@ func (t *Tables) repair(layer Layer) (changed bool, err error) {
 func (t table) write(conn *nftables.Conn) error {
 	conn.AddTable(t.Table)
 	for _, set := range t.maps {
-		if err := conn.AddSet(t.mapOf(set), nil); err != nil {
+		err := conn.AddSet(t.mapOf(set), nil)
+		if set == Sought && err == nil {
+			err = conn.AddSet(&nftables.Set{Table: t.Table, Name: meter, KeyType: t.mapOf(set).KeyType, Dynamic: true, HasTimeout: true}, nil)
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -137,9 +153,12 @@ func (t table) rules() (all []byte, err error) {
 	return all, err
 }
 
+func (t table) addressType() nftables.SetDatatype {
+	return map[nftables.TableFamily]nftables.SetDatatype{nftables.TableFamilyIPv4: nftables.TypeIPAddr, nftables.TableFamilyIPv6: nftables.TypeIP6Addr}[t.Family]
+}
+
 func (t table) mapOf(set Set) *nftables.Set {
-	address := map[nftables.TableFamily]nftables.SetDatatype{nftables.TableFamilyIPv4: nftables.TypeIPAddr, nftables.TableFamilyIPv6: nftables.TypeIP6Addr}[t.Family]
-	key := nftables.MustConcatSetType(address, nftables.TypeInetProto, nftables.TypeInetService)
+	key := nftables.MustConcatSetType(t.addressType(), nftables.TypeInetProto, nftables.TypeInetService)
 	return &nftables.Set{Table: t.Table, Name: string(set), IsMap: true, KeyType: key, DataType: nftables.TypeMark}
 }
 
@@ -149,6 +168,9 @@ func (m Member) element() nftables.SetElement {
 	key := binary.BigEndian.AppendUint16(append(m.Addr().AsSlice(), m.Key.Protocol.Number(), 0, 0, 0), m.Key.Address.Port())
 	return nftables.SetElement{Key: append(key, 0, 0), Val: hostOrder(m.Key.Mark)}
 }
+
+// perMessage is how many elements of a set fit one.
+const perMessage = 256
 
 // copySet makes a map equal its ipset.
 func (t *Tables) copySet(conn *nftables.Conn, in table, set Set, family Family) (changed bool, err error) {
@@ -165,7 +187,6 @@ func (t *Tables) copySet(conn *nftables.Conn, in table, set Set, family Family) 
 			stale = append(stale, nftables.SetElement{Key: e.Key})
 		}
 	}
-	const perMessage = 256
 	for batch := range slices.Chunk(stale, perMessage) {
 		err = errors.Join(err, conn.SetDeleteElements(in.mapOf(set), batch), conn.Flush())
 	}
@@ -191,7 +212,7 @@ func (t *Tables) change(m Member, inSet func(Member) error, inMap func(*nftables
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	layer, conn := Layer{FamilyOf(m.Addr()), Relay}, &nftables.Conn{}
+	layer, conn := Layer{FamilyOf(m.Addr()), map[bool]Part{false: Relay, true: Lookup}[m.Set == Sought]}, &nftables.Conn{}
 	if err := inSet(m); err != nil || t.written[layer] == nil {
 		return err
 	}

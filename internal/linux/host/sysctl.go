@@ -28,8 +28,8 @@ func EnsureSysctls(needs Needs) (changed []string, err error) {
 		"net/ipv4/vs/expire_nodest_conn",
 		"net/ipv4/vs/expire_quiescent_template",
 	}
-	if needs.DirectRouting { // These let a new holder place packets and errors of connections that it has not seen.
-		names = append(names, "net/ipv4/vs/sloppy_tcp", "net/ipv4/vs/sloppy_sctp", "net/ipv4/vs/schedule_icmp")
+	if needs.DirectRouting { // This lets a new holder place the packets of connections that it has not seen.
+		names = append(names, "net/ipv4/vs/sloppy_sctp")
 	}
 	if needs.IPv4 {
 		names = append(names, "net/ipv4/ip_forward")
@@ -52,6 +52,16 @@ func EnsureSysctls(needs Needs) (changed []string, err error) {
 		changed = append(changed, strings.ReplaceAll(established, "/", "."))
 	}
 	return changed, err
+}
+
+// SetGuessing says whether IPVS is to schedule the TCP packets and ICMP errors of connections that it does not know, or to let them pass.
+func SetGuessing(on bool) (err error) {
+	for _, name := range []string{"net/ipv4/vs/sloppy_tcp", "net/ipv4/vs/schedule_icmp"} {
+		if want := map[bool]string{false: "0", true: "1"}[on]; Sysctl(name) != want {
+			err = cmp.Or(err, writeSysctl(name, want))
+		}
+	}
+	return err
 }
 
 // StrictLink names a link if it drops the packets whose way back is by another.

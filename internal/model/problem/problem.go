@@ -66,6 +66,7 @@ const (
 	PortMismatch       Code = "PortMismatch"
 	OffSubnet          Code = "OffSubnet"
 	NoPool             Code = "NoPool"
+	LookupsOff         Code = "LookupsOff"
 	BadPeer            Code = "BadPeer"
 	BGPSessionDown     Code = "BGPSessionDown"
 	NotAnnounced       Code = "NotAnnounced"

@@ -31,7 +31,7 @@ func BackendProblem(vip netip.Addr, p Port, b Backend, node string) (found probl
 	switch {
 	case b.Tried == Refuses:
 		found = problem.New(problem.BackendFailing, subject, "%s refuses connections; check that its program listens on port %d and not on loopback alone, or correct the targetPort", b.Address, b.Address.Port())
-	case b.Tried == Silent && b.TriedOn != "", b.Tried == Silent && !b.Direct && (b.Node == node || p.Method != "DSR" && p.Method != "DR"):
+	case b.Tried == Silent && b.TriedOn != "", b.Tried == Silent && !b.Direct && (b.Node == node || !p.Spread && p.Method != "DR"):
 		found = problem.New(problem.BackendFailing, subject, "%s does not answer; check that a NetworkPolicy or a firewall admits the nodes, and the routes to it", b.Address)
 	default:
 		return found, false

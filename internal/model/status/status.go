@@ -191,6 +191,8 @@ type Port struct {
 	// Spread means that each connection is counted on its backend's node, as with DSR.
 	Spread bool  `json:"spread,omitempty"`
 	Tried  Trial `json:"tried,omitempty"`
+	// Fragile says why a failover would cost open connections whose pod lives. It is empty if it would not.
+	Fragile string `json:"fragile,omitempty"`
 	Traffic
 	Backends []Backend `json:"backends,omitempty"`
 }
@@ -221,7 +223,9 @@ type Backend struct {
 	Foreign bool `json:"foreign,omitempty"`
 	// Direct means that it is reached by direct routing.
 	Direct bool `json:"direct,omitempty"`
-	Active int  `json:"activeConnections"`
+	// Tunnelled means that the way to its node is a tunnel.
+	Tunnelled bool `json:"tunnelled,omitempty"`
+	Active    int  `json:"activeConnections"`
 	// Draining means that it is no longer listed, and stays for its open connections.
 	Draining bool  `json:"draining,omitempty"`
 	Tried    Trial `json:"tried,omitempty"`

@@ -38,6 +38,9 @@ spec:
             {{- if ne (int .Values.httpPort) 9412 }}
             - --http-address=:{{ .Values.httpPort }}
             {{- end }}
+            {{- with .Values.announceSelector }}
+            - {{ printf "--announce-selector=%s" . | quote }}
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}

@@ -89,7 +89,10 @@ func wrongHolders(v View, in *Inputs) (found []problem.Problem) {
 		}
 	}
 	for _, vip := range in.VIPs { // If its pool picks no node, only the others can say so.
-		if vip.Placement == model.Barred && len(v.HoldersElsewhere(vip.VRID)) == 0 && !slices.ContainsFunc(in.Speakers, func(s Speaker) bool { return s.Group.VRID == vip.VRID }) {
+		if vip.Placement != model.Barred {
+			continue
+		}
+		if vrid := in.Settings.groupOf(vip); len(v.HoldersElsewhere(vrid)) == 0 && !slices.ContainsFunc(in.Speakers, func(s Speaker) bool { return s.Group.VRID == vrid }) {
 			found = append(found, status.HolderProblems(vip.Address, nil)...)
 		}
 	}

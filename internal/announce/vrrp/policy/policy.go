@@ -24,6 +24,8 @@ type Options struct {
 	Probe bool
 	// Succeeds means that peers may still run kube-keepalived-vip on the first VRID.
 	Succeeds bool
+	// Lookups is only passed on, in the heartbeat.
+	Lookups bool
 }
 
 // Inputs is what a node knows at one moment.
@@ -182,7 +184,7 @@ const maxLinks, maxSubnets = 16, 4
 // describe returns this node's heartbeat, but for its demotion. It tells of the wanted
 // Config's revision, so that peers hear of a removal before keepalived lets the VIP go.
 func describe(in *Inputs, wanted *Config) model.Heartbeat {
-	self := model.Heartbeat{Node: in.Node, Settings: in.Loaded.settingsText, API: in.API, Revision: wanted.revision, Listed: wanted.listed, Routing: in.Routing}
+	self := model.Heartbeat{Node: in.Node, Settings: in.Loaded.settingsText, API: in.API, Revision: wanted.revision, Listed: wanted.listed, Routing: in.Routing, Lookups: in.Lookups}
 	for _, l := range in.Loaded.links {
 		subnets := l.Subnets()
 		link := model.LinkReport{Name: l.Name, Subnets: subnets[:min(len(subnets), maxSubnets)]}

@@ -1,0 +1,180 @@
+// Package lookup finds the node on which a connection ends, when its packets come to one that has not seen it.
+// That node's conntrack is the only record of it. So nothing is copied between nodes beforehand, and nothing can be out of date.
+package lookup
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/lbctl/lbctl/internal/linux/firewall"
+	"github.com/lbctl/lbctl/internal/model"
+	"github.com/lbctl/lbctl/internal/model/problem"
+	"github.com/lbctl/lbctl/internal/wake"
+	"github.com/lbctl/lbctl/pkg/ipvs"
+)
+
+// Peers is a peer.Mesh.
+type Peers interface {
+	Peers() []model.PeerState
+	Tell(name string, message []byte)
+	OnMessage(func(name string, message []byte))
+}
+
+// Verdicts is a firewall.Queue.
+type Verdicts interface {
+	Accept(firewall.Packet)
+	Drop(firewall.Packet)
+	Reset(firewall.Packet)
+}
+
+// Backup is an ipvs.Backup.
+type Backup interface {
+	Add([]ipvs.Connection) error
+	Busy() bool
+}
+
+// Kernel is what a Finder needs of the node.
+type Kernel struct {
+	// Open starts to call handle with each packet of an unknown connection.
+	Open        func(ctx context.Context, handle func(firewall.Packet)) (Verdicts, Backup, error)
+	Track       func(firewall.Flow) (firewall.Tracked, bool)
+	SendVia     func(packet []byte, via netip.Addr) error
+	SetGuessing func(bool) error
+	Forget      func([]ipvs.Key, func(ipvs.Key, netip.AddrPort, ipvs.DestinationReading) bool) error
+	// LacksRules reports whether the rules that queue the packets cannot be written.
+	LacksRules func() bool
+}
+
+// Finder asks its peers about connections, and answers their questions.
+type Finder struct {
+	Kernel
+	Peers Peers
+	// Needed receives when a port is about to need lookups.
+	Needed wake.Signal
+	// Plans returns those that have been applied, and Plan one of them.
+	Plans func() []model.VIP
+	Plan  func(netip.Addr) model.VIP
+	// Serving returns the VIPs that this node holds or announces.
+	Serving func() map[netip.Addr]bool
+	// Dead reports whether a node has stopped answering pings.
+	Dead     func(netip.Addr) bool
+	Problems *problem.Board
+	Lookups  *prometheus.CounterVec
+
+	guesses atomic.Pointer[string]
+	packets chan firewall.Packet
+
+	// The rest belongs to Run.
+	verdicts  Verdicts // nil until some port needs them
+	backup    Backup
+	questions questions
+	served    map[netip.Addr]bool
+	gone      map[string]bool
+}
+
+// Guesses says why the node goes by a hash in place of lookups, or returns "".
+func (f *Finder) Guesses() string {
+	if why := f.guesses.Load(); why != nil {
+		return *why
+	}
+	return ""
+}
+
+type letter struct {
+	from    string
+	records []record
+}
+
+// Run works until ctx ends.
+func (f *Finder) Run(ctx context.Context) {
+	const backlog = 1024
+	asked, answered := make(chan letter, backlog), make(chan letter, backlog)
+	f.Peers.OnMessage(func(from string, message []byte) {
+		kind, records := decode(message)
+		select {
+		case map[byte]chan letter{kindQuestions: asked, kindAnswers: answered}[kind] <- letter{from, records}:
+		default: // The question will come again.
+		}
+	})
+	go f.answer(ctx, asked)
+	f.packets, f.questions = make(chan firewall.Packet, firewall.QueueLength), newQuestions(f)
+	upkeep := time.NewTicker(upkeepPace)
+	defer upkeep.Stop()
+	for tick := (<-chan time.Time)(nil); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-f.Needed:
+			if f.verdicts == nil {
+				_ = f.open(ctx) // The upkeep tries again, and reports.
+			}
+		case <-upkeep.C:
+			f.upkeep(ctx)
+		case p := <-f.packets:
+			peers := f.Peers.Peers()
+			for f.questions.ask(p, peers); len(f.packets) > 0; {
+				f.questions.ask(<-f.packets, peers)
+			}
+		case l := <-answered:
+			f.questions.hear(l.from, l.records)
+		case <-tick:
+			f.questions.tick()
+			tick = nil
+		}
+		if f.questions.flush(); tick == nil && f.questions.busy() {
+			tick = time.After(settleTime)
+		}
+	}
+}
+
+func (f *Finder) answer(ctx context.Context, asked <-chan letter) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case l := <-asked:
+			for i, r := range l.records {
+				l.records[i].Tracked = firewall.Tracked{}
+				// This needs no plan, so an agent that has just started is right too. A node that
+				// has only passed the connection on has an entry as well, which the VIP itself answers.
+				if tracked, found := f.Track(r.Flow); found && tracked.Backend != r.Server.Addr() {
+					l.records[i].Tracked = tracked
+				}
+			}
+			for _, message := range encode(kindAnswers, l.records) {
+				f.Peers.Tell(l.from, message)
+			}
+		}
+	}
+}
+
+// port returns the one that a flow is for, if it has lookups.
+func (f *Finder) port(flow firewall.Flow) (model.Port, bool) {
+	key := model.PortKey{Protocol: model.Protocol(ipvs.ProtocolOf(flow.Protocol)), Address: flow.Server}
+	ports := f.Plan(flow.Server.Addr()).Ports
+	if i := slices.IndexFunc(ports, func(p model.Port) bool { return p.Key == key }); i >= 0 && ports[i].Tiers != nil && ports[i].Tiers.LooksUp {
+		return ports[i], true
+	}
+	return model.Port{}, false
+}
+
+func (f *Finder) open(ctx context.Context) (err error) {
+	if f.LacksRules() {
+		return errors.New("its nftables table cannot be written; see ApplyFailed")
+	}
+	if f.verdicts == nil {
+		f.verdicts, f.backup, err = f.Open(ctx, func(p firewall.Packet) {
+			select {
+			case f.packets <- p:
+			case <-ctx.Done():
+			}
+		})
+	}
+	return err
+}

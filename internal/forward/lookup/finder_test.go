@@ -1,0 +1,143 @@
+package lookup
+
+import (
+	"context"
+	"encoding/hex"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/lbctl/lbctl/internal/linux/firewall"
+	"github.com/lbctl/lbctl/internal/model"
+	"github.com/lbctl/lbctl/internal/model/problem"
+	"github.com/lbctl/lbctl/pkg/ipvs"
+)
+
+var (
+	vip  = netip.MustParseAddrPort("192.0.2.10:80")
+	pods = map[string]netip.AddrPort{"a": netip.MustParseAddrPort("10.0.0.1:8080"), "b": netip.MustParseAddrPort("10.0.0.2:8080")}
+)
+
+// world is a kernel and two peers. Each peer is "open", "closed", "none", "silent", "gone" or "old".
+type world struct {
+	peers  map[string]string
+	handle func(string, []byte)
+	queue  func(firewall.Packet)
+
+	mu  sync.Mutex
+	log []string
+}
+
+func (w *world) note(what ...any) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.log = append(w.log, fmt.Sprint(what...))
+}
+
+func (w *world) Accept(firewall.Packet)                { w.note("accept") }
+func (w *world) Drop(firewall.Packet)                  { w.note("drop") }
+func (w *world) Reset(firewall.Packet)                 { w.note("reset") }
+func (w *world) Busy() bool                            { return false }
+func (w *world) OnMessage(handle func(string, []byte)) { w.handle = handle }
+
+func (w *world) Add(added []ipvs.Connection) error {
+	w.note("add ", added[0].To.Address)
+	return nil
+}
+
+func (w *world) Peers() (states []model.PeerState) {
+	for name, is := range w.peers {
+		s := model.PeerState{Peer: model.Peer{Name: name, Addresses: []netip.Addr{vip.Addr()}}, Met: true, Last: model.Heartbeat{Lookups: is != "old"}}
+		if s.Heard = is != "gone"; s.Heard {
+			s.HeardAt = time.Now()
+		}
+		states = append(states, s)
+	}
+	return states
+}
+
+func (w *world) Tell(name string, message []byte) {
+	_, records := decode(message)
+	switch is := w.peers[name]; is {
+	case "open", "closed":
+		records[0].Tracked = firewall.Tracked{Backend: pods[name].Addr(), Open: is == "open", Expiry: time.Hour}
+	case "silent", "gone":
+		return
+	}
+	w.handle(name, encode(kindAnswers, records)[0])
+}
+
+func (w *world) finder(protocol model.Protocol) *Finder {
+	port := model.Port{Key: model.PortKey{Protocol: protocol, Address: vip}, Tiers: &model.Tiers{LooksUp: true}}
+	for name, pod := range pods {
+		hop := model.Hop{Node: name, Verdict: model.Open, Via: model.Destination{Address: pod, Weight: 1, Direct: true}}
+		if w.peers[name] == "gone" {
+			hop = model.Hop{Node: name}
+		}
+		port.Tiers.Hops = append(port.Tiers.Hops, hop)
+	}
+	plan := model.VIP{Ports: []model.Port{port}}
+	return &Finder{
+		Kernel: Kernel{
+			Open: func(_ context.Context, handle func(firewall.Packet)) (Verdicts, Backup, error) {
+				w.queue = handle
+				return w, w, nil
+			},
+			SendVia:     func(_ []byte, via netip.Addr) error { w.note("send via ", via); return nil },
+			SetGuessing: func(bool) error { return nil }, LacksRules: func() bool { return false },
+		},
+		Peers: w, Plans: func() []model.VIP { return []model.VIP{plan} }, Plan: func(netip.Addr) model.VIP { return plan },
+		Serving: func() map[netip.Addr]bool { return nil }, Dead: func(netip.Addr) bool { return false },
+		Problems: problem.NewBoard(slog.New(slog.DiscardHandler)), Lookups: prometheus.NewCounterVec(prometheus.CounterOpts{Name: "x"}, []string{"result"}),
+	}
+}
+
+func TestWhatBecomesOfAnUnknownPacket(t *testing.T) {
+	const toB = "add 10.0.0.2:8080, drop, send via 10.0.0.2"
+	for given, want := range map[string]string{
+		"TCP none open": toB, "TCP closed open": toB, "TCP silent open": toB, "TCP gone closed": toB,
+		"TCP none none": "reset", "TCP none gone": "reset", "TCP none silent": toB, "TCP gone silent": toB, "TCP silent silent": "drop",
+		"UDP none open": "add 10.0.0.2:8080, accept", "UDP none none": "accept", "UDP gone none": "accept", "UDP silent none": "drop",
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			words := strings.Fields(given)
+			w := &world{peers: map[string]string{"a": words[1], "b": words[2]}}
+			go w.finder(model.Protocol(words[0])).Run(t.Context())
+			time.Sleep(2 * upkeepPace)
+			synctest.Wait()
+			w.queue(firewall.Packet{Flow: firewall.Flow{Protocol: ipvs.Protocol(words[0]).Number(), Client: netip.MustParseAddrPort("192.0.2.200:4000"), Server: vip}})
+			time.Sleep(2 * patience)
+			synctest.Wait()
+			if got := strings.Join(w.log, ", "); got != want {
+				t.Errorf("%s: got %s, want %s", given, got, want)
+			}
+		})
+	}
+}
+
+func TestANodeGuessesOnlyBesideOneThatCannotBeAsked(t *testing.T) {
+	for is, guesses := range map[string]bool{"old": true, "none": false, "gone": false} {
+		f := (&world{peers: map[string]string{"a": is, "b": "none"}}).finder(model.TCP)
+		if f.upkeep(t.Context()); (f.Guesses() != "") != guesses {
+			t.Errorf("beside a peer that is %s: %q", is, f.Guesses())
+		}
+	}
+}
+
+// These bytes are a promise to other versions.
+func TestTheFormatOfAMessage(t *testing.T) {
+	const mapped = "00000000000000000000ffff"
+	const want = "02" + "00000007" + "06" + mapped + "c00002c8" + "0fa0" + mapped + "c000020a" + "0050" + "01" + "00000e10" + mapped + "0a000001"
+	r := record{7, firewall.Flow{Protocol: 6, Client: netip.MustParseAddrPort("192.0.2.200:4000"), Server: vip}, firewall.Tracked{Backend: pods["a"].Addr(), Open: true, Expiry: time.Hour}}
+	message := encode(kindAnswers, []record{r})[0]
+	if kind, back := decode(message); hex.EncodeToString(message) != want || kind != kindAnswers || back[0] != r {
+		t.Errorf("%x reads as %v", message, back)
+	}
+}

@@ -1,0 +1,96 @@
+package firewall
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/florianl/go-nfqueue/v2"
+	"github.com/mdlayher/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// QueueLength is how many packets may wait for the agent. The kernel drops further ones.
+const QueueLength = 8192
+
+// Packet waits in the kernel until it gets one verdict.
+type Packet struct {
+	ID   uint32
+	Data []byte
+	// Flow is its own, or with Error the one that this ICMP message is about.
+	Flow
+	Error bool
+}
+
+// Queue has the packets that the table of lookups sends to the agent.
+type Queue struct {
+	queue *nfqueue.Nfqueue
+	reset uint32
+}
+
+// OpenQueue has handle called with each, one at a time, until ctx ends.
+func OpenQueue(ctx context.Context, marks Marks, handle func(Packet)) (*Queue, error) {
+	queue, err := nfqueue.Open(&nfqueue.Config{NfQueue: marks.Queue(), MaxQueueLen: QueueLength, MaxPacketLen: 0xffff, Copymode: nfqueue.NfQnlCopyPacket})
+	if err != nil {
+		return nil, err
+	}
+	q := &Queue{queue, marks.Reset()}
+	_, _ = queue.SetOption(netlink.NoENOBUFS, true), queue.Con.SetReadBuffer(8<<20) // Both are best effort: a client sends again.
+	err = queue.RegisterWithErrorFunc(ctx, func(a nfqueue.Attribute) int {
+		if p, ok := parsePacket(*a.PacketID, slices.Clone(*a.Payload)); ok {
+			handle(p)
+		} else {
+			q.Accept(p)
+		}
+		return 0
+	}, func(error) int { return 0 })
+	if err != nil {
+		return nil, fmt.Errorf("listen on the netfilter queue %d: %w (lbctl needs the module nfnetlink_queue, and the number follows from --dsr-mark)", marks.Queue(), errors.Join(err, queue.Close()))
+	}
+	context.AfterFunc(ctx, func() { _ = queue.Close() })
+	return q, nil
+}
+
+// Accept lets the packet go on. Like the other verdicts, it fails only once the Queue is closed.
+func (q *Queue) Accept(p Packet) { _ = q.queue.SetVerdict(p.ID, nfqueue.NfAccept) }
+
+// Drop drops it.
+func (q *Queue) Drop(p Packet) { _ = q.queue.SetVerdict(p.ID, nfqueue.NfDrop) }
+
+// Reset answers it with a TCP reset.
+func (q *Queue) Reset(p Packet) {
+	_ = q.queue.SetVerdictWithOption(p.ID, nfqueue.NfRepeat, nfqueue.WithMark(q.reset))
+}
+
+func parsePacket(id uint32, data []byte) (p Packet, ok bool) {
+	p = Packet{ID: id, Data: data}
+	flow, body := parseFlow(data)
+	if p.Error = flow.Protocol == unix.IPPROTO_ICMP || flow.Protocol == unix.IPPROTO_ICMPV6; p.Error && len(body) > 8 {
+		flow, _ = parseFlow(body[8:]) // It quotes a reply.
+		flow.Client, flow.Server = flow.Server, flow.Client
+	}
+	p.Flow = flow
+	return p, flow.Protocol == unix.IPPROTO_TCP || flow.Protocol == unix.IPPROTO_UDP
+}
+
+// parseFlow returns a zero Flow for a packet that is too short.
+func parseFlow(data []byte) (_ Flow, body []byte) {
+	if len(data) == 0 {
+		return Flow{}, nil
+	}
+	h, length := headers[IPv6], 40
+	if data[0]>>4 == 4 {
+		h, length = headers[IPv4], max(20, int(data[0]&0xf)*4)
+	}
+	if len(data) < length+4 {
+		return Flow{}, nil
+	}
+	end := func(i uint32) netip.AddrPort {
+		addr, _ := netip.AddrFromSlice(data[h.source+i*h.size:][:h.size])
+		return netip.AddrPortFrom(addr, binary.BigEndian.Uint16(data[length+2*int(i):]))
+	}
+	return Flow{data[h.protocol], end(0), end(1)}, data[length:]
+}

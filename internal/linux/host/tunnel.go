@@ -1,0 +1,50 @@
+package host
+
+import (
+	"errors"
+	"fmt"
+	"net"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// TunnelEnd is a link that unwraps IP in IP of one family, from anyone. It sends nothing.
+type TunnelEnd struct {
+	Name string
+	IPv4 bool
+}
+
+// Exists reports whether the link does.
+func (t TunnelEnd) Exists() bool {
+	_, err := netlink.LinkByName(t.Name)
+	return err == nil
+}
+
+// Ensure makes the link. It is "external", which leaves the kernel's own tunl0 to a CNI.
+func (t TunnelEnd) Ensure() (err error) {
+	if attrs := netlink.NewLinkAttrs(); !t.Exists() {
+		attrs.Name = t.Name
+		err = netlink.LinkAdd(map[bool]netlink.Link{true: &netlink.Iptun{LinkAttrs: attrs, FlowBased: true}, false: &netlink.Ip6tnl{LinkAttrs: attrs, FlowBased: true}}[t.IPv4])
+	}
+	if err != nil {
+		return fmt.Errorf("add the link %s: %w (lbctl needs the modules ipip and ip6_tunnel, and the only external link of their kind)", t.Name, err)
+	}
+	link, err := loopEnd(t.Name)
+	if err != nil || !t.IPv4 {
+		return err
+	}
+	// As for a Loop.
+	if err = netlink.AddrAdd(link, &netlink.Addr{IPNet: netlink.NewIPNet(net.IPv4(127, 0, 0, 109)), Scope: unix.RT_SCOPE_HOST}); errors.Is(err, unix.EEXIST) {
+		err = nil
+	}
+	return errors.Join(err, writeSysctl("net/ipv4/conf/"+t.Name+"/rp_filter", "2"))
+}
+
+// Remove removes the link, if it exists.
+func (t TunnelEnd) Remove() error {
+	if link, missing := netlink.LinkByName(t.Name); missing == nil {
+		return netlink.LinkDel(link)
+	}
+	return nil
+}

@@ -1,0 +1,155 @@
+package ipvs
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/net/ipv4"
+	"golang.org/x/sys/unix"
+)
+
+// The kernel has no call that adds a connection to IPVS. But its backup daemon adds those that it
+// hears of, so one runs on loopback, where no other machine can reach it.
+
+// From linux/ip_vs.h.
+const (
+	commandNewDaemon, commandDeleteDaemon, commandGetDaemon = 9, 10, 11
+
+	attrDaemon                            = 3
+	attrState, attrInterface, attrSyncID  = 1, 2, 3
+	stateBackup                           = 2
+	flagNoOutput, flagTemplate            = 0x80, 0x1000
+	syncID, syncVersion, loopback, perMsg = 108, 1, "lo", 16
+)
+
+var syncGroup = netip.MustParseAddrPort("224.0.0.81:8848") // the kernel's default
+
+// Connection is one that this machine passes on unchanged.
+type Connection struct {
+	// Service has no Mark.
+	Service Key
+	// Client has the port 0 for the template that makes a client stick.
+	Client netip.AddrPort
+	// To must be Direct. If the service has that destination, the connection ends with it.
+	To Destination
+}
+
+// Backup adds connections to IPVS. The kernel takes a moment for each, and does not acknowledge it.
+type Backup struct{ conn *net.UDPConn }
+
+// OpenBackup starts the kernel's backup daemon, unless an earlier call has. It outlasts the process.
+func OpenBackup() (*Backup, error) {
+	link, err := backupLink()
+	if err == nil && link == "" {
+		_, err = askDaemons(commandNewDaemon, 0)
+	} else if err == nil && link != loopback {
+		err = fmt.Errorf("one runs on %s already; stop it with \"ipvsadm --stop-daemon backup\"", link)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("start the backup daemon of IPVS: %w", err)
+	}
+	conn, err := net.ListenUDP("udp4", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	if err != nil {
+		return nil, err
+	}
+	lo, err := net.InterfaceByName(loopback)
+	if err == nil {
+		err = ipv4.NewPacketConn(conn).SetMulticastInterface(lo)
+	}
+	if err != nil {
+		return nil, errors.Join(err, conn.Close())
+	}
+	return &Backup{conn}, nil
+}
+
+// StopBackup stops the daemon that OpenBackup has started, if there is one.
+func StopBackup() error {
+	link, err := backupLink()
+	if link == loopback {
+		_, err = askDaemons(commandDeleteDaemon, 0)
+	}
+	return err
+}
+
+// backupLink names the link of the backup daemon, or returns "" if none runs.
+func backupLink() (link string, err error) {
+	replies, err := askDaemons(commandGetDaemon, unix.NLM_F_DUMP)
+	for _, reply := range replies {
+		daemon, _ := nl.ParseRouteAttrAsMap(reply[nl.SizeofGenlmsg+unix.NLA_HDRLEN:]) // nil if it is malformed
+		if state := daemon[attrState].Value; len(state) == 4 && binary.NativeEndian.Uint32(state) == stateBackup {
+			link = unix.ByteSliceToString(daemon[attrInterface].Value)
+		}
+	}
+	return link, err
+}
+
+func askDaemons(command uint8, flags int) ([][]byte, error) {
+	family, err := netlink.GenlFamilyGet("IPVS")
+	if err != nil {
+		return nil, ErrUnavailable
+	}
+	daemon := nl.NewRtAttr(attrDaemon, nil)
+	daemon.AddRtAttr(attrState, nl.Uint32Attr(stateBackup))
+	daemon.AddRtAttr(attrInterface, nl.ZeroTerminated(loopback))
+	daemon.AddRtAttr(attrSyncID, nl.Uint32Attr(syncID))
+	request := nl.NewNetlinkRequest(int(family.ID), flags|unix.NLM_F_ACK)
+	request.AddRawData(append([]byte{command, 1, 0, 0}, daemon.Serialize()...))
+	return request.Execute(unix.NETLINK_GENERIC, 0)
+}
+
+// Add adds the connections. Each replaces any that IPVS has of the same client and service.
+func (b *Backup) Add(connections []Connection) (err error) {
+	for batch := range slices.Chunk(connections, perMsg) {
+		_, failure := b.conn.WriteToUDPAddrPort(syncMessage(batch), syncGroup)
+		err = errors.Join(err, failure)
+	}
+	return err
+}
+
+// Busy reports whether the daemon has yet to read some of what has been added.
+func (*Backup) Busy() bool {
+	socket := fmt.Sprintf(" %08X:%04X ", binary.NativeEndian.Uint32(syncGroup.Addr().AsSlice()), syncGroup.Port())
+	sockets, _ := os.ReadFile("/proc/net/udp")
+	_, rest, _ := strings.Cut(string(sockets), socket)
+	line, _, _ := strings.Cut(rest, "\n")
+	fields := strings.Fields(line) // the far end, the state, and the bytes to send and to read
+	return len(fields) > 2 && !strings.HasSuffix(fields[2], ":00000000")
+}
+
+// Close leaves the daemon running.
+func (b *Backup) Close() error { return b.conn.Close() }
+
+// syncMessage has the format of net/netfilter/ipvs/ip_vs_sync.c.
+func syncMessage(connections []Connection) []byte {
+	big := binary.BigEndian
+	message := []byte{1: syncID, 4: byte(len(connections)), 5: syncVersion, 7: 0}
+	for _, c := range connections {
+		entry := make([]byte, 24) // Its mark and its timeout stay 0, for none and the default.
+		if c.Client.Addr().Is6() {
+			entry[0] = 1
+		}
+		flags := c.To.encode().ConnectionFlags | flagNoOutput
+		if entry[1] = c.Service.Protocol.Number(); c.Client.Port() == 0 {
+			flags |= flagTemplate
+		} else if c.Service.Protocol == TCP {
+			entry[9] = 1 // established
+		}
+		big.PutUint32(entry[4:], flags)
+		for i, end := range []netip.AddrPort{c.Client, c.Service.Address, c.To.Address} {
+			big.PutUint16(entry[10+2*i:], end.Port())
+			entry = append(entry, end.Addr().AsSlice()...)
+		}
+		big.PutUint16(entry[2:], uint16(len(entry)))
+		message = append(message, entry...)
+	}
+	big.PutUint16(message[2:], uint16(len(message)))
+	return message
+}

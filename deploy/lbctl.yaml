@@ -100,6 +100,30 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: lbctl}
 subjects:
   - {kind: ServiceAccount, name: lbctl, namespace: lbctl-system}
 ---
+# Bind people to these two. A viewer can use every command of "kubectl lb" that changes nothing.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: lbctl-viewer
+  namespace: lbctl-system
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  - {apiGroups: [""], resources: [pods/proxy], verbs: [get, create]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [lbctl], verbs: [get]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [lbctl-queries], verbs: [patch]}
+---
+# An operator can also drain nodes and move VIPs.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: lbctl-operator
+  namespace: lbctl-system
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  - {apiGroups: [""], resources: [pods/proxy], verbs: [get, create]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [lbctl], verbs: [get]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [lbctl-queries, lbctl-commands], verbs: [patch]}
+---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:

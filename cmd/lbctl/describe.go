@@ -60,6 +60,9 @@ func describePool(p model.Pool) string {
 		when(len(p.ServiceSelectors) > 0, fmt.Sprintf("only for Services with %q", p.ServiceSelectors)), when(p.OnRequest, "on request"), when(p.Method != "", "method "+string(p.Method)),
 		when(p.ShareAcrossNamespaces, "shared across namespaces"), when(p.Interface != "", "interface "+p.Interface),
 		when(!p.Nodes.Empty(), "only on "+describeNodes(p.Nodes)), when(!p.PreferredNodes.Empty(), "preferably on "+describeNodes(p.PreferredNodes)), when(p.FailBack, "fails back"), when(p.Routed, "routed"),
+		when(p.MaxPerNamespace > 0, fmt.Sprint("at most ", p.MaxPerNamespace, " for each namespace")), when(p.MaxPorts > 0, fmt.Sprint("at most ", p.MaxPorts, " ports")),
+		when(len(p.AllowedMethods) > 0, fmt.Sprint("allows the methods ", p.AllowedMethods)), when(len(p.AllowedChecks) > 0, fmt.Sprint("allows the checks ", p.AllowedChecks)),
+		when(len(p.BackendRanges) > 0, fmt.Sprint("only to backends in ", p.BackendRanges)),
 		when(p.Announce.Routes(), describeAnnounce(p.Announce, p.Advertisements)))
 }
 

@@ -60,7 +60,7 @@ func rootCommand() *cobra.Command {
 		return fmt.Errorf("%w; see \"%s --help\"", err, cmd.CommandPath())
 	})
 	root.AddCommand(runCommand(&agent.Options{}), statusCommand(), explainCommand(), planCommand(), doctorCommand(), checkCommand(), importCommand(), cleanupCommand(), versionCommand())
-	root.AddCommand(drainCommand(), undrainCommand(), moveCommand(), rebalanceCommand())
+	root.AddCommand(drainCommand(), undrainCommand(), moveCommand(), rebalanceCommand(), waitCommand(), uninstallCommand(), prepareCommand())
 	root.AddCommand(keepalivedVIPCommand(&agent.Options{}), serviceLBCommand())
 	return root
 }

@@ -37,3 +37,13 @@ func cleanupCommand() *cobra.Command {
 	installationFlags(cmd, &in, true)
 	return cmd
 }
+
+func prepareCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "prepare",
+		Short:   "Load the kernel's modules and set its sysctls, for an agent that may not",
+		Example: "  lbctl prepare    # in an init container",
+		Args:    cobra.NoArgs,
+		RunE:    func(*cobra.Command, []string) error { return agent.Prepare() },
+	}
+}

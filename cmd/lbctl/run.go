@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lbctl/lbctl/internal/agent"
+	"github.com/lbctl/lbctl/internal/linux/host"
 )
 
 func runCommand(o *agent.Options) *cobra.Command {
@@ -70,6 +71,9 @@ func runCommand(o *agent.Options) *cobra.Command {
 		f.Lookup(name).DefValue = hex
 	}
 	f.StringVar(&o.HTTPAddress, "http-address", ":9412", "`ADDRESS` of /healthz, /readyz, /metrics and /status")
+	f.BoolVar(&o.PrivateStatus, "private-status", false, "close /status; \"kubectl lb\" then needs the rights of a viewer")
+	f.BoolVar(&o.OpenFirewalld, "open-firewalld", false, "have firewalld admit the ports of the VIPs")
+	f.StringVar(&host.NetSysctls, "net-sysctls", "/proc/sys/net", "`FOLDER` where the host's /proc/sys/net is writable")
 	f.StringVar(&o.DaemonSet, "daemonset", "", "`NAMESPACE/NAME` of the agent's DaemonSet; once that is deleted, the agent cleans the node as it stops")
 	installationFlags(cmd, &o.Installation, true)
 	logs.register(f)

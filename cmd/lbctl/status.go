@@ -198,9 +198,9 @@ func showSessions(p *printer, r status.Report) {
 }
 
 func showNodesAndPools(p *printer, r status.Report) {
-	nodes, pools := [][]string{{"NODE", "READY", "DRAINED", "VERSION"}}, [][]string{{"POOL", "USED", "SIZE"}}
+	nodes, pools := [][]string{{"NODE", "READY", "DRAINED", "VERSION", "CONFIG"}}, [][]string{{"POOL", "USED", "SIZE"}}
 	for _, n := range r.Nodes {
-		nodes = append(nodes, []string{n.Name, fmt.Sprint(n.Ready), fmt.Sprint(n.Drained), n.Version})
+		nodes = append(nodes, []string{n.Name, fmt.Sprint(n.Ready), fmt.Sprint(n.Drained), n.Version, cmp.Or(when(n.Config > 0, fmt.Sprint(n.Config)), "-")})
 	}
 	for _, pool := range r.Pools {
 		pools = append(pools, []string{pool.Name, fmt.Sprint(pool.Used), cmp.Or(when(pool.DHCP, "DHCP"), fmt.Sprint(pool.Size))})

@@ -4,10 +4,12 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"os"
 	"os/exec"
 	"slices"
+	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
 
@@ -21,9 +23,11 @@ import (
 	"github.com/lbctl/lbctl/internal/doctor"
 	forwardipvs "github.com/lbctl/lbctl/internal/forward/ipvs"
 	"github.com/lbctl/lbctl/internal/ipam"
+	"github.com/lbctl/lbctl/internal/linux/host"
 	"github.com/lbctl/lbctl/internal/model"
 	"github.com/lbctl/lbctl/internal/model/problem"
 	"github.com/lbctl/lbctl/internal/model/status"
+	"github.com/lbctl/lbctl/internal/peer"
 	"github.com/lbctl/lbctl/internal/source"
 	"github.com/lbctl/lbctl/internal/source/file"
 	"github.com/lbctl/lbctl/internal/source/kube"
@@ -41,6 +45,10 @@ func (a *agent) assemble() error {
 		Forwarder: forwarder, Links: listLinks, OnFlush: suspects.Suspect(a.problems),
 		Logger: a.logger, Problems: a.problems, Metrics: a.metrics,
 	}
+	if _, port, err := net.SplitHostPort(a.HTTPAddress); err == nil { // Listen reports a bad one.
+		number, _ := net.LookupPort("tcp", port)
+		options.AgentPort = uint16(number)
+	}
 	announcers, _ := labels.Parse(a.AnnounceSelector) // Resolve has checked it.
 	options.NoTunnels, options.ForwardsOnly = !a.Tunnels, func(n model.Node) bool { return !announcers.Matches(labels.Set(n.Labels)) }
 	if old := a.KeepalivedVIP; old != nil {
@@ -50,7 +58,7 @@ func (a *agent) assemble() error {
 		client := dhcp.NewClient(func(vip model.Candidate) (string, error) { return a.announcer.LinkOf(vip) }, a.logger)
 		a.renewer = dhcp.Renewer{Duties: a.leasesToRenew, Renew: client.Renew, Problems: a.problems}
 		a.allocator = ipam.NewAllocator(a.cluster.Client(), a.ledger(), a.NodeName, client, a.logger, a.problems)
-		options.Allocator, options.Allocation = a.allocator, a.Allocation
+		options.Allocator, options.Allocation, options.Listeners = a.allocator, a.Allocation, host.Listeners{}.Recent
 		options.Probe = func(vips []model.Candidate, own []netip.Addr) map[netip.Addr]string {
 			return a.announcer.Survey(vips, own)
 		}
@@ -122,6 +130,11 @@ func (a *agent) assembleAnnouncer(owned func(netip.Addr) bool) (err error) {
 	if err != nil {
 		return err
 	}
+	keys, _ := a.keys().Load() // With none, this is no change.
+	keep := func(keys peer.Keys) { a.problems.Report("keys", problem.StateUnusable, a.keys(), a.keys().Save(keys)) }
+	keys = keys.With(key, time.Now())
+	keep(keys)
+	elections.Mesh().ChangeKeys(keys, keep)
 	routes, err := bgp.New(bgp.Options{
 		Node:     a.NodeName,
 		Drivers:  bgp.Drivers{Daemon: &bird.Daemon{Dir: a.birdDir(), Logger: a.logger}, Local: a.localRoutes(), Host: bgp.Linux(listLinks), Nodes: elections},

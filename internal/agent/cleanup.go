@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"context"
 	"errors"
 	"net/netip"
 	"os"
@@ -46,7 +47,7 @@ func Cleanup(of installation.Installation, warn func(error)) ([]netip.Addr, erro
 		}
 		vips = append(vips, forwarded...)
 	}
-	err = errors.Join(firewall.NewAdvertScreen(in.Name()).Remove(), in.held().Remove(), in.lastGood().Remove(), in.drained().Remove(),
+	err = errors.Join(firewall.NewAdvertScreen(in.Name()).Remove(), in.held().Remove(), in.lastGood().Remove(), in.drained().Remove(), in.keys().Remove(),
 		os.RemoveAll(vrrp.KeepalivedDir(in.RunDir)), os.RemoveAll(in.birdDir()), os.RemoveAll(in.Socket()), os.Remove(in.LockFile()))
 	// These fail, rightly, on a mount point or a folder with others' files.
 	_, _ = os.Remove(in.RunDir), os.Remove(in.StateDir)
@@ -70,6 +71,8 @@ func cleanIPVS(in *Options, warn func(error)) ([]netip.Addr, error) {
 	return forwardipvs.Cleanup{
 		Table: ipvs.NewTable(kernel, 0), Sets: in.sets(), Record: in.record(), Warn: warn, RemoveAddresses: host.RemoveAddresses,
 		RemoveShared: func() error {
+			// Where the bus cannot be reached, no rule has been added either.
+			_ = firewall.AdmitInFirewalld(context.Background(), "", in.sets(), nil)
 			var err error
 			if in.Instance == "" { // A second installation may share it with the first.
 				err = ipvs.StopBackup()

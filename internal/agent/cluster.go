@@ -4,10 +4,15 @@ import (
 	"context"
 	"net/netip"
 	"os"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/lbctl/lbctl/internal/config"
+	"github.com/lbctl/lbctl/internal/control"
 	"github.com/lbctl/lbctl/internal/events"
 	"github.com/lbctl/lbctl/internal/history"
 	"github.com/lbctl/lbctl/internal/model"
@@ -73,6 +78,21 @@ func (a *agent) publishHolders(ctx context.Context) {
 		return all
 	}
 	holders.Run(ctx)
+}
+
+// makeMailboxes creates the ConfigMaps of requests, since RBAC cannot let a viewer create just those.
+func (a *agent) makeMailboxes(ctx context.Context) {
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		for _, command := range []control.Command{control.Status, control.Drain} {
+			if !a.announcer.Speaks() || !a.cluster.InTouch() {
+				return
+			}
+			if _, err := a.readConfigMap(ctx, command.ConfigMap()); apierrors.IsNotFound(err) { // A failure is tried again.
+				object := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: command.ConfigMap()}}
+				a.cluster.Client().Core().Post().Namespace(a.ledger().Namespace).Resource("configmaps").Body(object).Do(ctx)
+			}
+		}
+	}, 10*time.Second)
 }
 
 func (a *agent) readConfigMap(ctx context.Context, name string) (map[string]string, error) {

@@ -4,7 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
+	"slices"
+	"time"
 
 	"github.com/lbctl/lbctl/internal/controller"
 	"github.com/lbctl/lbctl/internal/forward/haproxy"
@@ -109,7 +112,7 @@ func (a *agent) newNode(tables *firewall.Tables) (*forwardipvs.Node, error) {
 		return nil, err
 	}
 
-	flushed := wake.New()
+	flushed, reloaded := wake.New(), wake.New()
 	guard := forwardipvs.Guard{
 		Node: node, Flushed: flushed, StrictLink: func() string { return a.controller.Health().StrictLink() },
 		Logger: a.logger, Problems: a.problems, Metrics: a.metrics,
@@ -121,8 +124,12 @@ func (a *agent) newNode(tables *firewall.Tables) (*forwardipvs.Node, error) {
 		firewall.WatchFirewalld(ctx, a.logger, a.iptables, map[bool]string{true: loop.In}[a.Recirculate], func() {
 			a.controller.CheckDrift() // It may have emptied the ipsets too.
 			flushed.Raise()
+			reloaded.Raise()
 		})
 	})
+	if a.OpenFirewalld {
+		a.forwarding = append(a.forwarding, func(ctx context.Context) { a.admitVIPs(ctx, reloaded) })
+	}
 	return node, nil
 }
 
@@ -138,5 +145,31 @@ func (a *agent) assembleLookups() {
 		tunnels := forwardipvs.NewTunnels(a.sets())
 		tunnels.Nodes, tunnels.Problems, a.controller.Health().OnTunnelWanted = a.controller.NodeAddresses, a.problems, tunnels.Want
 		a.forwarding = append(a.forwarding, tunnels.Run)
+	}
+}
+
+// admitVIPs keeps firewalld's rules for the VIPs that have ports.
+func (a *agent) admitVIPs(ctx context.Context, reloaded wake.Signal) {
+	var admitted map[netip.Addr][]string // nil unless firewalld is known to have these
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-reloaded:
+			admitted = nil
+		case <-time.After(time.Second):
+		}
+		links := map[netip.Addr][]string{}
+		for _, vip := range a.controller.Plans() {
+			if vip.Closed && a.controller.Forwards(vip.Address) {
+				links[vip.Address] = a.announcer.Cleared(vip.Address)
+			}
+		}
+		if a.ready() != nil || admitted != nil && maps.EqualFunc(links, admitted, slices.Equal) {
+			continue
+		}
+		err := firewall.AdmitInFirewalld(ctx, a.iptables, a.sets(), links)
+		a.problems.Report("firewalld", problem.FirewalldBlocks, "the VIPs", err)
+		admitted = map[bool]map[netip.Addr][]string{true: links}[err == nil]
 	}
 }

@@ -9,6 +9,7 @@ import (
 	forwardipvs "github.com/lbctl/lbctl/internal/forward/ipvs"
 	"github.com/lbctl/lbctl/internal/linux/firewall"
 	"github.com/lbctl/lbctl/internal/linux/host"
+	"github.com/lbctl/lbctl/internal/peer"
 	"github.com/lbctl/lbctl/internal/state"
 )
 
@@ -52,4 +53,8 @@ func (o *Options) held() state.File[[]netip.Addr] {
 
 func (o *Options) drained() state.File[bool] {
 	return state.File[bool](o.StateFile("drained.json"))
+}
+
+func (o *Options) keys() state.File[peer.Keys] {
+	return state.File[peer.Keys](o.StateFile("keys.json"))
 }

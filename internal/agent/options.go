@@ -58,6 +58,8 @@ type Options struct {
 	Recirculate      bool
 	IPTablesBackend  string
 	Marks            firewall.Marks
+	// PrivateStatus closes /status, and OpenFirewalld has firewalld admit the VIPs.
+	PrivateStatus, OpenFirewalld bool
 	// DaemonSet, if set, is the NAMESPACE/NAME of the one whose deletion has the agent clean up.
 	DaemonSet string
 	// APIServer, if set, replaces the address in the kubeconfig.

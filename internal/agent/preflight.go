@@ -22,3 +22,17 @@ func openIPVS() (*moby.Handle, error) {
 	}
 	return kernel, err
 }
+
+// Prepare loads the modules that the kernel would not load by itself, and sets the sysctls that any agent needs.
+// A node without IPVS is no error: it can still hold VIPs, and its agent says what it lacks.
+func Prepare() error {
+	if err := host.CheckPrivilege(); err != nil {
+		return err
+	}
+	_ = host.LoadModule("nf_conntrack") // It may be built in.
+	if _, err := openIPVS(); errors.Is(err, ipvs.ErrUnavailable) {
+		return nil
+	}
+	_, err := host.EnsureSysctls(host.Needs{})
+	return err
+}

@@ -17,7 +17,7 @@ import (
 // report says how this node and its VIPs stand.
 func (a *agent) report() status.Report {
 	r := a.controller.Status()
-	r.Nodes = []status.Node{{Name: a.NodeName, Version: a.version, Ready: true, Drained: a.announcer.Drained(), Firewalld: a.doctor.Firewalld(), SilentPeers: a.announcer.SilentPeers()}}
+	r.Nodes = []status.Node{{Name: a.NodeName, Version: a.version, Ready: true, Drained: a.announcer.Drained(), Firewalld: a.doctor.Firewalld() && !a.OpenFirewalld, Config: a.controller.ConfigVersion(), SilentPeers: a.announcer.SilentPeers()}}
 	if err := a.ready(); err != nil {
 		r.Nodes[0].Ready, r.Nodes[0].Reason = false, err.Error()
 	}
@@ -34,7 +34,7 @@ func (a *agent) report() status.Report {
 		r.VIPs[i].Backup, r.VIPs[i].OffSubnet, r.VIPs[i].Moves = group.Backup, group.OffSubnet, moves[vip.Address]
 		for j, p := range vip.Ports {
 			if p.Fragile == "" && a.finder != nil && a.finder.Guesses() != "" {
-				vip.Ports[j].Fragile = "a hash finds only those whose pods have not changed, since " + a.finder.Guesses()
+				vip.Ports[j].Fragile = "the node has to guess where each one ends, since " + a.finder.Guesses()
 			}
 		}
 	}

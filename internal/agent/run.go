@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"net/http"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -52,22 +53,24 @@ type agent struct {
 	history    *history.Recorder
 	events     *events.Writer // nil where none are written
 	trying     sync.Mutex
+	// leaves means that the node is to be cleaned once the agent has stopped.
+	leaves bool
 }
 
-// Run runs the agent until ctx ends, then hands its VIPs over. Unless its DaemonSet has
-// gone, it leaves IPVS and the firewall in place for the next one. o must be resolved.
+// Run runs the agent until ctx ends, then hands its VIPs over. Unless it is the last
+// on its node, it leaves IPVS and the firewall in place for the next one. o must be resolved.
 func Run(ctx context.Context, o Options, version string, logger *slog.Logger) error {
 	a := &agent{Options: o, version: version, adopter: adopt.New(logger), logger: logger, problems: problem.NewBoard(logger)}
 	if err := a.run(ctx); err != nil {
 		return err
 	}
-	if a.cluster != nil && a.cluster.Uninstalled(context.WithoutCancel(ctx)) {
+	if a.leaves {
 		drained, _ := o.drained().Load()
 		vips, err := Cleanup(o.Installation, func(err error) { logger.Warn("cleaning up without a record", "error", err) })
 		if drained { // The DaemonSet may be made anew.
 			err = errors.Join(err, o.drained().Save(true))
 		}
-		logger.Info("the DaemonSet has gone, so lbctl has left this node", "vips", len(vips))
+		logger.Info("the DaemonSet has gone or does not select this node, so lbctl has left it", "vips", len(vips))
 		return err
 	}
 	return nil
@@ -110,7 +113,7 @@ func (a *agent) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	routes := httpapi.Routes{Alive: a.controller.Alive, Ready: a.ready, Metrics: a.metrics.Handler(), Report: a.examine, OldHealth: a.KeepalivedVIP != nil}
+	routes := httpapi.Routes{Alive: a.controller.Alive, Ready: a.ready, Metrics: a.metrics.Handler(), Report: a.examine, Private: a.PrivateStatus, OldHealth: a.KeepalivedVIP != nil}
 	commands := control.Server{
 		Node: a.NodeName, Announcer: a.announcer, Drained: a.drained(), Report: a.examine, Checkup: a.checkup,
 		Plan: func(text []byte) (any, error) { return a.preview(text) }, Logger: a.logger, Problems: a.problems,
@@ -152,6 +155,7 @@ func (a *agent) run(ctx context.Context) error {
 		start(a.allocator.Run)
 		start(a.renewer.Run)
 		start(a.publishHolders)
+		start(a.makeMailboxes)
 	}
 	start(func(ctx context.Context) { a.controller.Run(ctx, a.announcer) })
 	for _, loop := range a.forwarding {
@@ -163,7 +167,13 @@ func (a *agent) run(ctx context.Context) error {
 	group.Go(func() error { return httpapi.Serve(working, socket, handler) })
 	group.Go(func() error {
 		defer stopWork()
-		return a.announcer.Run(ctx)
+		err := a.announcer.Run(ctx)
+		if a.leaves = err == nil && a.cluster != nil && a.cluster.Leaves(working, a.controller.Self()); a.leaves {
+			const twoProbes = 2 * time.Second
+			a.controller.Health().Leave()
+			time.Sleep(twoProbes)
+		}
+		return err
 	})
 	return group.Wait()
 }

@@ -72,7 +72,7 @@ func TestFullForm(t *testing.T) {
 	const want = "[2001:db8::10 [default/web x/dns] [] [NAT wlc eth1.7] {  0s 0s 0 0} [] " +
 		"192.0.2.20 [] [{6443 TCP [192.0.2.1:6443 192.0.2.2:16443]} {6443 UDP []}] [NAT wlc eth1.7] {https /readyz 2s 500ms 1 5} [10.0.0.0/8 10.9.9.9/32]] " +
 		"[{lan [192.0.2.100-192.0.2.150 192.0.2.161-192.0.2.174 192.0.2.7-192.0.2.7 2001:db8:1::1-2001:db8:1:0:ffff:ffff:ffff:ffff] false " +
-		"[192.0.2.160 192.0.2.175 2001:db8:1::] true 3 [shop] [env=live] [tier in (a,b)] Delegate true true eth1 {[a] [rack=1]} {[b] [fast]} true false  [] []}] " +
+		"[192.0.2.160 192.0.2.175 2001:db8:1::] true 3 [shop] [env=live] [tier in (a,b)] Delegate true true eth1 {[a] [rack=1]} {[b] [fast]} true 0 0 [] [] [] false  [] []}] " +
 		"[192.0.2.1 2001:db8::1]"
 	utf16 := "\xff\xfe" + strings.Join(strings.Split(everyField, ""), "\x00") + "\x00"
 	for _, text := range []string{everyField, "\ufeff" + strings.ReplaceAll(everyField, "\n", " \r\n"), "---" + everyField + "---\n", utf16, strings.ReplaceAll(everyField, " ", "\u00a0")} {
@@ -286,18 +286,6 @@ func FuzzParse(f *testing.F) {
 			}
 		}
 	})
-}
-
-func TestSourceRangesTimesPortsAreBounded(t *testing.T) {
-	var ranges, ports []string
-	for i := range 400 {
-		ranges, ports = append(ranges, fmt.Sprintf("10.%d.%d.0/24", i/256, i%256)), append(ports, fmt.Sprintf("{port: %d}", i+1))
-	}
-	r := ParseFile(fmt.Appendf(nil, "vips:\n- {address: 192.0.2.1, sourceRanges: [%s], ports: [%s]}\n- {address: 192.0.2.2, sourceRanges: [%[1]s], services: web}",
-		strings.Join(ranges, ","), strings.Join(ports, ",")))
-	if len(r.VIPs) != 1 || len(r.Errors) != 1 || !strings.Contains(r.Errors[0].Error(), "line 2, VIP 192.0.2.1: each port needs its own copy") {
-		t.Errorf("got %d VIPs, and %v", len(r.VIPs), r.Errors)
-	}
 }
 
 func TestAManifestHasAllThatItsFileHas(t *testing.T) {

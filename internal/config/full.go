@@ -12,9 +12,6 @@ import (
 	"github.com/lbctl/lbctl/internal/model"
 )
 
-// maxRangePairs is how many pairs of a port and a source range the ipsets of both families hold.
-const maxRangePairs = 2 * 65536
-
 // ParseFile parses the full form: a config file, or the ConfigMap's lbctl.yaml.
 func ParseFile(data []byte) Result { return parseFile(data, newBudget(sourceLimits)) }
 
@@ -31,7 +28,6 @@ func parseFull(roots []*yaml.Node) Result {
 		r      reader
 		config model.Config
 		lines  = map[netip.Addr]int{}
-		pairs  int
 	)
 	readVIPs := func(list *yaml.Node) {
 		for _, n := range items(list) {
@@ -44,11 +40,6 @@ func parseFull(roots []*yaml.Node) Result {
 			}
 			if slices.ContainsFunc(config.BGP.Peers, func(p model.BGPPeer) bool { return p.Address.Text == vip.Address.String() }) {
 				r.fail(n, "it is the address of a BGP peer; choose one that nothing else uses")
-			}
-			if more := len(vip.SourceRanges) * (len(vip.Ports) + len(vip.Services)); pairs+more > maxRangePairs {
-				r.fail(n, "each port needs its own copy of sourceRanges, and that makes more than %d in this source; merge ranges into wider ones", maxRangePairs)
-			} else {
-				pairs += more
 			}
 			if !r.invalidSince(faults) {
 				config.VIPs = append(config.VIPs, vip)

@@ -43,6 +43,12 @@ func (r *reader) pools(list *yaml.Node, advertisements []model.Advertisement) []
 			"announce":               one(r, &p.Announce, parseAnnounce),
 			"advertisements":         many(r, &p.Advertisements, listedIn(r.advertisements, "advertisement")),
 
+			"maxPerNamespace": one(r, &p.MaxPerNamespace, parseLimit),
+			"maxPorts":        one(r, &p.MaxPorts, parseLimit),
+			"allowedMethods":  many(r, &p.AllowedMethods, parseMethod),
+			"allowedChecks":   many(r, &p.AllowedChecks, parseAllowedCheck),
+			"backendRanges":   many(r, &p.BackendRanges, parseSourceRange),
+
 			"serviceAdvertisements": many(r, &p.ServiceAdvertisements, listedIn(r.advertisements, "advertisement")),
 		})
 		if len(r.errors) == faults {
@@ -59,6 +65,8 @@ func (r *reader) pools(list *yaml.Node, advertisements []model.Advertisement) []
 			r.fail(n, "with dhcp, any node may have to ask the server; use preferredNodes in place of nodes")
 		case !p.Announce.Elects() && (p.DHCP || !p.PreferredNodes.Empty()):
 			r.fail(n, "dhcp and preferred nodes are for layer 2; remove them, or use announce: both")
+		case given["allowedMethods"] && len(p.AllowedMethods) == 0 || given["allowedChecks"] && len(p.AllowedChecks) == 0 || given["backendRanges"] && len(p.BackendRanges) == 0:
+			r.fail(n, "an empty allowedMethods, allowedChecks or backendRanges would allow all; list something, such as the check none, or remove the field")
 		case p.FailBack && p.PreferredNodes.Empty():
 			r.fail(n, "failBack needs nodes to go back to; add preferredNodes or preferredNodeSelectors")
 		default:
@@ -150,6 +158,12 @@ func parseObjectName(text string) (string, error) {
 }
 
 func parsePriority(text string) (int, error) { return parseNumber(text, "priority", math.MaxInt32) }
+
+func parseLimit(text string) (int, error) { return parseNumber(text, "limit", math.MaxUint16) }
+
+func parseAllowedCheck(text string) (string, error) {
+	return parseChoice("check type", text, []string{"none", "tcp", "http", "https"})
+}
 
 func parseNodeName(text string) (string, error) {
 	if strings.Contains(text, ",") {

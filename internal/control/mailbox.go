@@ -27,7 +27,7 @@ type Request struct {
 
 // ConfigMap names the one for a command. Those that change nothing have their own, so that the right to it can be given alone.
 func (c Command) ConfigMap() string {
-	if c == Plan || c == Checkup || c == Loaded {
+	if c == Status || c == Plan || c == Checkup || c == Loaded {
 		return "lbctl-queries"
 	}
 	return "lbctl-commands"

@@ -18,7 +18,12 @@ func (c *Controller) admit(ctx context.Context, p *pass) {
 	if err != nil {
 		p.failed = append(p.failed, key{kind: kindNodes})
 	} else {
-		c.links = links
+		c.links, c.shared.Local = links, map[netip.Addr]bool{}
+		for _, link := range links {
+			for _, prefix := range link.Addresses {
+				c.shared.Local[prefix.Addr()] = true
+			}
+		}
 		c.ownListed, c.shared.Listed = splitOwn(c.config.Neighbours, links)
 	}
 	if c.shared.Own = c.ownListed; c.Clustered {

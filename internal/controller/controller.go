@@ -51,6 +51,9 @@ type Options struct {
 	// ForwardsOnly, if set, picks the Nodes that are to hold and announce nothing.
 	ForwardsOnly func(model.Node) bool
 	NoTunnels    bool
+	// AgentPort and Listeners, which may be nil, are as in a model.Snapshot.
+	AgentPort uint16
+	Listeners func() map[netip.AddrPort]bool
 
 	Forwarder Forwarder
 	Links     func() ([]model.Link, error)
@@ -136,7 +139,7 @@ func New(o Options) *Controller {
 	c.saved, err = o.LastGood.Load()
 	o.Problems.Report("snapshot", problem.StateUnusable, o.LastGood, err)
 	c.sources = source.NewList(o.Sources, c.saved.Saved, o.Problems)
-	c.shared.Self, c.shared.NoTunnels = o.Node, o.NoTunnels
+	c.shared.Self, c.shared.NoTunnels, c.shared.AgentPort = o.Node, o.NoTunnels, o.AgentPort
 	c.published.Store(&published{})
 	c.health = health.NewMonitor(c.saved.Answered, slices.Concat(c.saved.OpenPaths, c.saved.OpenTunnels), c.saved.Bypassed, func() { c.loop.Add(key{kind: kindHealth}) })
 	c.shared.Health = c.health.Health()

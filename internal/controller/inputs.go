@@ -60,6 +60,9 @@ func (c *Controller) readInputs(ctx context.Context, p *pass) {
 	} else if p.kinds[kindAnnouncer] {
 		c.reportHealth()
 	}
+	if c.Listeners != nil && (p.kinds[kindDrift] || p.kinds[kindConfig]) {
+		c.readListeners(p)
+	}
 	if p.kinds[kindConfig] {
 		pruned := c.prunes()
 		var cluster model.Cluster
@@ -85,6 +88,19 @@ func (c *Controller) readInputs(ctx context.Context, p *pass) {
 			if v := c.vips[addr]; all || !v.tried || v.plan.NeedsUplinks() && !slices.Equal(v.plan.Uplinks, c.announcer.Cleared(addr)) {
 				p.dirty[addr] = true
 			}
+		}
+	}
+}
+
+// readListeners plans anew the VIPs that a change of the node's own ports may concern.
+func (c *Controller) readListeners(p *pass) {
+	before := c.shared.Listeners
+	if c.shared.Listeners = c.Listeners(); maps.Equal(before, c.shared.Listeners) {
+		return
+	}
+	for addr, v := range c.vips {
+		if len(v.plan.Listeners())+len(v.plan.Problems) > 0 {
+			p.dirty[addr] = true
 		}
 	}
 }
@@ -146,6 +162,9 @@ func (c *Controller) ownersOfFailing() map[netip.AddrPort]model.Name {
 // snapshot returns all that an entry's plan depends on.
 func (in inputs) snapshot(entry model.Entry, uplinks []string) model.Snapshot {
 	s := in.shared
+	if s.VIPs = in.entries; entry.Allocated {
+		s.Pool, _ = model.PoolOf(entry.Address, entry.Lease, in.config.Pools)
+	}
 	if s.Uplinks = uplinks; in.view.Cluster == nil {
 		return s
 	}

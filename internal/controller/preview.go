@@ -31,7 +31,7 @@ func (c *Controller) Preview(content config.Result) (now, then Outlook, replaced
 
 func (c *Controller) outlook(last *published, merged model.Config) (o Outlook) {
 	in := last.inputs
-	o.Config = merged
+	o.Config, in.config.Config = merged, merged
 	_, in.shared.Listed = splitOwn(merged.Neighbours, in.links)
 	o.Sessions, o.Problems = in.sessionsOf(merged)
 	o.Problems = append(o.Problems, in.poolsOffSubnet(merged.Pools)...)

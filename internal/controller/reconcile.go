@@ -168,6 +168,9 @@ func (c *Controller) apply(p *pass, plans []model.VIP) map[string][]netip.Addr {
 			v.needsIPVS = true
 			c.ForwarderChanged(addr)
 		}
+		if outcome.Again {
+			c.ForwarderChanged(addr)
+		}
 		v.applied, v.pending = outcome.Err == nil && !outcome.Pending, outcome.Pending
 		if c.finish(p, addr, outcome.Err); outcome.Err == nil {
 			c.health.Offer(v.plan)

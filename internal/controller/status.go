@@ -117,6 +117,12 @@ func (c *Controller) Plan(addr netip.Addr) model.VIP {
 	return model.VIP{}
 }
 
+// Forwards reports whether a VIP's plan has been applied.
+func (c *Controller) Forwards(addr netip.Addr) bool { return c.health.Offered(addr) }
+
+// ConfigVersion returns that of the ConfigMap, as the loop last published it.
+func (c *Controller) ConfigVersion() uint64 { return c.published.Load().config.Seen() }
+
 // NodeAddresses returns those of all Nodes and listed neighbours, in order.
 func (c *Controller) NodeAddresses() []netip.Addr {
 	shared := c.published.Load().shared

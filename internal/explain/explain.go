@@ -201,6 +201,8 @@ func trace(r status.Report, v status.VIP, p status.Port, t Target) Chain {
 		w.add("Service", "ok", "%s", p.Service)
 	case missing != nil && (p.Port == 0 || p.Proxied):
 		return w.fail("Service", missing.Service, "", problem.ServiceMissing)
+	case p.Port == 0 && w.find(problem.PortBusy) != nil:
+		return w.fail("Service", "a program on the node has its port", "", problem.PortBusy)
 	case p.Port == 0 && t.service != "" && w.find(problem.PortClash) != nil:
 		return w.fail("Service", "another has its port", "", problem.PortClash)
 	case p.Port == 0 && len(v.Ports) > 0:

@@ -80,7 +80,7 @@ func (w *walk) backends(v status.VIP, p status.Port, driver string) Chain {
 	case !serving && checked:
 		return w.fail("backend", "none passes its check", "see lbctl status for their answers, and correct the check or the backends", problem.CheckFailing)
 	case !serving || w.find(problem.NoBackends) != nil:
-		return w.fail("backend", "none is healthy"+map[bool]string{true: " for one of its routes"}[serving], "see why each is out", problem.ApplyFailed, problem.PortMismatch, problem.NoBackends)
+		return w.fail("backend", "none is healthy"+map[bool]string{true: " for one of its routes"}[serving], "see why each is out", problem.ApplyFailed, problem.BackendRefused, problem.PortMismatch, problem.NoBackends)
 	case len(failures) > 0 || w.find(problem.BackendFailing) != nil && !allAnswer:
 		w.problems = append(failures, w.problems...)
 		return w.fail("backend", "some that are in use fail their clients", "", problem.BackendFailing)

@@ -29,8 +29,8 @@ type Monitor struct {
 	paths  paths
 	pods   pods
 	// ownPods counts those of all VIPs.
-	ownPods                 int
-	bypassed, conntrackFull bool
+	ownPods                          int
+	bypassed, conntrackFull, leaving bool
 	// What this node tells others who probe their paths to it. own is nil until it knows.
 	own     []netip.Addr
 	offered map[netip.Addr]model.VIP
@@ -93,6 +93,20 @@ func (m *Monitor) Offer(vip model.VIP) {
 	if m.offered[vip.Address] = vip; len(vip.Ports) == 0 {
 		delete(m.offered, vip.Address)
 	}
+}
+
+// Offered reports whether a VIP has been offered with ports.
+func (m *Monitor) Offered(addr netip.Addr) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return len(m.offered[addr].Ports) > 0
+}
+
+// Leave has the node say no to all path probes from now on, so that its peers stop passing packets on to it.
+func (m *Monitor) Leave() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.leaving = true
 }
 
 // AnswerAs starts the answers to path probes. Call it after the first Offers: until

@@ -24,6 +24,8 @@ const (
 	running
 	// arrived answers an ask by tunnel, whose yes has the VIP as its source and may be dropped for that.
 	arrived
+	// differs is never sent. It stands for running in answer to an ask.
+	differs
 )
 
 // byTunnel is added to the kind in a message about a tunnel. The first release ignores those.

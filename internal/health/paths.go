@@ -27,6 +27,8 @@ type path struct {
 	rest    int // ticks until the next probe
 	// arrivals counts the asks since the last yes that are known to have arrived.
 	arrivals int
+	// lags is for how many more asks it counts that one has found other pods there.
+	lags int
 }
 
 // paths decides which paths to probe, and judges the results.
@@ -91,7 +93,7 @@ func (ps paths) pick(dead, applied func(netip.Addr) bool) (picked []path, change
 func (p *path) probed() {
 	limit, pace := missesWhenNew, doubtfulPace
 	switch {
-	case p.verdict == model.Blocked || p.verdict == model.OneWay:
+	case p.verdict != model.Open && p.verdict != model.Untested:
 		pace = calmPace
 	case p.verdict == model.Open && p.patient:
 		limit, pace = missesWhenRestarting, calmPace
@@ -100,7 +102,11 @@ func (p *path) probed() {
 	}
 	if p.misses >= limit {
 		p.verdict = map[bool]model.Verdict{false: model.Blocked, true: model.OneWay}[p.arrivals > 1]
+		if p.lags > 0 {
+			p.verdict = model.Lagging
+		}
 	}
+	p.lags = max(0, p.lags-1)
 	p.misses, p.rest = min(p.misses+1, limit), pace
 }
 
@@ -111,9 +117,12 @@ func (ps paths) hear(m message) (changed bool) {
 		return false
 	}
 	was := p.verdict
+	if m.kind == differs {
+		m.kind, p.lags = running, missesWhenRunning
+	}
 	switch {
 	case m.kind == yes:
-		p.verdict, p.misses, p.patient, p.arrivals = model.Open, 0, true, 0
+		p.verdict, p.misses, p.patient, p.arrivals, p.lags = model.Open, 0, true, 0, 0
 	case m.kind == arrived:
 		p.arrivals++
 	case m.kind == no && was == model.Open: // A new path gets time for its other end to catch up.

@@ -40,6 +40,7 @@ func TestPathVerdicts(t *testing.T) {
 		{name: "its agent restarts", wasOpen: true, afterTicks: 290, want: model.Open},
 		{name: "its agent is gone", wasOpen: true, afterTicks: 310, want: model.Blocked},
 		{name: "its agent runs", wasOpen: true, answer: running, afterTicks: 30, want: model.Blocked},
+		{name: "its agent knows of other pods", wasOpen: true, answer: differs, afterTicks: 100, want: model.Lagging},
 		{name: "its pods change with no agent", wasOpen: true, newPods: true, afterTicks: 30, want: model.Blocked},
 		{name: "this node has no rules yet", wasOpen: true, unapplied: true, answer: no, afterTicks: 1000, want: model.Open},
 		{name: "its node dies", wasOpen: true, dead: true, afterTicks: 1, want: model.Untested},

@@ -51,7 +51,7 @@ func (m *Monitor) ProbePaths(ctx context.Context) error {
 				c.sendVia(message{ask, p.Path, p.Pods, token}, p.From, p.Via)
 			}
 			if c := channels[p.Node.Is4()]; c != nil && (p.misses > 1 || p.Tunnel && p.verdict != model.Open) {
-				c.send(message{hello, p.Path, p.Pods, token}, p.Node)
+				c.send(message{hello, p.Path, p.Pods, forHello(token)}, p.Node)
 			}
 		}
 		if !idle { // Most nodes have no paths, and need not wake.
@@ -79,7 +79,10 @@ func (m *Monitor) listen(c *channel, token [8]byte) {
 			if wantsTunnel && heard.kind == running && m.OnTunnelWanted != nil {
 				m.OnTunnelWanted(came.from)
 			}
-		case heard.token == token:
+		case heard.token == token || heard.token == forHello(token):
+			if heard.kind == running && heard.token == token {
+				heard.kind = differs
+			}
 			m.mu.Lock()
 			changed := m.paths.hear(heard)
 			m.mu.Unlock()
@@ -88,6 +91,12 @@ func (m *Monitor) listen(c *channel, token [8]byte) {
 			}
 		}
 	}
+}
+
+// forHello returns the token of hellos, which tells their answers from those to asks.
+func forHello(token [8]byte) [8]byte {
+	token[0]++
+	return token
 }
 
 // answer returns 0 for silence, as for the VIP of another installation on this node.
@@ -102,7 +111,7 @@ func (m *Monitor) answer(question message, came arrival) kind {
 	case question.kind == hello:
 		return running
 	// A lower TTL means that a router brought it, as it would only while we hold the VIP.
-	case i < 0 || came.ttl != firewall.RelayTTL || !slices.Contains(m.own, question.path.Node) || m.dropsClients(came.link, vip.Uplinks):
+	case m.leaving || i < 0 || came.ttl != firewall.RelayTTL || !slices.Contains(m.own, question.path.Node) || m.dropsClients(came.link, vip.Uplinks):
 		return no
 	case question.pods != vip.Ports[i].Tiers.Pods:
 		return running

@@ -10,12 +10,17 @@ import (
 	"github.com/lbctl/lbctl/internal/model/status"
 )
 
+// PrivateStatus is the answer of a closed /status. The API server's own refusal is 403.
+const PrivateStatus = http.StatusUnauthorized
+
 // Routes are what the port tells.
 type Routes struct {
 	Alive, Ready func() error
 	Metrics      http.Handler
 	// Report, if set, adds /status.
 	Report func(status.Query) status.Report
+	// Private closes it.
+	Private bool
 	// More are further handlers, by their pattern.
 	More map[string]http.Handler
 	// OldHealth adds the path that kube-keepalived-vip's manifests probe.
@@ -28,7 +33,11 @@ func (r Routes) Handler() http.Handler {
 	mux.Handle("GET /healthz", Text(func(context.Context) (string, error) { return "ok", r.Alive() }))
 	mux.Handle("GET /readyz", Text(func(context.Context) (string, error) { return "ok", r.Ready() }))
 	mux.Handle("GET /metrics", r.Metrics)
-	if r.Report != nil {
+	if r.Private {
+		mux.HandleFunc("GET /status", func(w http.ResponseWriter, _ *http.Request) {
+			http.Error(w, "this agent runs with --private-status; use \"kubectl lb status\"", PrivateStatus)
+		})
+	} else if r.Report != nil {
 		mux.Handle("GET /status", JSON(func(request *http.Request) (status.Report, error) { return r.Report(queryOf(request)), nil }))
 	}
 	for pattern, handler := range r.More {

@@ -6,6 +6,7 @@ import (
 	"math"
 	"net/netip"
 	"slices"
+	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
 
@@ -24,6 +25,7 @@ type Policy struct {
 	Identity string
 	// answers has what DHCP servers have said to the requests for leases.
 	answers map[leaseRequest]answer
+	now     time.Time
 	// namespaces has the labels of each, if a pool selects by them.
 	namespaces map[string]labels.Set
 	// OwnClassOnly leaves Services with no class to another load balancer.
@@ -45,6 +47,8 @@ const (
 	noElection         = "NoElection"
 	notDelegated       = "NotDelegated"
 	leaseFailed        = "LeaseFailed"
+	quotaExceeded      = "QuotaExceeded"
+	notAllowed         = "NotAllowed"
 )
 
 // fault is why a Service is not served as it asks. The zero value is none.
@@ -69,6 +73,12 @@ type assignment struct {
 	// clients has a Service that uses each MAC address for a lease, and requests are for the leases that Services wait for.
 	clients  map[string]*applicant
 	requests []leaseRequest
+
+	tenancies map[tenancy]map[netip.Addr]int
+	// formers are oldest first. hadBy and resting are indexes of them.
+	formers []former
+	hadBy   map[model.Name][]netip.Addr
+	resting map[netip.Addr]former
 }
 
 // assign computes the next ledger. A Service loses an address only through a
@@ -78,7 +88,9 @@ func assign(last Ledger, records []informers.Record, policy Policy) *assignment 
 	s := &assignment{
 		Policy: policy, users: map[netip.Addr][]*applicant{}, byShare: map[string][]netip.Addr{}, shown: map[netip.Addr]int{},
 		cursors: map[model.Range]netip.Addr{}, selectors: map[string]labels.Selector{}, clients: map[string]*applicant{},
+		tenancies: map[tenancy]map[netip.Addr]int{}, hadBy: map[model.Name][]netip.Addr{}, resting: map[netip.Addr]former{},
 	}
+	s.recall(last)
 	s.Pools = slices.SortedStableFunc(slices.Values(s.Pools), func(p, q model.Pool) int {
 		return cmp.Compare(cmp.Or(p.Priority, math.MaxInt), cmp.Or(q.Priority, math.MaxInt))
 	})
@@ -101,12 +113,15 @@ func assign(last Ledger, records []informers.Record, policy Policy) *assignment 
 			s.adopt(a)
 		}
 	}
-	for _, explicit := range []bool{true, false} {
+	for turn := range 3 {
 		for _, a := range s.applicants {
-			if (len(a.Addresses) > 0) == explicit && !s.exchange(a) {
+			if s.turnOf(a) == turn && !s.exchange(a) {
 				s.complete(a)
 			}
 		}
+	}
+	for _, a := range s.applicants {
+		s.narrow(a)
 	}
 	s.elect(last)
 	s.delegate()
@@ -125,6 +140,17 @@ func assign(last Ledger, records []informers.Record, policy Policy) *assignment 
 	return s
 }
 
+// turnOf puts first the Services that name an address, and then those that have had one.
+func (s *assignment) turnOf(a *applicant) int {
+	switch {
+	case len(a.Addresses) > 0:
+		return 0
+	case len(s.hadBy[a.Name]) > 0:
+		return 1
+	}
+	return 2
+}
+
 func (s *assignment) ledger() Ledger {
 	ledger := Ledger{}
 	for _, a := range s.applicants {
@@ -132,6 +158,7 @@ func (s *assignment) ledger() Ledger {
 			ledger[a.Name] = a.grant
 		}
 	}
+	s.remember(ledger)
 	return ledger
 }
 
@@ -168,6 +195,7 @@ func (s *assignment) give(a *applicant, h Held) {
 	if h.leased() {
 		s.clients[h.Lease.MAC] = a
 	}
+	s.count(a, h, 1)
 	a.grant.Held, a.grant.Share = append(a.grant.Held, h), a.Share
 	if s.users[h.Address] = append(s.users[h.Address], a); a.Share != "" {
 		s.byShare[a.Share] = append(s.byShare[a.Share], h.Address)
@@ -178,6 +206,7 @@ func (s *assignment) release(a *applicant, h Held) {
 	if a.grant.Held = slices.DeleteFunc(a.grant.Held, func(x Held) bool { return x == h }); len(a.grant.Held) == 0 {
 		s.granted--
 	}
+	s.count(a, h, -1)
 	s.users[h.Address] = slices.DeleteFunc(s.users[h.Address], func(x *applicant) bool { return x == a })
 }
 

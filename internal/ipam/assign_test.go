@@ -146,7 +146,7 @@ func TestChanges(t *testing.T) {
 		{lan, "shar=k|share=k port=81|local addresses=10.9.9.9|addresses=10.0.0.2", ".1InvalidRequest|.1|.2NoPool@100|.4AddressUnavailable"},
 		{lan, "share=j|share=k port=81|local|pool=lan", ".5|.1|.2@100|.4"},
 		{lan, "share=k|share=k|addresses=bad|addresses=10.0.0.6", ".1PortClash|.1PortClash|.2InvalidRequest|.6"},
-		{lan, "class=gone|share=k port=81|class=gone|pool=lan|", ".1|.4|.2"},
+		{lan, "class=gone|share=k port=81|class=gone|pool=lan|", ".1|.4|.5"},
 		{lan, "share=k method=Delegate|share=k port=81|local method=Delegate|method=Delgate", ".1NotDelegated|.1|.2@100D|.4InvalidRequest"},
 		{"{name: lan, addresses: 10.0.0.0/29, method: Delegate}", "share=k|share=k port=81|local|method=NAT", ".1D|.1D|.2@100D|.4"},
 		{lan, "share=k|share=k port=81|local addresses=10.0.0.4|addresses=10.0.0.2", ".1|.1|.4@100|.2"},

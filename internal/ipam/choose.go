@@ -63,8 +63,11 @@ func (s *assignment) complete(a *applicant) {
 // choose finds an address of one family.
 func (s *assignment) choose(a *applicant, ipv4 bool) (Held, fault) {
 	asked, explicit := a.asksFor(ipv4)
-	family, pools := map[bool]string{true: "IPv4", false: "IPv6"}[ipv4], s.poolsFor(a, ipv4)
+	family := map[bool]string{true: "IPv4", false: "IPv6"}[ipv4]
+	pools, refusal := a.allowing(s.poolsFor(a, ipv4))
 	switch which := strings.TrimSpace("pool " + a.Pool); {
+	case refusal != (fault{}):
+		return Held{}, refusal
 	case s.granted >= maxServices && len(a.grant.Held) == 0:
 		return Held{}, faultf(poolExhausted, "lbctl gives addresses to at most %d Services; put several behind one", maxServices)
 	case len(pools) == 0 && asked.IsUnspecified():
@@ -75,10 +78,14 @@ func (s *assignment) choose(a *applicant, ipv4 bool) (Held, fault) {
 		return Held{}, faultf(noPool, "no %s hands out %s addresses to this Service; add one to lbctl's config, or name one in the annotation %spool",
 			which, family, informers.Prefix)
 	case explicit && !asked.IsUnspecified():
-		if err := s.obstacle(a, asked, pools[0]); err != nil {
+		err := s.obstacle(a, asked, pools[0])
+		if err == nil && len(s.users[asked]) == 0 {
+			err = s.rests(a, asked, pools[0])
+		}
+		if err != nil {
 			return Held{}, faultf(addressUnavailable, "%s is not available: %v", asked, err)
 		}
-		return Held{Address: asked}, fault{}
+		return Held{Address: asked}, s.overQuota(a, pools[0], asked, ipv4)
 	}
 
 	for _, addr := range s.byShare[a.Share] {
@@ -86,19 +93,35 @@ func (s *assignment) choose(a *applicant, ipv4 bool) (Held, fault) {
 			continue
 		}
 		theirs, _ := s.users[addr][0].held(ipv4)
-		if pool, found := model.PoolOf(addr, theirs.Lease, pools); found && (pool.DHCP || pool.Contains(addr)) && s.obstacle(a, addr, pool) == nil {
+		if pool, found := model.PoolOf(addr, theirs.Lease, pools); found && (pool.DHCP || pool.Contains(addr)) && s.obstacle(a, addr, pool) == nil && s.overQuota(a, pool, addr, ipv4) == (fault{}) {
 			return Held{Address: addr, Lease: theirs.Lease}, fault{}
+		}
+	}
+	for _, addr := range slices.Backward(s.hadBy[a.Name]) {
+		pool, found := model.PoolOf(addr, model.Lease{}, pools)
+		if found && addr.Is4() == ipv4 && pool.Contains(addr) && s.obstacle(a, addr, pool) == nil && s.overQuota(a, pool, addr, ipv4) == (fault{}) {
+			return Held{Address: addr}, fault{}
 		}
 	}
 	var names []string
 	for _, pool := range pools {
+		if f := s.overQuota(a, pool, netip.Addr{}, ipv4); f != (fault{}) {
+			refusal = f
+			continue
+		}
 		if pool.DHCP { // A server's bad moment must not send the Service to the next pool for good.
 			return s.lease(a, pool)
 		}
 		if addr, found := s.firstFree(pool, ipv4); found {
 			return Held{Address: addr}, fault{}
 		}
+		if addr, found := s.longestFree(pool, ipv4); found {
+			return Held{Address: addr}, fault{}
+		}
 		names = append(names, pool.Name)
+	}
+	if names == nil {
+		return Held{}, refusal
 	}
 	return Held{}, faultf(poolExhausted, "no %s address is free in pool %s; add addresses, or share one", family, strings.Join(names, " or "))
 }
@@ -140,7 +163,7 @@ func (s *assignment) selects(selectors []string, set labels.Set) bool {
 	})
 }
 
-// firstFree passes each taken address once in a run, so its cost does not
+// firstFree returns an address that no Service is known to have had. It passes each taken address once in a run, so its cost does not
 // depend on the size of the pool.
 func (s *assignment) firstFree(pool model.Pool, ipv4 bool) (netip.Addr, bool) {
 	for _, r := range pool.Ranges {
@@ -149,7 +172,7 @@ func (s *assignment) firstFree(pool model.Pool, ipv4 bool) (netip.Addr, bool) {
 			addr = r.First
 		}
 		for ; r.First.Is4() == ipv4 && addr.Compare(r.Last) <= 0; addr = addr.Next() {
-			if s.cursors[r] = addr; len(s.users[addr]) == 0 && !pool.Avoids(addr) && s.Reserved(addr) == nil {
+			if s.cursors[r] = addr; len(s.users[addr]) == 0 && !s.resting[addr].Address.IsValid() && !pool.Avoids(addr) && s.Reserved(addr) == nil {
 				return addr, true
 			}
 		}

@@ -43,6 +43,8 @@ type Grant struct {
 	Share string `json:"share,omitempty"`
 	// Ignores is the text of other tools' annotations that the grant predates, and does not follow until it changes.
 	Ignores string `json:"ignores,omitempty"`
+	// Former are addresses that it has had. A Service that has gone has only those, and the first release drops its Grant.
+	Former []Former `json:"former,omitempty"`
 	// blind means that it was made with no regard to such annotations.
 	blind bool
 }

@@ -129,6 +129,7 @@ func (p *passer) publish(ctx context.Context, updates []update) error {
 // fresh address by the LAN's silence.
 func (p *passer) settle(ctx context.Context, last Ledger, records []informers.Record, in Input) (*assignment, []informers.Record, error) {
 	policy := in.Policy
+	policy.now = time.Now()
 	policy.Reserved = func(addr netip.Addr) error {
 		if seen, used := p.inUse[addr]; used {
 			return fmt.Errorf("%s answers for it on the LAN; take it off that machine", seen.mac)
@@ -209,7 +210,8 @@ func (p *passer) remember(last Ledger, records []informers.Record) {
 // go. The cache may be too old to justify that.
 func losers(last, next Ledger, confirmed map[model.Name]bool) (names []model.Name) {
 	for _, old := range last.sorted() {
-		if old.blind = false; !confirmed[old.Service] && !reflect.DeepEqual(old, next[old.Service]) {
+		now := next[old.Service]
+		if old.blind, old.Former, now.Former = false, nil, nil; len(old.Held) > 0 && !confirmed[old.Service] && !reflect.DeepEqual(old, now) {
 			names = append(names, old.Service)
 		}
 	}

@@ -170,9 +170,9 @@ func TestNoAddressIsRenumberedOrGivenTwice(t *testing.T) {
 					}
 				}
 				s.settled = maps.Clone(s.current)
-				maps.DeleteFunc(s.settled, func(name model.Name, _ Grant) bool { // It still asks for another address.
+				maps.DeleteFunc(s.settled, func(name model.Name, g Grant) bool { // It has no address, or still asks for another.
 					c, _ := conditionOf(s.services[name], allocatedCondition)
-					return c.Reason == addressUnavailable || c.Reason == poolExhausted || c.Reason == noPool
+					return len(g.Held) == 0 || c.Reason == addressUnavailable || c.Reason == poolExhausted || c.Reason == noPool
 				})
 				if random.IntN(2) == 0 { // The ledger is lost.
 					s.current, s.version = nil, ""

@@ -20,6 +20,7 @@ var (
 	announcedDesc   = prometheus.NewDesc("lbctl_vip_announced", "1 if a BGP peer has the VIP's route from this node.", []string{"vip"}, nil)
 	sessionDesc     = prometheus.NewDesc("lbctl_bgp_session_up", "1 if this node's session with the peer is established.", []string{"peer"}, nil)
 	routesDesc      = prometheus.NewDesc("lbctl_bgp_routes", "Routes that this node has sent the peer.", []string{"peer"}, nil)
+	configDesc      = prometheus.NewDesc("lbctl_config_version", "The resourceVersion of the ConfigMap that this agent has last read.", nil, nil)
 	drainedDesc     = prometheus.NewDesc("lbctl_drained", "1 if this node is drained or cordoned.", nil, nil)
 	silentDesc      = prometheus.NewDesc("lbctl_silent_peers", "Nodes that should run an agent, and that this one does not hear.", nil, nil)
 	backupDesc      = prometheus.NewDesc("lbctl_vip_backup", "1 if this node could take the VIP over.", []string{"vip"}, nil)
@@ -42,7 +43,7 @@ type reporter func() status.Report
 func (reporter) Describe(out chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{
 		buildDesc, readyDesc, heldDesc, backendsDesc, activeDesc, connectionsDesc, bytesDesc, poolDesc, announcedDesc, sessionDesc, routesDesc,
-		drainedDesc, silentDesc, backupDesc, serviceDesc, podsDesc, pendingDesc, ailingDesc, zeroDesc,
+		drainedDesc, silentDesc, backupDesc, serviceDesc, podsDesc, pendingDesc, ailingDesc, zeroDesc, configDesc,
 	} {
 		out <- desc
 	}
@@ -58,6 +59,7 @@ func (report reporter) Collect(out chan<- prometheus.Metric) {
 	one, r := map[bool]float64{true: 1}, report()
 	for _, n := range r.Nodes {
 		gauge(buildDesc, 1, n.Version)
+		gauge(configDesc, float64(n.Config))
 		gauge(readyDesc, one[n.Ready])
 		gauge(drainedDesc, one[n.Drained])
 		gauge(silentDesc, float64(n.SilentPeers))

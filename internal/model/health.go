@@ -37,6 +37,8 @@ const (
 	Blocked
 	// OneWay means that a tunnel is open, and that replies with the VIP as their source do not come back.
 	OneWay
+	// Lagging means that the path is open, and that the node at its end knows of other pods.
+	Lagging
 )
 
 // PodProbe says how to test whether this node reaches the pods of a node, which may be itself.

@@ -34,11 +34,13 @@ type Heartbeat struct {
 	Routing Routing  `json:"routing,omitzero"`
 	// Lookups means that it answers questions about connections. The first release takes those for bad heartbeats.
 	Lookups bool `json:"lookups,omitempty"`
+	// KeyID stands for the key with which it wants heartbeats signed.
+	KeyID string `json:"keyID,omitempty"`
 }
 
 // Equal reports whether two heartbeats say the same.
 func (h Heartbeat) Equal(other Heartbeat) bool {
-	return h.Node == other.Node && h.Settings == other.Settings && h.Demotion == other.Demotion && h.API == other.API && h.Lookups == other.Lookups && h.KnowsYou == other.KnowsYou &&
+	return h.Node == other.Node && h.Settings == other.Settings && h.Demotion == other.Demotion && h.API == other.API && h.Lookups == other.Lookups && h.KeyID == other.KeyID && h.KnowsYou == other.KnowsYou &&
 		h.Revision.Equal(other.Revision) && slices.Equal(h.Listed, other.Listed) && (h.Listed == nil) == (other.Listed == nil) &&
 		slices.Equal(h.Symptoms, other.Symptoms) && (h.Symptoms == nil) == (other.Symptoms == nil) && slices.Equal(h.Unhealthy, other.Unhealthy) &&
 		slices.Equal(h.Misses, other.Misses) && slices.Equal(h.Hears, other.Hears) && h.Routing.Equal(other.Routing) &&

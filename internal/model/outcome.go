@@ -12,6 +12,8 @@ type Outcome struct {
 	Ready bool
 	// Pending means that the forwarder is still at work on the plan, and will say when it is done.
 	Pending bool
+	// Again means that it has stopped to let other VIPs have their turn, and wants the plan again for that.
+	Again bool
 	// Impaired means that HAProxy has failed to serve some port. One that it has yet to try does not count.
 	Impaired bool
 	// Listening says, of each port that HAProxy has tried, whether it serves it.

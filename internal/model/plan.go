@@ -94,6 +94,8 @@ type Port struct {
 	// Restricted means that only Sources may connect, even if that is no one.
 	Restricted bool
 	Sources    []netip.Prefix
+	// Bundled means that its Sources are kept once for all such ports of the VIP.
+	Bundled bool
 }
 
 // Usable reports whether the port takes new connections. One that speaks HTTP can always say why not.
@@ -121,7 +123,7 @@ type Tiers struct {
 type Hop struct {
 	Node    string
 	Verdict Verdict
-	// Via is one of the port's Destinations that leads there, if the Verdict is Open.
+	// Via is one of the port's Destinations that leads there, if the Verdict is Open. If that is Lagging, it has no port.
 	Via Destination
 }
 

@@ -1,6 +1,8 @@
 package model
 
 import (
+	"cmp"
+	"fmt"
 	"math/big"
 	"net/netip"
 	"slices"
@@ -34,6 +36,14 @@ type Pool struct {
 	// PreferredNodes win an election. With FailBack, they also take the addresses from any other holder.
 	PreferredNodes NodeSet `json:"preferredNodes,omitzero"`
 	FailBack       bool    `json:"failBack,omitempty"`
+	// MaxPerNamespace is how many addresses of one family each namespace may have, and MaxPorts how many ports each Service. 0 is no limit.
+	MaxPerNamespace int `json:"maxPerNamespace,omitempty"`
+	MaxPorts        int `json:"maxPorts,omitempty"`
+	// AllowedMethods and AllowedChecks, if any, are all that a Service may ask for. The check "none" allows no other.
+	AllowedMethods []Method `json:"allowedMethods,omitempty"`
+	AllowedChecks  []string `json:"allowedChecks,omitempty"`
+	// BackendRanges, if any, have the only endpoints that are used.
+	BackendRanges []netip.Prefix `json:"backendRanges,omitempty"`
 	// Routed, Announce and Advertisements are as for an Entry.
 	Routed         bool     `json:"routed,omitempty"`
 	Announce       Announce `json:"announce,omitempty"`
@@ -58,6 +68,20 @@ func (p Pool) Placed() bool {
 
 // Offered returns the advertisements that its Services may choose.
 func (p Pool) Offered() []string { return slices.Concat(p.Advertisements, p.ServiceAdvertisements) }
+
+// Narrow returns as much of a Service's request as the pool allows. The error names what it does not.
+func (p Pool) Narrow(r Request, ports int) (_ Request, err error) {
+	if p.MaxPorts > 0 && ports > p.MaxPorts {
+		err = fmt.Errorf("pool %s serves only the first %d ports of a Service; remove the others", p.Name, p.MaxPorts)
+	}
+	if r.Check.Type != "" && len(p.AllowedChecks) > 0 && !slices.Contains(p.AllowedChecks, r.Check.Type) {
+		r.Check, err = Check{}, fmt.Errorf("pool %s allows only the checks %v; change or remove the annotation", p.Name, p.AllowedChecks)
+	}
+	if r.Method != "" && r.Method != cmp.Or(p.Method, NAT) && len(p.AllowedMethods) > 0 && !slices.Contains(p.AllowedMethods, r.Method) {
+		r.Method, err = "", fmt.Errorf("pool %s allows only the methods %v; change or remove the annotation", p.Name, p.AllowedMethods)
+	}
+	return r, err
+}
 
 // Contains reports whether addr is in the pool's Ranges, and is not avoided.
 func (p Pool) Contains(addr netip.Addr) bool {

@@ -16,6 +16,16 @@ type Snapshot struct {
 	Health   Health
 	// IPVSContested means that another program deletes this node's IPVS services, and HAProxy can stand in.
 	IPVSContested bool
+	// Pool is that of the VIP, or zero.
+	Pool Pool
+	// VIPs has all that this node serves.
+	VIPs map[netip.Addr]Entry
+	// Local has the addresses of this node's links.
+	Local map[netip.Addr]bool
+	// AgentPort is the agents' HTTP port.
+	AgentPort uint16
+	// Listeners are the unspecified addresses and TCP ports on which this node's own programs listen, or lately have.
+	Listeners map[netip.AddrPort]bool
 	// NoTunnels means that a node which cannot be reached directly is reached by NAT.
 	NoTunnels bool
 	// Uplinks are those on which the VIP's clients' packets arrive, or none if that is not known yet.

@@ -35,9 +35,10 @@ type Transport interface {
 // Mesh exchanges heartbeats. It is safe for concurrent use.
 type Mesh struct {
 	transport Transport
-	key       []byte
 
 	mu       sync.Mutex
+	keys     Keys
+	onKeys   func(Keys)
 	sequence uint64
 	own      []netip.Addr
 	peers    []*remote
@@ -52,7 +53,7 @@ type Mesh struct {
 // runs when a peer has said something new, and must not block.
 func NewMesh(transport Transport, key []byte, onChange func()) *Mesh {
 	// Starting from the clock keeps the sequence rising over a restart.
-	m := &Mesh{transport: transport, key: key, sequence: uint64(time.Now().UnixNano()), bodies: map[bool][]byte{}}
+	m := &Mesh{transport: transport, keys: Keys{Current: key}, sequence: uint64(time.Now().UnixNano()), bodies: map[bool][]byte{}}
 	transport.Serve(func(packet []byte, from netip.Addr) {
 		if m.accept(packet, from) {
 			onChange()
@@ -111,7 +112,8 @@ func (m *Mesh) Peers() []model.PeerState {
 func (m *Mesh) Send(h model.Heartbeat, known []string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if !h.Equal(m.last) {
+	m.finishChange()
+	if h.KeyID = m.keys.id(); !h.Equal(m.last) {
 		m.last = h
 		clear(m.bodies)
 	}
@@ -129,7 +131,7 @@ func (m *Mesh) Send(h model.Heartbeat, known []string) {
 		if now.Sub(p.sentAt) >= pace-model.HeartbeatTick/2 || !bytes.Equal(body, p.posted) {
 			m.sequence++
 			from, to := m.route(p.Addresses)
-			m.transport.Send(encode(body, m.sequence, m.key), from, to)
+			m.transport.Send(encode(body, m.sequence, m.keys.toward(p.Last.KeyID)), from, to)
 			p.sentAt, p.posted = now, body
 		}
 	}
@@ -162,7 +164,7 @@ func (m *Mesh) accept(packet []byte, from netip.Addr) (news bool) {
 		return false
 	}
 	present := time.Since(p.HeardAt) < model.HeardFor
-	body, sequence, err := decode(packet, m.key)
+	body, sequence, err := m.keys.decode(packet)
 	if p.Fault = err; err != nil {
 		return false
 	}

@@ -44,7 +44,7 @@ func TestRevisionOnTheWire(t *testing.T) {
 }
 
 func offline(key []byte) *Mesh {
-	m := &Mesh{key: key}
+	m := &Mesh{keys: Keys{Current: key}}
 	m.SetPeers(nil, []model.Peer{{Name: "a", Addresses: []netip.Addr{one}}})
 	return m
 }

@@ -12,14 +12,18 @@ func isMessage(packet []byte) bool { return bytes.HasPrefix(packet, []byte(messa
 
 // Tell sends a message to a peer, whose heartbeat must say that it takes them.
 func (m *Mesh) Tell(name string, body []byte) {
-	var from, to netip.Addr
+	var (
+		from, to netip.Addr
+		key      []byte
+	)
 	m.mu.Lock()
 	if i := slices.IndexFunc(m.peers, func(p *remote) bool { return p.Name == name }); i >= 0 {
 		from, to = m.route(m.peers[i].Addresses)
+		key = m.keys.toward(m.peers[i].Last.KeyID)
 	}
 	m.mu.Unlock()
 	if to.IsValid() {
-		m.transport.Send(encodeAs(messageMagic, body, 0, m.key), from, to)
+		m.transport.Send(encodeAs(messageMagic, body, 0, key), from, to)
 	}
 }
 

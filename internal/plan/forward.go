@@ -81,9 +81,11 @@ func Forward(entry model.Entry, in model.Snapshot, last model.Owners) model.VIP 
 		vip.keepLocal(winners, in)
 	}
 	for _, winner := range winners {
-		vip.Ports = append(vip.Ports, vip.serve(winner, in))
+		if port := vip.serve(winner, in); !vip.takesANodesPort(port, in) {
+			vip.Ports = append(vip.Ports, port)
+		}
 	}
-	if vip.NeedsUplinks() {
+	if vip.bundle(); vip.NeedsUplinks() {
 		vip.Uplinks = in.Uplinks
 	}
 	slices.SortFunc(vip.Probes, netip.Addr.Compare)
@@ -120,7 +122,7 @@ func (v *draft) serve(c claim, in model.Snapshot) model.Port {
 		addProxy(&port, c)
 	case c.local || port.Method == model.DSR || port.Method == model.DR:
 		v.addTiers(&port, c, in)
-	case tcp && in.IPVSContested: // The pod sees the node either way.
+	case tcp && in.IPVSContested && !v.busy(port, in): // The pod sees the node either way.
 		addProxy(&port, c)
 	}
 	v.watchPods(&port, c, in)
@@ -159,8 +161,10 @@ func (v *draft) claims(entry model.Entry, in model.Snapshot) (claims []claim) {
 			if service.LoadBalancer == nil { // its address is about to be released
 				continue
 			}
+			// The allocator tells the Service what its pool does not allow.
+			service.Ports = service.Ports[:min(len(service.Ports), cmp.Or(in.Pool.MaxPorts, len(service.Ports)))]
 			// Whether the address is delegated is the ledger's to say, since the Service's status must agree.
-			if request = service.Request; request.Method == "" || request.Method == model.Delegate {
+			if request, _ = in.Pool.Narrow(service.Request, 0); request.Method == "" || request.Method == model.Delegate {
 				request.Method = entry.Method
 			}
 			if service.LoadBalancer.Local && !entry.KeepsLocal() && request.Method == model.NAT { // Any node may hold it, yet its pods are to see the client.
@@ -172,6 +176,7 @@ func (v *draft) claims(entry model.Entry, in model.Snapshot) (claims []claim) {
 			p.Owner, p.Persistence = name, cmp.Or(entry.Affinity, service.Affinity)
 			backends := podBackends(service.Slices, sp, v.Address, in.Nodes)
 			v.checkTargetPort(name, service, sp, p.Key, len(backends))
+			v.screen(name, backends, in)
 			claims = append(claims, claim{port: p, backends: backends, request: request})
 		}
 	}

@@ -126,5 +126,6 @@ func (v *draft) target(t model.Target, request model.Request, in model.Snapshot)
 		c.backends = podBackends(service.Slices, ports[0], other, in.Nodes)
 	}
 	v.checkTargetPort(t.Service, service, ports[0], v.Address, len(c.backends))
+	v.screen(t.Service, c.backends, in)
 	return c, true
 }

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"maps"
 	"net/netip"
 	"slices"
@@ -40,6 +41,12 @@ func (w ways) routeToNodes() {
 		first, second := &p.Destinations[i], &p.Tiers.Second.Destinations[i]
 		b := w.claim.backends[first.Address]
 		if b.state() == unusable {
+			// Its open connections need their tunnel still.
+			if p.Key.Protocol == model.TCP && !b.own(w.in) && len(b.node.Addresses) > 0 {
+				if way := w.to(b, first.Address.Addr()); way.verdict == model.Open && way.tunnel.IsValid() {
+					vias[b.node.Name] = model.Destination{Address: way.tunnel, Weight: vias[b.node.Name].Weight, Direct: true, Tunnel: true, Kept: true}
+				}
+			}
 			continue
 		}
 		// A UDP flow stays with a terminating pod, as a TCP connection does.
@@ -49,6 +56,8 @@ func (w ways) routeToNodes() {
 			continue
 		}
 		switch way := w.to(b, first.Address.Addr()); {
+		case way.verdict == model.Lagging:
+			vias[b.node.Name] = model.Destination{Address: cmp.Or(way.tunnel, netip.AddrPortFrom(first.Address.Addr(), 0)), Direct: true, Tunnel: way.tunnel.IsValid()}
 		case way.verdict != model.Open:
 		case way.tunnel.IsValid():
 			vias[b.node.Name] = model.Destination{Address: way.tunnel, Weight: vias[b.node.Name].Weight + first.Weight, Direct: true, Tunnel: true, Kept: true}
@@ -61,7 +70,7 @@ func (w ways) routeToNodes() {
 		}
 	}
 	for _, node := range slices.Sorted(maps.Keys(w.known)) {
-		if p.Tiers.Hops = append(p.Tiers.Hops, model.Hop{Node: node, Verdict: w.known[node].verdict, Via: vias[node]}); vias[node].Tunnel {
+		if p.Tiers.Hops = append(p.Tiers.Hops, model.Hop{Node: node, Verdict: w.known[node].verdict, Via: vias[node]}); vias[node].Tunnel && vias[node].Kept {
 			p.Destinations = append(p.Destinations, vias[node])
 		}
 	}
@@ -91,13 +100,16 @@ func (w ways) find(node model.Node, via netip.Addr) way {
 	}
 	probe.Node, probe.Via, probe.Tunnel = far, far, true
 	best := w.in.Health.Paths[probe.Path]
-	if w.port.Tiers.LooksUp && !w.in.NoTunnels && far.IsValid() && (direct == model.Blocked || best == model.Open) {
+	if w.port.Tiers.LooksUp && !w.in.NoTunnels && far.IsValid() && (direct == model.Blocked || best == model.Open && direct != model.Lagging) {
 		w.Paths = append(w.Paths, probe)
 	} else {
-		best = direct
+		best, far = direct, netip.Addr{}
 	}
 	switch best {
 	case model.Open:
+		return way{best, netip.AddrPortFrom(far, 0)}
+	case model.Lagging:
+		w.warn("the pods on %s are reached by NAT, and do not see the client: lbctl there knows of other pods; check that it reaches the API server", node.Name)
 		return way{best, netip.AddrPortFrom(far, 0)}
 	case model.OneWay:
 		w.warn("the pods on %s are reached by NAT, and do not see the client: the network drops what that node sends with the VIP as its source; allow that in its router's or switch's check of sources", node.Name)

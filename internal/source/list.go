@@ -66,6 +66,8 @@ type part struct {
 	good model.Config
 	// version is the last that was not vague. A vague one removes nothing, so good may have VIPs that it has deleted.
 	version uint64
+	// seen is the last that was read at all.
+	seen uint64
 	// whole means that good has, at some time, accounted for all of the source.
 	whole bool
 	// invalid are the VIPs whose entries are bad right now. vague means that a fault cannot be tied to an entry.
@@ -77,6 +79,7 @@ type part struct {
 
 func (p *part) update(content config.Result, version uint64) (problems []problem.Problem) {
 	var kept []netip.Addr
+	p.seen = version
 	p.faults = map[model.Name]problem.Problem{}
 	p.good, kept = content.Over(p.good)
 	if p.vague, p.invalid = content.Vague(), map[netip.Addr]bool{}; !p.vague {

@@ -25,6 +25,14 @@ func (m Merged) MayList(addr netip.Addr) bool {
 	return slices.ContainsFunc(m.parts, func(p part) bool { return !p.whole || p.invalid[addr] })
 }
 
+// Seen returns the last version that was read of the source that users write in the cluster, or 0.
+func (m Merged) Seen() uint64 {
+	if i := slices.IndexFunc(m.parts, func(p part) bool { return p.editable() && p.InCluster() }); i >= 0 {
+		return m.parts[i].seen
+	}
+	return 0
+}
+
 // FaultOf returns that of a bad entry which names a Service, if there is one.
 func (m Merged) FaultOf(service model.Name) (fault problem.Problem, found bool) {
 	for _, p := range m.parts {

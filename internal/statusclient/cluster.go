@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -13,6 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/rest"
 
+	"github.com/lbctl/lbctl/internal/control"
 	"github.com/lbctl/lbctl/internal/model/problem"
 	"github.com/lbctl/lbctl/internal/model/status"
 )
@@ -26,7 +28,8 @@ type Cluster struct {
 // ErrNoPods is in the error for a namespace that has none of them.
 var ErrNoPods = errors.New("install lbctl, or pass --namespace or --selector")
 
-func (c Cluster) pods(ctx context.Context) ([]corev1.Pod, error) {
+// Pods lists the agents' Pods.
+func (c Cluster) Pods(ctx context.Context) ([]corev1.Pod, error) {
 	var pods corev1.PodList
 	if err := c.Core.Get().Namespace(c.Namespace).Resource("pods").Param("labelSelector", c.Selector).Timeout(30 * time.Second).Do(ctx).Into(&pods); err != nil {
 		return nil, fmt.Errorf("list lbctl's Pods: %w", err)
@@ -59,11 +62,11 @@ func unreachable(pod corev1.Pod, err error) problem.Problem {
 
 // Status asks every agent.
 func (c Cluster) Status(ctx context.Context, q status.Query) (status.Report, error) {
-	pods, err := c.pods(ctx)
+	pods, err := c.Pods(ctx)
 	if err != nil {
 		return status.Report{}, err
 	}
-	reports := make([]status.Report, len(pods))
+	reports, private := make([]status.Report, len(pods)), make([]bool, len(pods))
 	err = forEach(pods, func(i int, pod corev1.Pod) error {
 		request := c.proxy(c.Core.Get(), pod, "status").Param("service", q.Service).Timeout(5*time.Second + time.Duration(min(len(q.Try), 1))*5*time.Second)
 		for _, addr := range q.Try {
@@ -72,7 +75,7 @@ func (c Cluster) Status(ctx context.Context, q status.Query) (status.Report, err
 		text, err := request.DoRaw(ctx)
 		if apierrors.IsForbidden(err) {
 			return errors.New("your account may not get pods/proxy in " + c.Namespace + "; grant it, or run this in an agent's Pod")
-		} else if err == nil {
+		} else if private[i] = apierrors.IsUnauthorized(err); err == nil {
 			err = json.Unmarshal(text, &reports[i])
 		}
 		if err != nil {
@@ -80,6 +83,23 @@ func (c Cluster) Status(ctx context.Context, q status.Query) (status.Report, err
 		}
 		return nil
 	})
+	if err == nil && slices.Contains(private, true) {
+		input, _ := json.Marshal(q) // plain data cannot fail
+		err = c.posted(ctx, control.Request{Command: control.Status, Input: input}, func(key string) error {
+			return forEach(pods, func(i int, pod corev1.Pod) error {
+				if !private[i] {
+					return nil
+				}
+				text, err := c.send(ctx, pod, control.Status, key)
+				if reports[i] = (status.Report{}); apierrors.IsForbidden(err) {
+					return err
+				} else if err != nil || json.Unmarshal([]byte(text), &reports[i]) != nil {
+					reports[i] = status.Report{Problems: []problem.Problem{unreachable(pod, err)}}
+				}
+				return nil
+			})
+		})
+	}
 	return status.Merge(reports), err
 }
 

@@ -22,7 +22,7 @@ import (
 // Node returns the Asker of a node's agent. With "", that is the first agent that answers.
 func (c Cluster) Node(name string) control.Asker {
 	return func(ctx context.Context, command control.Command, input []byte) (text string, err error) {
-		pods, err := c.pods(ctx)
+		pods, err := c.Pods(ctx)
 		if err != nil {
 			return "", err
 		}
@@ -43,7 +43,7 @@ func (c Cluster) Node(name string) control.Asker {
 
 // Checkup has every agent examine its node.
 func (c Cluster) Checkup(ctx context.Context) ([]doctor.Check, error) {
-	pods, err := c.pods(ctx)
+	pods, err := c.Pods(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -71,6 +71,25 @@ func TestDSRConnections(t *testing.T) {
 	}
 }
 
+func TestDSRBehindARouter(t *testing.T) {
+	group = "dsr"
+	l := lab.New(t, lab.Options{})
+	l.Nodes[2].PutBehindARouter()
+	l.Kubectl("label", "node", "node1", "node2", "role=edge")
+	l.Service("web", l.Pods[2:], lab.HTTP)
+	l.Configure(lab.Data{vip: "web:DSR"})
+	l.StartAgents("--announce-selector", "role=edge")
+	for range *rounds {
+		for _, n := range l.Nodes[:2] {
+			n.Await("grep -qx 0 /run/lbctl/keepalived/penalty && ipvsadm -Ln | grep -q 'Tunnel *1'")
+		}
+		open, victim := l.Connect(web, 1000), l.Holder(vip)
+		victim.Unplug()
+		record("DSR, holder dies, with a router before the pod: connections lost", "%", 0, open.Lost())
+		victim.Plug()
+	}
+}
+
 func TestDSRRollingUpdate(t *testing.T) {
 	group = "dsr"
 	l := lab.New(t, lab.Options{})

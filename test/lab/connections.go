@@ -161,9 +161,6 @@ func (c Connections) Broken() float64 {
 	return 100 * float64(len(c.broken(20*time.Second))) / float64(len(c.conns))
 }
 
-// Breaks tries every connection, and returns what went wrong. Unlike the other methods, it may run beside the scenario.
-func (c Connections) Breaks() error { return errors.Join(c.broken(patience)...) }
-
 // CloseFirst closes the oldest n, and returns the rest.
 func (c Connections) CloseFirst(n int) Connections {
 	n = min(n, len(c.conns))

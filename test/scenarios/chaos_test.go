@@ -250,7 +250,7 @@ func (c *chaos) compareKernel(n *lab.Node, table []string) error {
 	if !slices.Equal(have, table) {
 		return fmt.Errorf("IPVS has\n%s\nand should have\n%s", strings.Join(have, "\n"), strings.Join(table, "\n"))
 	}
-	const rulesAndJumps = 21 + 12
+	const rulesAndJumps = 22 + 12
 	if want := fmt.Sprintf("%d\n%d\n1\n", strings.Count(parts[0], "-A "), rulesAndJumps); parts[1] != want {
 		return fmt.Errorf("open ports, rules and the sysctl are %q, not %q", parts[1], want)
 	}

@@ -72,8 +72,8 @@ func TestBesideCalico(t *testing.T) {
 	holder := l.Holder(vip)
 	holder.Sh("iptables -t mangle -I OUTPUT -d %s -m comment --comment cali:lab -j MARK --set-xmark 0x100000/0x100000", vip)
 	holder.Await("! ipvsadm -Ln -t %s | grep Route", web)
-	holder.AwaitMetric(`lbctl_problems{code="ReachedByNAT"}`, 1)
-	l.Client.Reaches(web, l.Pods...)
+	holder.Await("ipvsadm -Ln -t %s | grep Tunnel", web)
+	l.Client.Answers(web+"/who", lab.Sees(client, l.Pods...)...)
 }
 
 func TestBesideCiliumsHostRouting(t *testing.T) {

@@ -50,17 +50,12 @@ func TestConnectionsOutliveChangesOfPodsAndNodes(t *testing.T) {
 	open.Use()
 	equal(t, "the joiner has looked them up", joiner.Metric(`lbctl_lookups_total{result="found"}`) >= 24, true)
 
-	// While a pod's node has no agent, nothing is known of its connections, and so none is reset.
+	// While a pod's node has no agent, it gets the connections that no other node has.
 	quiet := l.Others(first)[0]
 	quiet.StopAgent()
-	next := l.Others(first)[1]
-	next.Await("lbctl move %s", vip)
-	waiting := make(chan error, 1)
-	go func() { waiting <- tcp.Breaks() }()
-	next.AwaitMetric(`lbctl_lookups_total{result="unanswered"}`, 1)
-	quiet.RestartAgent()
-	equal(t, "what broke while the agent was away", <-waiting, nil)
-	quiet.AwaitReady()
+	l.Others(first)[1].Await("lbctl move %s", vip)
+	tcp.Use()
+	quiet.ResumeAgent()
 
 	victim := l.Holder(vip)
 	victim.Unplug()
@@ -140,6 +135,13 @@ func TestDSRThroughATunnel(t *testing.T) {
 	other.AwaitLog("ReachedByNAT", vip, "with the VIP as its source")
 	l.Client.Answers(web+"/who", lab.Sees(other.IPv4, pod)...)
 	says(l, onNode(other, "lbctl explain "+web), 0, fmt.Sprint(`failover +out .*`, worker))
+
+	// A CNI's own IP in IP comes first.
+	worker.Sh("ip address add 10.9.9.1/32 dev tunl0; ip link set tunl0 up")
+	neighbour.Sh("ip route add 10.9.9.1 dev tunnel src 192.0.2.201")
+	neighbour.Await("ping -c 1 -W 1 10.9.9.1")
+	worker.Sh("ip link set tunl0 down")
+	worker.Await("ip link show lbctl-t4")
 
 	worker.StopAgent()
 	worker.Sh("lbctl cleanup --state-dir %s; ! (ip link; nft list tables; ipvsadm -L --daemon) | grep -E 'lbctl|backup'", lab.StateDir)

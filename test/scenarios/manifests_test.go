@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
 
 	"github.com/lbctl/lbctl/test/lab"
@@ -34,16 +35,23 @@ func mustOutside(l *lab.Lab, stdin, script string) string {
 	return out
 }
 
+// objects leaves out what only Helm has: its labels, its hooks, and the account of its test.
 func objects(t *testing.T, manifest string) map[string]any {
 	t.Helper()
-	byKind := map[string]any{}
+	byName := map[string]any{}
 	for text := range strings.SplitSeq(manifest, "---\n") {
-		var object map[string]any
-		if equal(t, "error", yaml.UnmarshalStrict([]byte(text), &object), nil); object != nil && object["kind"] != "Namespace" { // Helm makes that itself
-			byKind[object["kind"].(string)] = object
+		var object unstructured.Unstructured
+		equal(t, "error", yaml.UnmarshalStrict([]byte(text), &object.Object), nil)
+		if object.Object == nil || object.GetKind() == "Namespace" || object.GetAnnotations()["helm.sh/hook"] != "" || object.GetName() == "lbctl-check" {
+			continue
 		}
+		object.SetLabels(nil)
+		for _, label := range []string{"app.kubernetes.io/instance", "app.kubernetes.io/version", "app.kubernetes.io/managed-by", "helm.sh/chart"} {
+			unstructured.RemoveNestedField(object.Object, "spec", "template", "metadata", "labels", label)
+		}
+		byName[object.GetKind()+" "+object.GetName()] = object.Object
 	}
-	return byKind
+	return byName
 }
 
 const operatorKind = `{"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": "%[2]ss.monitoring.coreos.com"},
@@ -51,7 +59,7 @@ const operatorKind = `{"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomR
 "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}}}]}}`
 
 func TestManifestsAgreeAndAreAccepted(t *testing.T) {
-	const helm, accept = "helm template lbctl deploy/helm/lbctl --kube-version 1.34.0 -n lbctl-system ", "kubectl apply --dry-run=server --validate=strict -f -"
+	const helm, accept = "helm template lbctl deploy/helm/lbctl --kube-version 1.34.0 -n lbctl-system --skip-tests ", "kubectl apply --dry-run=server --validate=strict -f -"
 	l := native(t, lab.Options{Nodes: 1})
 	want := objects(t, mustOutside(l, "", "cat deploy/lbctl.yaml"))
 	for _, script := range []string{"kubectl kustomize deploy", helm} {
@@ -66,24 +74,30 @@ func TestManifestsAgreeAndAreAccepted(t *testing.T) {
 		mustOutside(l, fmt.Sprintf(operatorKind, kind, strings.ToLower(kind)), "kubectl apply -f - -o name | xargs kubectl wait --for condition=Established")
 	}
 	everything := mustOutside(l, `{image: {tag: "1", pullSecrets: [a]}, extraArgs: ["--cluster-id=a: b"], httpPort: 81, secrets: [shop.example],
-config: {vips: [{address: 192.0.2.10, services: [web]}], bgp: {asn: 4200000000, peers: [{address: 192.0.2.254, asn: 64513}]}}, podMonitor: {enabled: true}, alerts: {enabled: true, labels: {a: b}}}`, helm+"-f -")
+restricted: true, firewalld: true, heartbeatSecret: k, podLabels: {a: "1"}, podAnnotations: {b: "x: y"}, extraEnv: [{name: A, value: "1"}],
+extraVolumes: [{name: x, emptyDir: {}}], extraVolumeMounts: [{name: x, mountPath: /x}], updateStrategy: {type: OnDelete},
+config: {vips: [{address: 192.0.2.10, services: [web]}], bgp: {asn: 4200000000, peers: [{address: 192.0.2.254, asn: 64513}]}}, podMonitor: {enabled: true}, alerts: {enabled: true, labels: {a: b}, rules: {LbctlAgentIsDown: {for: 17m}}}}`, helm+"-f -")
 	equal(t, "kinds", len(objects(t, everything)), len(want)+3)
+	contains(t, everything, "17m")
 	mustOutside(l, everything, accept)
 	contains(t, mustOutside(l, everything, "bin/lbctl check -"), "local ASN 4200000000")
-	out, _ := outside(l, "extraArg: []", helm+"-f -")
-	contains(t, out, "extraArg")
+	for values, mistake := range map[string]string{"extraArg: []": "extraArg", "config: {pools: [{name: a, adresses: 192.0.2.9}]}": "adresses"} {
+		out, _ := outside(l, values, helm+"-f -")
+		contains(t, out, mistake)
+	}
 
-	page := mustOutside(l, "", "cat docs/install.md")
-	_, values, _ := strings.Cut(page, "# values.yaml\n")
-	values, _, _ = strings.Cut(values, "```")
-	contains(t, mustOutside(l, values, helm+"-f - | bin/lbctl check -"), "pool lan")
+	for _, page := range []string{"install", "production"} {
+		_, values, _ := strings.Cut(mustOutside(l, "", "cat docs/"+page+".md"), "# values.yaml\n")
+		values, _, _ = strings.Cut(values, "```")
+		contains(t, mustOutside(l, values, helm+"-f - --set dashboard.enabled=true --show-only templates/configmap.yaml | bin/lbctl check -"), "pool lan")
+	}
 }
 
 // checkMonitoring compares the alerts, the dashboard and the docs with an agent's metrics.
 func checkMonitoring(t *testing.T, l *lab.Lab, exported string) {
 	t.Helper()
 	mustOutside(l, exported+"\n", "promtool check metrics")
-	text, err := os.ReadFile(filepath.Join(lab.Root(), "deploy/dashboard.json"))
+	text, err := os.ReadFile(filepath.Join(lab.Root(), "deploy/helm/lbctl/dashboard.json"))
 	var dashboard struct {
 		Panels []struct{ Targets []struct{ Expr string } }
 	}

@@ -96,10 +96,9 @@ vips: [address: 192.0.2.3]`
 
 func TestAllocationsSurviveLossAndChange(t *testing.T) {
 	l := withPools(t, native, 2, lanPool)
-	l.LoadBalancer("early", singleOnly, nil, lab.HTTP).Await("Allocated")
-	service := l.LoadBalancer("web", localOnly, l.Pods, lab.HTTP)
+	service := l.LoadBalancer("web", localOnly+"metadata: {annotations: {lbctl.io/addresses: 192.0.2.101}}", l.Pods, lab.HTTP)
 	given(t, service, "192.0.2.101")
-	l.Kubectl("delete", "service", "early")
+	l.Kubectl("annotate", "service", "web", "lbctl.io/addresses-")
 	l.AwaitEligible("192.0.2.101")
 	l.Served("192.0.2.101")
 	ledger := func() string {

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/lbctl/lbctl/test/lab"
+	"github.com/lbctl/lbctl/test/lab/wire"
 )
 
 const (
@@ -274,6 +275,15 @@ func TestFirewalld(t *testing.T) {
 	node.CallFirewalld("reload")
 	whole("Reloaded", 1)
 	node.AwaitMetric(`lbctl_drift_repairs_total{kind="iptables"}`, repairs+1)
+
+	// The zone does not open port 81.
+	node.StopAgent()
+	node.StartAgent("--open-firewalld")
+	l.Service("web", l.Pods, lab.HTTP, otherPort)
+	for range 2 {
+		l.Client.Answers(vip+":81", lab.Greetings(wire.OtherPort, l.Pods...)...)
+		node.CallFirewalld("reload")
+	}
 
 	node.CallFirewalld("zone.removeProtocol string:public string:vrrp")
 	says(l, onNode(node, "lbctl doctor"), 2, `^FirewalldBlocks eth0.*--zone=public --add-protocol=vrrp,`)

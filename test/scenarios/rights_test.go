@@ -92,6 +92,21 @@ func TestOnlyAnUninstallCleansTheNode(t *testing.T) {
 	deleteDaemonSet()
 	stop("an uninstall in the manifest's order", true)
 
+	start()
+	deleteDaemonSet()
+	install(l)
+	stop("the DaemonSet was replaced", false)
+
+	start()
+	awaitWatch()
+	l.Kubectl("-n", "lbctl-system", "delete", "daemonset", "lbctl", "--cascade=orphan", "--wait=false")
+	l.Kubectl("-n", "lbctl-system", "patch", "daemonset", "lbctl", "-p", `{"metadata": {"finalizers": null}}`) // as the garbage collector would
+	stop("an orphaning delete", false)
+
+	start()
+	l.Kubectl("-n", "lbctl-system", "patch", "daemonset", "lbctl", "-p", `{"spec": {"template": {"spec": {"nodeSelector": {"kubernetes.io/os": "other"}}}}}`)
+	stop("leaving the node selector", true)
+
 	editRule(l, "role", "daemonsets", `["get"]`)
 	awaitAnswer(node, "apis/apps/v1/namespaces/lbctl-system/daemonsets?watch=true&fieldSelector=metadata.name=lbctl", "403")
 	start()

@@ -74,12 +74,14 @@ func (r rollout) roll(program string, writes float64) {
 
 	// last-good.json: after a reboot with no API server, it serves all that it did.
 	n = r.Nodes[1]
-	const state = "ipvsadm -Sn | sort; ipset save | grep ^add | sort; grep -E 'virtual_router_id|/(32|128)' /run/lbctl/keepalived/keepalived.conf | sort"
+	// The versions differ in the tiers and in the local Service.
+	const state = "{ ipvsadm -Sn; ipset save | grep ^add; } | grep -vE ' -f |skbmark|192.0.2.102([,:]|$)' | sort; grep -E 'virtual_router_id|/(32|128)' /run/lbctl/keepalived/keepalived.conf | sort"
 	before := n.Sh(state)
 	n.CutFromAPI(true)
 	r.replace(n, program, "ipvsadm -C; ipset flush")
 	n.Prints(state, before)
 	n.Reaches(web, r.Pods...)
+	n.Reaches("192.0.2.102:80", r.Pods[1])
 	n.CutFromAPI(false)
 	r.check()
 

@@ -54,6 +54,7 @@ func (c *appliedCache) expire(sums map[ipvs.Key]uint32) {
 func (a application) write(service ipvs.Service) (err error) {
 	last := a.applied.vips[service.Key.Address.Addr()].services
 	changes := 0
+	a.touched[service.Key] = true
 	switch i := slices.IndexFunc(last, func(s ipvs.Service) bool { return s.Key == service.Key }); {
 	case !a.prune:
 		changes, err = a.Table.Extend(service)

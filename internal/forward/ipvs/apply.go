@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"maps"
-	"slices"
+	"net/netip"
 
 	"github.com/lbctl/lbctl/internal/linux/firewall"
 	"github.com/lbctl/lbctl/internal/model"
@@ -20,6 +20,8 @@ type application struct {
 	prune   bool
 	// next becomes the VIP's entry in the applied cache.
 	next *applied
+	// touched has the services that it has tried to write.
+	touched map[ipvs.Key]bool
 }
 
 func (a application) vip(vip model.VIP) error {
@@ -41,6 +43,10 @@ func (a application) vip(vip model.VIP) error {
 	if err == nil && vip.Relays() {
 		err = a.relay(vip)
 	}
+	admitted := firewall.AddressIn(firewall.Admitted, vip.Address)
+	if err == nil && a.allow(admitted, bundledSources(vip)) != nil {
+		vip = unbundled(vip)
+	}
 	if err != nil {
 		return err
 	}
@@ -52,12 +58,18 @@ func (a application) vip(vip model.VIP) error {
 		}
 	}
 	var errs []error
+	before := a.outcome.IPVSChanges + a.outcome.SetChanges
 	for _, port := range vip.Ports {
+		if a.outcome.IPVSChanges+a.outcome.SetChanges-before >= writesPerTurn && errors.Join(errs...) == nil {
+			a.yield(vip.Address)
+			return nil
+		}
 		if stale[keyOf(port)] || port.Proxy != nil {
 			delete(stale, keyOf(port))
 			errs = append(errs, a.port(port))
 		}
 	}
+	errs = append(errs, a.allowOnly(admitted, bundledSources(vip)))
 	a.outcome.Ready = a.ready(vip)
 	if !a.prune {
 		return errors.Join(errs...)
@@ -72,6 +84,19 @@ func (a application) vip(vip model.VIP) error {
 		errs = append(errs, a.setUplinks(vip.Address, nil))
 	}
 	return errors.Join(append(errs, a.set(closed, vip.Closed))...)
+}
+
+// writesPerTurn is about how many one VIP gets before the others have their turn. A port is never left half done.
+const writesPerTurn = 500
+
+// yield ends a VIP's turn. The next one goes on from what the cache says has been done.
+func (a application) yield(addr netip.Addr) {
+	a.outcome.Pending, a.outcome.Again, a.next.whole = true, true, false
+	for _, last := range a.applied.vips[addr].services {
+		if !a.touched[last.Key] {
+			a.next.services = append(a.next.services, last)
+		}
+	}
 }
 
 func (a application) port(port model.Port) error {
@@ -106,27 +131,6 @@ func (a application) port(port model.Port) error {
 		err = a.set(in(firewall.Direct), port.Direct)
 	}
 	return errors.Join(err, a.set(in(firewall.Open), true))
-}
-
-// guard sets a port's source ranges, never shutting out a client that both the
-// old and the new ones allow.
-func (a application) guard(port model.Port) error {
-	for _, source := range port.Sources {
-		if err := a.set(firewall.Member{Set: firewall.Allowed, Key: keyOf(port), Source: source}, true); err != nil {
-			return err
-		}
-	}
-	if err := a.set(firewall.Member{Set: firewall.Guarded, Key: keyOf(port)}, port.Restricted); err != nil {
-		return err
-	}
-	for m := range a.members[port.Key.Address.Addr()] {
-		if m.Set == firewall.Allowed && m.Key == keyOf(port) && !slices.Contains(port.Sources, m.Source) {
-			if err := a.set(m, false); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
 }
 
 func (a application) removePort(key ipvs.Key, ours bool) error {

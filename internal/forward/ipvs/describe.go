@@ -46,6 +46,10 @@ func Describe(vip model.VIP) (table []string, members []firewall.Member) {
 	add(firewall.AddressIn(firewall.VIPs, vip.Address), true)
 	add(firewall.AddressIn(firewall.Closed, vip.Address), vip.Closed)
 	add(firewall.AddressIn(firewall.Relayed, vip.Address), vip.Relays())
+	admitted := firewall.AddressIn(firewall.Admitted, vip.Address)
+	for _, admitted.Source = range bundledSources(vip) {
+		add(admitted, true)
+	}
 	for _, port := range vip.Ports {
 		in := func(set firewall.Set, present bool) { add(firewall.Member{Set: set, Key: keyOf(port)}, present) }
 		in(firewall.Owned, port.Proxy == nil)
@@ -56,8 +60,10 @@ func Describe(vip model.VIP) (table []string, members []firewall.Member) {
 		in(firewall.Second, port.Tiers != nil)
 		in(firewall.Inside, port.Tiers != nil)
 		in(firewall.Sought, port.Tiers != nil && port.Tiers.LooksUp && port.Key.Protocol != model.SCTP)
-		for _, source := range port.Sources {
-			add(firewall.Member{Set: firewall.Allowed, Key: keyOf(port), Source: source}, true)
+		if in(firewall.Bundled, port.Bundled); !port.Bundled {
+			for _, source := range port.Sources {
+				add(firewall.Member{Set: firewall.Allowed, Key: keyOf(port), Source: source}, true)
+			}
 		}
 		for _, addr := range port.Near {
 			add(firewall.AddressIn(firewall.Near, addr), true)

@@ -164,7 +164,7 @@ func (f *Forwarder) Apply(vips []model.VIP, prune bool) []model.Outcome {
 	f.save()
 
 	for i, vip := range vips {
-		a := application{Forwarder: f, outcome: &outcomes[i], prune: prune, next: &applied{whole: prune}}
+		a := application{Forwarder: f, outcome: &outcomes[i], prune: prune, next: &applied{whole: prune}, touched: map[ipvs.Key]bool{}}
 		a.outcome.Ready = false
 		a.outcome.Err = errors.Join(a.outcome.Err, a.vip(vip))
 		a.next.whole = a.next.whole && a.outcome.Err == nil

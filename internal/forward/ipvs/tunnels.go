@@ -69,11 +69,7 @@ func (t *Tunnels) repair() {
 		if len(nodes) == 0 {
 			continue
 		}
-		failure := end.guard.Ensure(nodes) // The link takes packets from anyone, so this comes first.
-		if failure == nil {
-			failure = end.link.Ensure()
-		}
-		err = errors.Join(err, failure)
+		err = errors.Join(err, end.ensure(nodes))
 	}
 	t.Problems.Report("tunnels", problem.ApplyFailed, "the tunnels' end", err)
 }
@@ -81,9 +77,27 @@ func (t *Tunnels) repair() {
 // Remove removes the ends.
 func (t *Tunnels) Remove() (err error) {
 	for _, end := range t.ends {
-		if err = errors.Join(err, end.link.Remove()); err == nil {
-			err = end.guard.Remove()
-		}
+		err = errors.Join(err, end.remove())
 	}
 	return err
+}
+
+// ensure gives way to a CNI that uses IP in IP itself. The senders' probes then fail, and they say so.
+func (e *tunnelEnd) ensure(nodes []netip.Addr) error {
+	if rival, err := e.link.HasRival(); err != nil || rival && !e.link.Exists() {
+		return err
+	} else if rival {
+		return e.remove()
+	}
+	if err := e.guard.Ensure(nodes); err != nil { // The link takes packets from anyone, so this comes first.
+		return err
+	}
+	return e.link.Ensure()
+}
+
+func (e *tunnelEnd) remove() error {
+	if err := e.link.Remove(); err != nil {
+		return err
+	}
+	return e.guard.Remove()
 }

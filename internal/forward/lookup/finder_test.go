@@ -25,7 +25,8 @@ var (
 	pods = map[string]netip.AddrPort{"a": netip.MustParseAddrPort("10.0.0.1:8080"), "b": netip.MustParseAddrPort("10.0.0.2:8080")}
 )
 
-// world is a kernel and two peers. Each peer is "open", "closed", "none", "silent", "gone" or "old".
+// world is a kernel and two peers. Each peer is "open", "closed", "none", "silent", "gone", "old",
+// "unmet", "stopping", "lagging" or "masquerading".
 type world struct {
 	peers  map[string]string
 	handle func(string, []byte)
@@ -55,8 +56,13 @@ func (w *world) Add(added []ipvs.Connection) error {
 func (w *world) Peers() (states []model.PeerState) {
 	for name, is := range w.peers {
 		s := model.PeerState{Peer: model.Peer{Name: name, Addresses: []netip.Addr{vip.Addr()}}, Met: true, Last: model.Heartbeat{Lookups: is != "old"}}
-		if s.Heard = is != "gone"; s.Heard {
+		if s.Heard = is != "gone" && is != "unmet"; s.Heard {
 			s.HeardAt = time.Now()
+		}
+		if is == "unmet" {
+			s.Met, s.Last = false, model.Heartbeat{}
+		} else if is == "stopping" {
+			s.Last.Demotion = model.Stopping
 		}
 		states = append(states, s)
 	}
@@ -66,9 +72,11 @@ func (w *world) Peers() (states []model.PeerState) {
 func (w *world) Tell(name string, message []byte) {
 	_, records := decode(message)
 	switch is := w.peers[name]; is {
-	case "open", "closed":
-		records[0].Tracked = firewall.Tracked{Backend: pods[name].Addr(), Open: is == "open", Expiry: time.Hour}
-	case "silent", "gone":
+	case "open", "closed", "stopping", "lagging":
+		records[0].Tracked = firewall.Tracked{Backend: pods[name].Addr(), Open: is != "closed", Expiry: time.Hour}
+	case "masquerading":
+		records[0].Tracked = firewall.Tracked{Backend: pods["a"].Addr(), Open: true, Expiry: time.Hour}
+	case "silent", "gone", "unmet":
 		return
 	}
 	w.handle(name, encode(kindAnswers, records)[0])
@@ -78,8 +86,16 @@ func (w *world) finder(protocol model.Protocol) *Finder {
 	port := model.Port{Key: model.PortKey{Protocol: protocol, Address: vip}, Tiers: &model.Tiers{LooksUp: true}}
 	for name, pod := range pods {
 		hop := model.Hop{Node: name, Verdict: model.Open, Via: model.Destination{Address: pod, Weight: 1, Direct: true}}
-		if w.peers[name] == "gone" {
+		switch w.peers[name] {
+		case "masquerading":
+			continue
+		case "gone", "unmet":
 			hop = model.Hop{Node: name}
+		case "lagging":
+			hop = model.Hop{Node: name, Verdict: model.Lagging, Via: model.Destination{Address: netip.AddrPortFrom(pod.Addr(), 0), Direct: true}}
+		}
+		if w.peers[name] != "gone" {
+			port.Backends, port.Destinations = append(port.Backends, model.Backend{Address: pod, Node: name}), append(port.Destinations, hop.Via)
 		}
 		port.Tiers.Hops = append(port.Tiers.Hops, hop)
 	}
@@ -104,7 +120,9 @@ func TestWhatBecomesOfAnUnknownPacket(t *testing.T) {
 	for given, want := range map[string]string{
 		"TCP none open": toB, "TCP closed open": toB, "TCP silent open": toB, "TCP gone closed": toB,
 		"TCP none none": "reset", "TCP none gone": "reset", "TCP none silent": toB, "TCP gone silent": toB, "TCP silent silent": "drop",
-		"UDP none open": "add 10.0.0.2:8080, accept", "UDP none none": "accept", "UDP gone none": "accept", "UDP silent none": "drop",
+		"TCP none unmet": "drop", "TCP none masquerading": "reset", "TCP none lagging": "add 10.0.0.2:0, drop, send via 10.0.0.2",
+		"UDP none stopping": "add 10.0.0.2:8080, accept",
+		"UDP none open":     "add 10.0.0.2:8080, accept", "UDP none none": "accept", "UDP gone none": "accept", "UDP silent none": "drop",
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			words := strings.Fields(given)

@@ -25,6 +25,10 @@ const (
 	patience = 2 * time.Second
 	// goneAfter is how long a silent peer's connections are taken to live.
 	goneAfter = 3 * time.Second
+	// restartTime takes its place for one that has a backend, and answers pings.
+	restartTime = 30 * time.Second
+	// A peer that is stopping answers for a moment after it has handed over.
+	lastWords = 600 * time.Millisecond
 )
 
 // question is about one flow, whose packets wait.
@@ -56,10 +60,11 @@ type questions struct {
 	// These wait for the next flush.
 	outbox      map[string][]record
 	connections []ipvs.Connection
+	startedAt   time.Time
 }
 
 func newQuestions(f *Finder) questions {
-	return questions{Finder: f, open: map[firewall.Flow]*question{}, outbox: map[string][]record{}}
+	return questions{Finder: f, open: map[firewall.Flow]*question{}, outbox: map[string][]record{}, startedAt: time.Now()}
 }
 
 func (qs *questions) busy() bool { return len(qs.open)+len(qs.found) > 0 }
@@ -76,7 +81,7 @@ func (qs *questions) ask(p firewall.Packet, peers []model.PeerState) {
 		return
 	}
 	for _, peer := range peers {
-		if peer.Last.Lookups && (p.Protocol == unix.IPPROTO_TCP || qs.mayHave(peer, port)) {
+		if peer.Last.Lookups && p.Protocol == unix.IPPROTO_TCP || (peer.Last.Lookups || !peer.Met) && qs.mayHave(peer, port) {
 			q.waiting = append(q.waiting, peer.Name)
 		}
 	}
@@ -89,9 +94,11 @@ func (qs *questions) ask(p firewall.Packet, peers []model.PeerState) {
 func (qs *questions) mayHave(peer model.PeerState, port model.Port) bool {
 	i := slices.IndexFunc(port.Tiers.Hops, func(hop model.Hop) bool { return hop.Node == peer.Name })
 	if port.Key.Protocol == model.UDP { // Each new flow waits for the answers, and a flow ends with its backend.
-		return i >= 0 && peer.Heard && peer.Last.Demotion < model.Stopping && !qs.Dead(peer.Addresses[0])
+		return i >= 0 && peer.Heard && (peer.Last.Demotion < model.Stopping || time.Since(peer.HeardAt) < lastWords) && !qs.Dead(peer.Addresses[0])
 	}
-	return time.Since(peer.HeardAt) < goneAfter || i >= 0 && port.Tiers.Hops[i].Verdict == model.Open
+	silence := min(time.Since(peer.HeardAt), time.Since(qs.startedAt))
+	restarts := silence < restartTime && !qs.Dead(peer.Addresses[0]) && slices.ContainsFunc(port.Backends, func(b model.Backend) bool { return b.Node == peer.Name })
+	return time.Since(peer.HeardAt) < goneAfter || restarts || i >= 0 && port.Tiers.Hops[i].Verdict == model.Open
 }
 
 // doubtful returns the peers that have not answered, and may have the connection.
@@ -119,8 +126,10 @@ func (qs *questions) lastCandidate(q *question) string {
 }
 
 func (qs *questions) send(flow firewall.Flow, q *question) {
-	for _, name := range q.waiting {
-		qs.outbox[name] = append(qs.outbox[name], record{id: q.id, Flow: flow})
+	for _, peer := range q.peers {
+		if peer.Last.Lookups && slices.Contains(q.waiting, peer.Name) {
+			qs.outbox[peer.Name] = append(qs.outbox[peer.Name], record{id: q.id, Flow: flow})
+		}
 	}
 	q.askedAt = time.Now()
 }
@@ -218,12 +227,17 @@ func (q *question) destination() (model.Destination, model.Verdict) {
 	}
 	hops := q.port.Tiers.Hops
 	i := slices.IndexFunc(hops, func(hop model.Hop) bool { return hop.Node == q.node })
-	if i >= 0 && (hops[i].Via.Direct || hops[i].Verdict != model.Open) {
+	switch {
+	case i >= 0 && hops[i].Via.Direct:
+		return hops[i].Via, model.Open
+	case i >= 0 && hops[i].Verdict != model.Open && hops[i].Verdict != model.Lagging:
 		return hops[i].Via, hops[i].Verdict
+	case slices.ContainsFunc(q.port.Backends, func(b model.Backend) bool { return b.Address.Addr() == q.claim.Backend && b.Node != q.node }):
+		return model.Destination{}, model.Blocked // A former holder has sent it there by NAT.
 	}
-	// The node has no pod that takes new connections, so no way there has been probed. With no port, this is none of the service's destinations.
+	// The node has no pod that takes new connections. With no port, this is none of the service's destinations.
 	for _, peer := range q.peers {
-		if far := (model.Node{Addresses: peer.Addresses}).AddressLike(q.claim.Backend); peer.Name == q.node && far.IsValid() && slices.ContainsFunc(hops, func(hop model.Hop) bool { return hop.Via.Tunnel }) {
+		if far := (model.Node{Addresses: peer.Addresses}).AddressLike(q.claim.Backend); i < 0 && peer.Name == q.node && far.IsValid() && slices.ContainsFunc(hops, func(hop model.Hop) bool { return hop.Via.Tunnel }) {
 			return model.Destination{Address: netip.AddrPortFrom(far, 0), Direct: true, Tunnel: true}, model.Open
 		}
 	}

@@ -88,7 +88,8 @@ func layout(sets Sets, layer Layer, marks Marks) []chain {
 			{"reply to this node as a client", "-m conntrack --ctdir REPLY", "RETURN"},
 			{"ping and path MTU", m.icmp(), "RETURN"},
 			{"closed port", m.notIn(Open, "dst,dst"), "DROP"},
-			{"outside the source ranges", m.in(Guarded, "dst,dst") + " " + m.notIn(Allowed, "dst,dst,src"), "DROP"},
+			{"outside the source ranges", m.in(Guarded, "dst,dst") + " " + m.notIn(Bundled, "dst,dst") + " " + m.notIn(Allowed, "dst,dst,src"), "DROP"},
+			{"outside those of its VIP", m.in(Bundled, "dst,dst") + " " + m.notIn(Admitted, "dst,src"), "DROP"},
 			{"served port", "", fmt.Sprintf("CONNMARK --set-xmark %#x/%#[1]x", marks.served())},
 		}},
 		// Only from the VIP's own link, or one to a router: a pod here may be its own backend.

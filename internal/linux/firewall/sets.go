@@ -30,7 +30,10 @@ const (
 	Direct  Set = "direct"  // ports whose backends see the client
 	Guarded Set = "guarded" // ports that take only their Allowed sources
 	Allowed Set = "allowed" // a port and one range of sources
-	Near    Set = "near"    // addresses of backends on this node that may see the client
+	// Many ports of a VIP with the same ranges are Bundled, and have those once in Admitted.
+	Bundled  Set = "bundled"
+	Admitted Set = "admits"
+	Near     Set = "near" // addresses of backends on this node that may see the client
 
 	// The rest are for direct routing. Inside records the marks of lbctl's services.
 	Relayed Set = "relayed" // addresses with such a port
@@ -42,6 +45,7 @@ const (
 
 var setTypes = map[Set]string{
 	VIPs: "hash:ip", Closed: "hash:ip", Near: "hash:ip", Relayed: "hash:ip",
+	Admitted: "hash:net,net", Bundled: "hash:ip,port",
 	Allowed: "hash:ip,port,net", Uplink: "hash:net,iface", Inside: "hash:ip,port", Second: "hash:ip,port", Sought: "hash:ip,port",
 	Owned: "hash:ip,port", Open: "hash:ip,port", Refused: "hash:ip,port", Direct: "hash:ip,port", Guarded: "hash:ip,port",
 }
@@ -51,7 +55,7 @@ var setTypes = map[Set]string{
 type Member struct {
 	Set Set
 	Key ipvs.Key
-	// Source is set in Allowed only.
+	// Source is set in Allowed and Admitted only.
 	Source netip.Prefix
 	// Link is set in Uplink only.
 	Link string
@@ -122,7 +126,11 @@ func (s Sets) Load() (members []Member, err error) {
 		if family == IPv6 {
 			options.Family = unix.AF_INET6
 		}
-		return netlink.IpsetCreate(name, setTypes[set], options)
+		err := netlink.IpsetCreate(name, setTypes[set], options)
+		if set == Admitted && errors.Is(err, nl.IPSetError(nl.IPSET_ERR_FIND_TYPE)) { // Some kernels lack it. The rules need a set, and this one takes no member.
+			err = netlink.IpsetCreate(name, setTypes[Allowed], options)
+		}
+		return err
 	})
 	return members, err
 }

@@ -12,6 +12,9 @@ import (
 
 const sysctlRoot = "/proc/sys"
 
+// NetSysctls is where the settings under net/ are written. An unprivileged container has its own /proc/sys read-only.
+var NetSysctls = sysctlRoot + "/net"
+
 // Needs are the optional parts of forwarding.
 type Needs struct {
 	IPv4, IPv6, DirectRouting bool
@@ -96,8 +99,8 @@ func Sysctl(name string) string {
 }
 
 func writeSysctl(name, value string) error {
-	if err := os.WriteFile(filepath.Join(sysctlRoot, name), []byte(value), 0o600); err != nil {
-		return fmt.Errorf("cannot set a sysctl (%w): run privileged, or set %s=%s on the host", err, strings.ReplaceAll(name, "/", "."), value)
+	if err := os.WriteFile(filepath.Join(NetSysctls, strings.TrimPrefix(name, "net/")), []byte(value), 0o600); err != nil {
+		return fmt.Errorf("cannot set a sysctl (%w): run privileged, pass --net-sysctls, or set %s=%s on the host", err, strings.ReplaceAll(name, "/", "."), value)
 	}
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -21,7 +22,23 @@ func (t TunnelEnd) Exists() bool {
 	return err == nil
 }
 
-// Ensure makes the link. It is "external", which leaves the kernel's own tunl0 to a CNI.
+// HasRival reports whether another link that is up unwraps from anyone, as a CNI's tunl0 does. This one would take its packets.
+func (t TunnelEnd) HasRival() (bool, error) {
+	links, err := netlink.LinkList()
+	return slices.ContainsFunc(links, func(link netlink.Link) bool {
+		var remote net.IP
+		if tunnel, is := link.(*netlink.Iptun); is && t.IPv4 {
+			remote = tunnel.Remote
+		} else if tunnel, is := link.(*netlink.Ip6tnl); is && !t.IPv4 {
+			remote = tunnel.Remote
+		} else {
+			return false
+		}
+		return link.Attrs().Name != t.Name && link.Attrs().Flags&net.FlagUp != 0 && (remote == nil || remote.IsUnspecified())
+	}), err
+}
+
+// Ensure makes the link. It is "external", since the kernel's own tunl0 has the only other way to name no peer.
 func (t TunnelEnd) Ensure() (err error) {
 	if attrs := netlink.NewLinkAttrs(); !t.Exists() {
 		attrs.Name = t.Name

@@ -66,6 +66,8 @@ const (
 	PortMismatch       Code = "PortMismatch"
 	OffSubnet          Code = "OffSubnet"
 	NoPool             Code = "NoPool"
+	BackendRefused     Code = "BackendRefused"
+	PortBusy           Code = "PortBusy"
 	LookupsOff         Code = "LookupsOff"
 	BadPeer            Code = "BadPeer"
 	BGPSessionDown     Code = "BGPSessionDown"
@@ -77,6 +79,7 @@ func (c Code) Shared() bool {
 	return slices.Contains([]Code{
 		BadConfig, SourceUnreadable, ConfigClash, AddressRefused, ServiceMissing, PortClash, NoBackends, NoCommonNode, NodeDead, CheckFailing,
 		ReachedByNAT, AddressInUse, VRIDClash, PredecessorActive, VIPIsNodeAddress, NoHolder, TwoHolders, AccessDenied, NodeUnhealthy, PortMismatch, OffSubnet,
+		BackendRefused,
 	}, c)
 }
 

@@ -30,7 +30,7 @@ func fragile(port model.Port) string {
 		return "only a hash finds their backends again, which takes the scheduler mh and the same backends"
 	}
 	for _, hop := range port.Tiers.Hops {
-		if hop.Verdict == model.Blocked || hop.Verdict == model.OneWay {
+		if hop.Verdict != model.Open && hop.Verdict != model.Untested {
 			return "packets cannot be passed on unchanged to " + cmp.Or(hop.Node, "backends on no known node") + "; see what DSR needs"
 		}
 	}

@@ -86,7 +86,9 @@ type Node struct {
 	Reason string `json:"reason,omitempty"`
 	// SilentPeers counts the nodes that should run an agent, and whose heartbeats do not arrive.
 	SilentPeers int `json:"silentPeers,omitempty"`
-	// Firewalld means that it ran there at the last checkup.
+	// Config is the resourceVersion of the ConfigMap as the agent has last read it. The problems say what it has refused of that.
+	Config uint64 `json:"configVersion,omitempty"`
+	// Firewalld means that it ran there at the last checkup, and that lbctl opens no port in it.
 	Firewalld bool `json:"firewalld,omitempty"`
 }
 

@@ -35,7 +35,7 @@ type Options struct {
 	// NodeSelector, if empty, is read from the Pod, if that is set.
 	NodeSelector string
 	Pod          model.Name
-	// DaemonSet, if set, is the one that Uninstalled looks for.
+	// DaemonSet, if set, is the one that Leaves looks for.
 	DaemonSet model.Name
 	// OldAccount means that the account is a predecessor's. That it lacks what lbctl can do without is no problem.
 	OldAccount bool
@@ -63,7 +63,7 @@ type Cluster struct {
 	following, answers atomic.Bool
 	starved            atomic.Bool                     // the cache is refused something that it needs
 	cache              atomic.Pointer[informers.Cache] // nil until it has synced
-	deleted            atomic.Bool                     // the last that the watch said of the DaemonSet
+	daemonSet          atomic.Pointer[daemonSet]       // as it was last seen
 }
 
 // New returns a Cluster. It does not contact the server.

@@ -174,14 +174,25 @@ func TestOnlyEvidenceCountsAsAnUninstall(t *testing.T) {
 		then   func(*rig)
 		want   bool
 	}{
-		"a restart":                   {nil, func(*rig) {}, false},
-		"a 403":                       {nil, func(r *rig) { r.deny("daemonsets") }, false},
-		"a 401":                       {nil, func(r *rig) { r.fail(http.StatusUnauthorized) }, false},
-		"an outage":                   {nil, func(r *rig) { r.fail(http.StatusServiceUnavailable) }, false},
-		"deleted":                     {nil, func(r *rig) { r.setDaemonSet("DELETED", "") }, true},
-		"deleted after the account":   {nil, func(r *rig) { r.fail(http.StatusUnauthorized); r.setDaemonSet("DELETED", "") }, true},
-		"deleting after the rights":   {nil, func(r *rig) { r.deny("daemonsets"); r.setDaemonSet("MODIFIED", deleting) }, true},
-		"deleted and made anew":       {nil, func(r *rig) { r.deny("daemonsets"); r.setDaemonSet("DELETED", ""); r.setDaemonSet("ADDED", "{}") }, false},
+		"a restart":                 {nil, func(*rig) {}, false},
+		"a 403":                     {nil, func(r *rig) { r.deny("daemonsets") }, false},
+		"a 401":                     {nil, func(r *rig) { r.fail(http.StatusUnauthorized) }, false},
+		"an outage":                 {nil, func(r *rig) { r.fail(http.StatusServiceUnavailable) }, false},
+		"deleted":                   {nil, func(r *rig) { r.setDaemonSet("DELETED", "") }, true},
+		"deleted after the account": {nil, func(r *rig) { r.fail(http.StatusUnauthorized); r.setDaemonSet("DELETED", "") }, true},
+		"deleting after the rights": {nil, func(r *rig) { r.deny("daemonsets"); r.setDaemonSet("MODIFIED", deleting) }, true},
+		"deleted and made anew":     {nil, func(r *rig) { r.deny("daemonsets"); r.setDaemonSet("DELETED", ""); r.setDaemonSet("ADDED", "{}") }, false},
+		"its Pods are orphaned": {nil, func(r *rig) {
+			r.setDaemonSet("MODIFIED", `{"metadata": {"deletionTimestamp": "2000-01-01T00:00:00Z", "finalizers": ["orphan"]}}`)
+			r.setDaemonSet("DELETED", "")
+		}, false},
+		"replaced a moment later": {nil, func(r *rig) {
+			r.setDaemonSet("DELETED", "")
+			time.AfterFunc(replaceTime/2, func() { r.setDaemonSet("ADDED", "{}") })
+		}, false},
+		"it selects other nodes": {nil, func(r *rig) {
+			r.setDaemonSet("MODIFIED", `{"spec": {"template": {"spec": {"nodeSelector": {"role": "edge"}}}}}`)
+		}, true},
 		"only get, deleted":           {onlyGet, func(r *rig) { r.setDaemonSet("DELETED", "") }, true},
 		"only get, deleting":          {onlyGet, func(r *rig) { r.setDaemonSet("MODIFIED", deleting) }, true},
 		"only get, and then not that": {onlyGet, func(r *rig) { r.deny("daemonsets") }, false},
@@ -191,7 +202,7 @@ func TestOnlyEvidenceCountsAsAnUninstall(t *testing.T) {
 				r := follow(t, Options{}, c.denied...)
 				r.expect(true)
 				c.then(r)
-				if synctest.Wait(); r.Uninstalled(t.Context()) != c.want {
+				if synctest.Wait(); r.Leaves(t.Context(), model.Node{Name: "a", Labels: map[string]string{"role": "lb"}}) != c.want {
 					t.Errorf("want %v", c.want)
 				}
 			})

@@ -1,9 +1,9 @@
+{{- include "lbctl.defaults" . }}
 {{- with .Values.config }}
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: lbctl
-  namespace: {{ $.Release.Namespace }}
+  {{- include "lbctl.metadata" (list $ "") | nindent 2 }}
 data:
   lbctl.yaml: |
     {{- toYaml . | nindent 4 }}

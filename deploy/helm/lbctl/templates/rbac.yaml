@@ -1,13 +1,11 @@
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: lbctl
-  namespace: {{ .Release.Namespace }}
----
+{{- include "lbctl.defaults" . }}
+{{- if .Values.rbac.create }}
+{{- $name := include "lbctl.fullname" . | quote }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: lbctl
+  name: {{ $name }}
+  labels: {{ include "lbctl.labels" (list . dict) }}
 rules:
   - apiGroups: [""]
     resources: [services, nodes]
@@ -34,20 +32,20 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: lbctl
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: lbctl}
+  name: {{ $name }}
+  labels: {{ include "lbctl.labels" (list . dict) }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }} }
 subjects:
-  - {kind: ServiceAccount, name: lbctl, namespace: {{ .Release.Namespace }}}
+  - {kind: ServiceAccount, name: {{ include "lbctl.serviceAccount" . }}, namespace: {{ quote .Release.Namespace }} }
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: lbctl
-  namespace: {{ .Release.Namespace }}
+  {{- include "lbctl.metadata" (list . "") | nindent 2 }}
 rules:
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [lbctl]
+    resourceNames: [{{ $name }}]
     verbs: [list, watch]
   # The ledger of allocated addresses, and the Lease of the agent that writes it.
   - apiGroups: [""]
@@ -81,14 +79,36 @@ rules:
   # still tells it so when these rights have been deleted first.
   - apiGroups: [apps]
     resources: [daemonsets]
-    resourceNames: [lbctl]
+    resourceNames: [{{ $name }}]
     verbs: [get, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: lbctl
-  namespace: {{ .Release.Namespace }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: lbctl}
+  {{- include "lbctl.metadata" (list . "") | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }} }
 subjects:
-  - {kind: ServiceAccount, name: lbctl, namespace: {{ .Release.Namespace }}}
+  - {kind: ServiceAccount, name: {{ include "lbctl.serviceAccount" . }}, namespace: {{ quote .Release.Namespace }} }
+---
+# Bind people to these two. A viewer can use every command of "kubectl lb" that changes nothing.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "lbctl.metadata" (list . "-viewer") | nindent 2 }}
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  - {apiGroups: [""], resources: [pods/proxy], verbs: [get, create]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ $name }}], verbs: [get]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [lbctl-queries], verbs: [patch]}
+---
+# An operator can also drain nodes and move VIPs.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "lbctl.metadata" (list . "-operator") | nindent 2 }}
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  - {apiGroups: [""], resources: [pods/proxy], verbs: [get, create]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ $name }}], verbs: [get]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [lbctl-queries, lbctl-commands], verbs: [patch]}
+{{- end }}

@@ -9,29 +9,25 @@ export CGO_ENABLED ?= 0
 
 IMAGE   ?= lbctl:dev
 ARCH    ?= $(shell go env GOARCH)
-RELEASE := go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
+# A tag v1.2.3 makes the release 1.2.3.
+export RELEASE_VERSION ?= $(or $(patsubst v%,%,$(shell git describe --tags --exact-match --match 'v*' 2>/dev/null)),0.0.0-g$(shell git rev-parse --short=12 HEAD 2>/dev/null))
+export REGISTRY ?= localhost
 
-.PHONY: histories simulate mutants image dist test-deploy test-neighbours build unit lint test test-long test-native scenarios chaos bench fuzz demo demo-down lab native-lab clean
+.PHONY: histories simulate simulate-large mutants image release dist test-deploy test-neighbours build unit lint test test-long test-native scenarios chaos bench fuzz demo demo-down lab native-lab clean
 
 build: ## the static bin/lbctl
 	go build -ldflags '-X main.version=$(VERSION)' -o bin/lbctl ./cmd/lbctl
 
 image: ## dist/lbctl-image-ARCH.tar, which has the image IMAGE
 	mkdir -p dist
-	GOARCH=$(ARCH) $(RELEASE) -o bin/image/linux-$(ARCH)/lbctl ./cmd/lbctl
-	deploy/image.sh $(IMAGE) $(ARCH) dist/lbctl-image-$(ARCH).tar
+	GOARCH=$(ARCH) go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)' -o bin/image/lbctl ./cmd/lbctl
+	deploy/image.sh bin/image/lbctl $(ARCH) $(IMAGE) dist/lbctl-image-$(ARCH).tar
 
-ARCHS ?= amd64 arm64
-dist: ## release archives and their checksums, in dist/
-	rm -rf bin/dist dist/*.tar.gz && mkdir -p dist
-	set -e; for arch in $(ARCHS); do \
-		name=lbctl-$(VERSION)-linux-$$arch; \
-		GOARCH=$$arch $(RELEASE) -o bin/dist/$$name/lbctl ./cmd/lbctl; \
-		ln -s lbctl bin/dist/$$name/kubectl-lb; \
-		cp -r README.md docs deploy bin/dist/$$name; \
-		tar -C bin/dist --owner 0 --group 0 --sort name -czf dist/$$name.tar.gz $$name; \
-	done
-	cd dist && sha256sum *.tar.gz >SHA256SUMS
+release: ## archives, images, SBOMs, the chart, the manifest and their checksums, in dist/
+	test/setup.sh release
+	PATH=$(CURDIR)/bin/tools/bin:$$PATH goreleaser release --config deploy/goreleaser.yaml --snapshot --clean --parallelism 1
+
+dist: release
 
 unit: ## unit tests; they need no privilege and no set-up
 	go test ./...
@@ -43,7 +39,9 @@ lint:
 	cd test/etcd && go vet ./... && ../../bin/tools/bin/golangci-lint run --config ../../.golangci.yml ./...
 
 # With these, "make test" would pass half an hour on two cores under emulation.
-LONG = TestConnectionsOutliveAnyHistory|TestAThousandLocalServices|TestFirewalld|TestChaos/forwarding|TestDSR\b/overlay|TestDriftIsRepaired/legacy
+LONG := TestConnectionsOutliveAnyHistory|TestAThousandLocalServices|TestChaos/forwarding|TestSteadyChange|TestAFloodOf|TestDSRLife|TestDSRDropsNoSYN
+LONG := $(LONG)|TestFirewalld|TestBesideCalico|TestBesideCilium|TestControlPlaneVIP|TestLocalServicesShare|TestElectionWithForwarding
+LONG := $(LONG)|TestDSR\b/overlay|TestDriftIsRepaired/legacy|TestOtherPortsAreClosed/legacy|TestSwitchFromKeepalivedVIP/unicast|TestHalfDeadHolder/loses_its_routes
 test: lint lab simulate ## every check but the long scenarios
 	CGO_ENABLED=1 go test -race $(UNITS)
 	$(MAKE) --no-print-directory scenarios SKIP='$(LONG)'
@@ -61,9 +59,10 @@ scenarios: lab ## the lab's scenarios; RUN=Pattern picks some
 	test/setup.sh released
 	$(SCENARIOS) -run '$(RUN)' -skip '$(SKIP)'
 
-test-deploy: lab image ## the image under a real kubelet, and the binaries of an archive and of a clone
+test-deploy: lab release ## the release: its image and chart under a real kubelet, and its binaries
 	test/setup.sh kubelet
-	$(MAKE) --no-print-directory dist ARCHS=$(ARCH)
+	test/setup.sh manifests
+	test/setup.sh released
 	test/deploy/prepare.sh
 	$(LAB) -timeout 30m ./test/deploy -run '$(RUN)'
 
@@ -76,7 +75,10 @@ test-neighbours: lab ## beside the real flannel, kube-network-policies and Metal
 
 HISTORIES ?= 1000
 simulate: ## seeded fault histories of whole agents; SEED=n HISTORIES=1 replays one
-	go test -count=1 -v -timeout 0 ./test/simulator -run TestHistories -seed $(or $(SEED),1) -histories $(HISTORIES)
+	go test -count=1 -v -timeout 0 ./test/simulator -run TestHistories -seed $(or $(SEED),1) -histories $(HISTORIES) -nodes $(or $(NODES),0)
+
+simulate-large: ## one simulated cluster of NODES=1000 agents
+	go test -count=1 -v -timeout 0 ./test/simulator -run TestALargeCluster -nodes $(or $(NODES),1000)
 
 mutants: ## breaks rules on purpose, and lists the first histories that notice
 	test/simulator/mutants.sh
@@ -95,8 +97,9 @@ bench: lab ## every figure; PUBLISH=1 puts them in docs/
 	test/setup.sh released
 	test/setup.sh metallb
 	go build -o bin/floor ./test/bench/floor
-	$(LAB) -timeout 0 ./test/bench -run '$(RUN)' -rounds $(ROUNDS) -saturate $(SATURATE)
-	go test -run '^$$' -bench . -benchmem -benchtime 300ms -count $(ROUNDS) ./internal/... ./pkg/... >bin/bench.txt
+	$(LAB) -timeout 0 ./test/bench -run '$(RUN)' -rounds $(ROUNDS) -saturate $(SATURATE) $(FLAGS)
+	$(if $(PUBLISH),! test -e bin/failover.svg || cp bin/failover.svg docs/)
+	$(if $(RUN),true,go test -run '^$$' -bench . -benchmem -benchtime 300ms -count $(ROUNDS) ./internal/... ./pkg/...) >bin/bench.txt
 	go run ./test/bench/report $(if $(PUBLISH),-publish)
 
 fuzz: lab

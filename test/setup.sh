@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what the checks need, unless it is there:  setup.sh lint|native|lab|manifests|released|metallb|image|kubelet|neighbours
+# Installs what the checks need, unless it is there:  setup.sh lint|native|lab|manifests|released|metallb|image|release|kubelet|neighbours
 # Downloads go to a cache folder, which bin/tools links to.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -148,10 +148,29 @@ released() {
 	rm -r "$dir/source"
 }
 
+image_tools() {
+	need buildah:buildah mmdebstrap:mmdebstrap debian-archive-keyring:/usr/share/keyrings/debian-archive-keyring.gpg
+}
+
+# Their versions are fixed, since they shape the release's bytes.
+release_tools() {
+	need jq:jq
+	[ ! -x "$cache/bin/goreleaser" ] || [ ! -x "$cache/bin/syft" ] || return 0
+	if from_conda "$cache/conda-release" goreleaser=2.11.2 syft=1.44.0; then
+		ln -sf "$cache"/conda-release/bin/{goreleaser,syft} "$cache/bin/"
+	else
+		say "building GoReleaser and Syft (a few minutes)"
+		GOBIN=$cache/bin go install github.com/goreleaser/goreleaser/v2@v2.11.2
+		GOBIN=$cache/bin go install github.com/anchore/syft/cmd/syft@v1.44.0
+	fi
+}
+
 node_programs() {
 	local program
 	need runc:runc systemd:systemd-analyze
 	[ -x "$cache/containerd/usr/bin/containerd" ] || unpack containerd "$cache/containerd"
+	[ -x "$cache/qemu-user/usr/bin/qemu-aarch64" ] || unpack qemu-user "$cache/qemu-user"
+	[ -x "$cache/registry/usr/bin/docker-registry" ] || unpack docker-registry "$cache/registry"
 	for program in kubelet kube-scheduler; do
 		[ ! -x "$cache/bin/$program" ] || continue
 		if have $program; then
@@ -244,9 +263,10 @@ lint) linter ;;
 manifests) manifest_tools ;;
 released) released ;;
 metallb) metallb ;;
-image)
-	need buildah:buildah mmdebstrap:mmdebstrap
-	[ "$2" = "$(dpkg --print-architecture)" ] || need qemu-user-static:qemu-aarch64-static binfmt-support:update-binfmts arch-test:arch-test
+image) image_tools ;;
+release)
+	image_tools
+	release_tools
 	;;
 kubelet) node_programs ;;
 neighbours)
@@ -267,5 +287,5 @@ lab)
 		touch bin/use-guest
 	fi
 	;;
-*) die "usage: $0 lint|native|lab|manifests|released|metallb|image|kubelet|neighbours" ;;
+*) die "usage: $0 lint|native|lab|manifests|released|metallb|image|release|kubelet|neighbours" ;;
 esac

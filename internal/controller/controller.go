@@ -78,6 +78,7 @@ const (
 	kindNodes                 // any Node
 	kindHealth                // any verdict
 	kindService               // one Service
+	kindPlan                  // one VIP, to plan again
 	kindVIP                   // one VIP, to apply again
 	kindAnnouncer             // the announcer cleared or let go of a VIP
 	kindDrift

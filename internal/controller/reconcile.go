@@ -74,7 +74,7 @@ func (c *Controller) reconcile(ctx context.Context, keys []key) (failed []key) {
 			p.dirty[addr] = true
 		}
 		if v := c.vips[k.vip]; v != nil {
-			p.dirty[k.vip], v.applied = true, false
+			p.dirty[k.vip], v.applied = true, v.applied && k.kind == kindPlan
 		}
 	}
 
@@ -84,13 +84,15 @@ func (c *Controller) reconcile(ctx context.Context, keys []key) (failed []key) {
 	flushed := (p.kinds[kindFlush] || p.kinds[kindDrift]) && c.Forwarder.Flushed()
 	if flushed && c.OnFlush() && !c.shared.IPVSContested {
 		c.shared.IPVSContested = true
-		c.loop.Add(key{kind: kindHealth}) // which plans all VIPs anew
+		c.loop.Add(key{kind: kindNodes}) // which plans all VIPs anew
 	}
 	if flushed || p.kinds[kindDrift] {
 		c.repairDrift(p)
 	}
 	if ailing := len(c.shared.Health.Dead)+len(c.shared.Health.Failing)+len(c.shared.Health.Unreachable) > 0 || c.shared.Health.Bypassed; ailing && len(p.dirty) > 0 || p.announce {
-		c.readHealth() // A plan may have dropped the sick one.
+		for _, addr := range c.readHealth() { // A plan may have dropped the sick one.
+			c.loop.Add(key{kind: kindPlan, vip: addr})
+		}
 	}
 	if p.announce {
 		c.announce()

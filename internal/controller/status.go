@@ -134,9 +134,10 @@ func (c *Controller) NodeAddresses() []netip.Addr {
 	return slices.Compact(all)
 }
 
-func (p *published) sortedPlans() (plans []model.VIP) {
-	for _, addr := range slices.SortedFunc(maps.Keys(p.plans), netip.Addr.Compare) {
-		plans = append(plans, *p.plans[addr].Load())
+func (p *published) sortedPlans() []model.VIP {
+	plans := make([]model.VIP, len(p.order))
+	for i, addr := range p.order {
+		plans[i] = *p.plans[addr].Load()
 	}
 	return plans
 }

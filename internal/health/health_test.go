@@ -19,9 +19,9 @@ func nodeAddress(i int) netip.Addr { return netip.AddrFrom4([4]byte{10, 0, byte(
 func TestNodeVerdicts(t *testing.T) {
 	// One letter a probe: whether it is answered, and whether the node then counts as dead.
 	for answers, want := range map[string]string{
-		"nnnnnnn":     ".......", // it never answered
-		"ynnnynnnn":   "........D",
-		"ynnnnyynyyy": "....DDDDDD.",
+		"nnnnnnn":      ".......", // it never answered
+		"ynnnnynnnnn":  "..........D",
+		"ynnnnnyynyyy": ".....DDDDDD.",
 	} {
 		r, got := newRoster(nil), ""
 		r.add(nodeAddress(1))

@@ -15,17 +15,18 @@ func (m *Monitor) ProbeNodes(ctx context.Context) error {
 		return err
 	}
 	defer p.Close()
-	for {
+	for pace := tick; ; {
 		// A timer, not a ticker: after a stall each probe still gets a full tick.
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-time.After(tick):
+		case <-time.After(pace):
 		}
 		answers := p.Answers()
 		m.mu.Lock()
 		changed := m.nodes.judge(answers)
 		picked := m.nodes.pick()
+		pace = m.nodes.pace()
 		m.mu.Unlock()
 		if changed {
 			m.onChange()

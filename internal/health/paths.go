@@ -1,6 +1,7 @@
 package health
 
 import (
+	"maps"
 	"net/netip"
 
 	"github.com/lbctl/lbctl/internal/model"
@@ -8,10 +9,10 @@ import (
 
 // The pace and the limits of path probes, in ticks and in probes.
 const (
-	// pathsPerTick puts the ceiling at 200 paths a second.
-	pathsPerTick = 20
-	calmPace     = 10
-	doubtfulPace = 2
+	// These put the ceiling at 200 routine probes a second, and 1,000 urgent ones.
+	routinePerTick, urgentPerTick = 20, 100
+	calmPace                      = 10
+	doubtfulPace                  = 2
 	// A path is blocked after this many misses in a row: if it is new, if the agent at
 	// its end is plainly running, and if that agent may be restarting. Its kernel goes
 	// on serving meanwhile, and a switch to NAT would only put connections at risk.
@@ -29,16 +30,33 @@ type path struct {
 	arrivals int
 	// lags is for how many more asks it counts that one has found other pods there.
 	lags int
+	// doubted means that its pods have changed, or that another port's path to the node has got another verdict.
+	doubted bool
+}
+
+// route is what the paths of all ports to one node have in common.
+type route struct {
+	node   netip.Addr
+	tunnel bool
+}
+
+func (p *path) route() route { return route{p.Node, p.Tunnel} }
+
+func (p *path) urgent() bool {
+	return p.doubted || p.verdict == model.Untested || p.verdict == model.Open && p.misses > 0
 }
 
 // paths decides which paths to probe, and judges the results.
 type paths struct {
 	watched    map[model.Path]*path
 	remembered map[model.Path]bool // open when the last agent stopped
+	// resting has the ticks until a route is owed its next probe, and news its latest verdict since the last tick.
+	resting map[route]int
+	news    map[route]model.Verdict
 }
 
 func newPaths(open []model.Path) paths {
-	ps := paths{map[model.Path]*path{}, map[model.Path]bool{}}
+	ps := paths{map[model.Path]*path{}, map[model.Path]bool{}, map[route]int{}, map[route]model.Verdict{}}
 	for _, p := range open {
 		ps.remembered[p] = true
 	}
@@ -63,7 +81,9 @@ func (ps paths) replace(old, next []model.PathProbe) {
 			delete(ps.remembered, probe.Path)
 		}
 		// With no agent there, the second tier would go on using the old pods.
-		p.patient = p.patient && p.Pods == probe.Pods
+		if p.Pods != probe.Pods {
+			p.patient, p.doubted = false, true
+		}
 		p.PathProbe, ps.watched[probe.Path], kept[probe.Path] = probe, p, true
 	}
 	for _, probe := range old {
@@ -75,19 +95,41 @@ func (ps paths) replace(old, next []model.PathProbe) {
 
 // pick returns the paths to probe in this tick. Each counts as missed until it is answered.
 // A path waits until its VIP is applied: a probe gets its TTL from this node's rules, and would be refused without.
+// However many paths there are, each route gets a probe a second, and what that finds has the route's other paths probed at once.
 func (ps paths) pick(dead, applied func(netip.Addr) bool) (picked []path, changed bool) {
+	news, room := maps.Clone(ps.news), map[bool]int{false: routinePerTick, true: urgentPerTick}
+	clear(ps.news)
+	for r := range ps.resting {
+		if ps.resting[r]--; ps.resting[r] == 0 {
+			delete(ps.resting, r)
+		}
+	}
 	for _, p := range ps.watched { // in random order, which is fair when they are too many
 		was := p.verdict
+		if latest, changed := news[p.route()]; changed && latest != was {
+			p.doubted = true
+		}
 		switch p.rest--; {
 		case dead(p.Node): // It may come back with an empty kernel.
 			p.verdict, p.misses, p.rest, p.arrivals = model.Untested, 0, 0, 0
-		case p.rest <= 0 && len(picked) < pathsPerTick && applied(p.Port.Address.Addr()):
-			p.probed()
-			picked = append(picked, *p)
+		case p.rest <= 0:
+			if urgent := p.urgent() || ps.resting[p.route()] == 0; room[urgent] > 0 && applied(p.Port.Address.Addr()) {
+				room[urgent], ps.resting[p.route()] = room[urgent]-1, calmPace
+				p.probed()
+				picked = append(picked, *p)
+			}
 		}
-		changed = changed || p.verdict != was
+		changed = ps.note(p, was) || changed
 	}
 	return picked, changed
+}
+
+// note reports whether a path's verdict has changed.
+func (ps paths) note(p *path, was model.Verdict) bool {
+	if p.verdict != was {
+		ps.news[p.route()] = p.verdict
+	}
+	return p.verdict != was
 }
 
 func (p *path) probed() {
@@ -106,8 +148,7 @@ func (p *path) probed() {
 			p.verdict = model.Lagging
 		}
 	}
-	p.lags = max(0, p.lags-1)
-	p.misses, p.rest = min(p.misses+1, limit), pace
+	p.misses, p.rest, p.doubted, p.lags = min(p.misses+1, limit), pace, false, max(0, p.lags-1)
 }
 
 // hear takes an answer, and reports whether a verdict changed.
@@ -130,5 +171,5 @@ func (ps paths) hear(m message) (changed bool) {
 	case m.kind == running && p.patient && p.misses > 0:
 		p.patient, p.misses = false, 1
 	}
-	return p.verdict != was
+	return ps.note(p, was)
 }

@@ -59,3 +59,40 @@ func TestPathVerdicts(t *testing.T) {
 		}
 	}
 }
+
+func TestManyPathsFollowTheirNode(t *testing.T) {
+	const nodes, ports = 100, 100
+	var probes []model.PathProbe
+	for i := range nodes * ports {
+		probes = append(probes, model.PathProbe{Path: model.Path{Port: model.PortKey{Address: netip.AddrPortFrom(toNode2.Node, uint16(i/nodes))}, Node: nodeAddress(i % nodes)}})
+	}
+	ps := newPaths(nil)
+	ps.replace(nil, probes)
+	for _, c := range []struct {
+		cut         netip.Addr
+		ticks, open int
+	}{{ticks: 100, open: len(probes)}, {cut: nodeAddress(7), ticks: 110, open: len(probes) - ports}, {ticks: 30, open: len(probes)}} {
+		for range c.ticks {
+			picked, _ := ps.pick(func(netip.Addr) bool { return false }, func(netip.Addr) bool { return true })
+			if len(picked) > routinePerTick+urgentPerTick {
+				t.Fatalf("%d probes in one tick", len(picked))
+			}
+			for _, p := range picked {
+				if p.Node != c.cut {
+					ps.hear(message{kind: yes, path: p.Path})
+				} else if p.misses > 1 {
+					ps.hear(message{kind: running, path: p.Path})
+				}
+			}
+		}
+		open := 0
+		for _, p := range ps.watched {
+			if p.verdict == model.Open {
+				open++
+			}
+		}
+		if open != c.open {
+			t.Errorf("%+v: %d are open", c, open)
+		}
+	}
+}

@@ -8,12 +8,12 @@ import (
 
 const (
 	tick = 100 * time.Millisecond
-	// probesPerTick puts the ceiling at 400 probes a second, for any cluster.
+	// probesPerTick puts the ceiling at 400 probes a second for any cluster, or twice that while a node is in doubt.
 	probesPerTick = 40
 	// A node is dead after this many probes in a row went unanswered, and
 	// alive again after this many answers. Counting probes rather than time
 	// means that a stall of our own condemns no one.
-	missesToDie, answersToLive = 4, 3
+	missesToDie, answersToLive = 5, 3
 )
 
 type node struct {
@@ -81,6 +81,14 @@ func (r *roster) judge(answers map[netip.Addr]int) (changed bool) {
 		}
 	}
 	return changed
+}
+
+// pace is quicker while a node is in doubt. So one is dead after 300 ms, as a holder is.
+func (r *roster) pace() time.Duration {
+	if slices.ContainsFunc(r.order, func(n *node) bool { return n.streak > 0 && !n.dead }) {
+		return tick / 2
+	}
+	return tick
 }
 
 // pick returns whom to probe in this tick: first those whose verdict is about

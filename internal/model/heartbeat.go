@@ -19,6 +19,8 @@ type Heartbeat struct {
 	API bool `json:"api,omitempty"`
 	// KnowsYou means that the sender's unicast adverts reach the receiver.
 	KnowsYou bool `json:"knowsYou,omitempty"`
+	// Rarely means that the receiver is Distant to the sender. The first release wants all heartbeats.
+	Rarely bool `json:"rarely,omitempty"`
 	// Revision is zero from a node with no cluster, and from the first release.
 	Revision Revision `json:"revision,omitzero"`
 	// Listed are the VRIDs that have a VIP in that revision, whether or not the node can
@@ -40,7 +42,7 @@ type Heartbeat struct {
 
 // Equal reports whether two heartbeats say the same.
 func (h Heartbeat) Equal(other Heartbeat) bool {
-	return h.Node == other.Node && h.Settings == other.Settings && h.Demotion == other.Demotion && h.API == other.API && h.Lookups == other.Lookups && h.KeyID == other.KeyID && h.KnowsYou == other.KnowsYou &&
+	return h.Node == other.Node && h.Settings == other.Settings && h.Demotion == other.Demotion && h.API == other.API && h.Lookups == other.Lookups && h.KeyID == other.KeyID && h.KnowsYou == other.KnowsYou && h.Rarely == other.Rarely &&
 		h.Revision.Equal(other.Revision) && slices.Equal(h.Listed, other.Listed) && (h.Listed == nil) == (other.Listed == nil) &&
 		slices.Equal(h.Symptoms, other.Symptoms) && (h.Symptoms == nil) == (other.Symptoms == nil) && slices.Equal(h.Unhealthy, other.Unhealthy) &&
 		slices.Equal(h.Misses, other.Misses) && slices.Equal(h.Hears, other.Hears) && h.Routing.Equal(other.Routing) &&

@@ -27,9 +27,13 @@ type PeerState struct {
 	Peer
 	// Last is its latest heartbeat, however old, or zero if it never spoke.
 	Last Heartbeat
-	// Met, Heard and Fresh mean that it spoke at all, within HeardFor, and within FreshFor.
+	// Met means that it has spoken at all, Heard that its Silence is under HeardFor, and Fresh that it has spoken within FreshFor.
 	Met, Heard, Fresh bool
 	HeardAt           time.Time
+	// Distant means that this node asks it for heartbeats only rarely, so that Last may be many seconds old.
+	Distant bool
+	// Silence is for how long it has been expected to speak. It is negative while a Distant one need not.
+	Silence time.Duration
 	// Fault is why its latest packet was refused.
 	Fault error
 }

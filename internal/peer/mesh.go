@@ -21,6 +21,10 @@ type remote struct {
 	sequence         uint64
 	sentAt           time.Time
 	received, posted []byte // the latest bodies
+	// wantedAt is when there was last a reason to watch it, and due is from when its silence counts.
+	wantedAt, due time.Time
+	// toldRarely is what its latest heartbeat from us said.
+	toldRarely bool
 }
 
 // Transport carries packets between agents.
@@ -44,7 +48,7 @@ type Mesh struct {
 	peers    []*remote
 	bySource map[netip.Addr]*remote
 	last     model.Heartbeat
-	bodies   map[bool][]byte // of last, by KnowsYou
+	bodies   map[[2]bool][]byte // of last, by KnowsYou and Rarely
 
 	onMessage func(name string, body []byte)
 }
@@ -53,7 +57,7 @@ type Mesh struct {
 // runs when a peer has said something new, and must not block.
 func NewMesh(transport Transport, key []byte, onChange func()) *Mesh {
 	// Starting from the clock keeps the sequence rising over a restart.
-	m := &Mesh{transport: transport, keys: Keys{Current: key}, sequence: uint64(time.Now().UnixNano()), bodies: map[bool][]byte{}}
+	m := &Mesh{transport: transport, keys: Keys{Current: key}, sequence: uint64(time.Now().UnixNano()), bodies: map[[2]bool][]byte{}}
 	transport.Serve(func(packet []byte, from netip.Addr) {
 		if m.accept(packet, from) {
 			onChange()
@@ -74,7 +78,7 @@ func (m *Mesh) SetPeers(own []netip.Addr, list []model.Peer) {
 	}
 	for _, n := range list {
 		if byName[n.Name] == nil {
-			byName[n.Name] = &remote{}
+			byName[n.Name] = &remote{wantedAt: time.Now()}
 			m.peers = append(m.peers, byName[n.Name])
 		}
 		byName[n.Name].Peer, byName[n.Name].leaving = n, false
@@ -94,10 +98,9 @@ func (m *Mesh) SetPeers(own []netip.Addr, list []model.Peer) {
 func (m *Mesh) Peers() []model.PeerState {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	peers := make([]model.PeerState, 0, len(m.peers))
+	peers, now := make([]model.PeerState, 0, len(m.peers)), time.Now()
 	m.peers = slices.DeleteFunc(m.peers, func(p *remote) bool {
-		age := time.Since(p.HeardAt)
-		p.Heard, p.Fresh = age < model.HeardFor, age < model.FreshFor
+		p.Heard, p.Fresh, p.Silence = p.heard(now), now.Sub(p.HeardAt) < model.FreshFor, now.Sub(p.due)
 		gone := p.leaving && (!p.Heard || !p.Last.Active())
 		if !gone {
 			peers = append(peers, p.PeerState)
@@ -108,7 +111,7 @@ func (m *Mesh) Peers() []model.PeerState {
 }
 
 // Send sends h to each peer for whom it is news or is due. Call it every
-// model.HeartbeatTick. known names the peers for whom KnowsYou is true.
+// model.HeartbeatTick. known names, in order, the peers for whom KnowsYou is true.
 func (m *Mesh) Send(h model.Heartbeat, known []string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -118,21 +121,31 @@ func (m *Mesh) Send(h model.Heartbeat, known []string) {
 		clear(m.bodies)
 	}
 	now := time.Now()
-	unsettled := h.Unsettled() || slices.ContainsFunc(m.peers, func(p *remote) bool { return p.Heard && p.Last.Unsettled() })
+	unsettled := m.chooseWatched(&h, now) || h.Unsettled()
 	for _, p := range m.peers {
-		if h.KnowsYou = slices.Contains(known, p.Name); m.bodies[h.KnowsYou] == nil {
-			m.bodies[h.KnowsYou], _ = json.Marshal(h) // plain data cannot fail
-		}
-		body, pace := m.bodies[h.KnowsYou], idlePace
+		often := !p.Distant || !p.toldRarely || p.heard(now) && !p.Last.Rarely
+		pace := m.distantPace()
 		// One lost heartbeat must not pass for a cut between two nodes, nor for being free of a symptom.
-		if p.Heard && (unsettled || p.Last.MayYieldTo(h) || m.missedBy(p) || len(h.Symptoms)+len(p.Last.Symptoms) > 0) {
+		if p.Heard && !p.Distant && (unsettled || p.Last.Unsettled() || p.Last.MayYieldTo(h) || m.missedBy(p) || len(h.Symptoms)+len(p.Last.Symptoms) > 0) {
 			pace = model.HeartbeatTick
+		} else if often {
+			pace = idlePace
 		}
-		if now.Sub(p.sentAt) >= pace-model.HeartbeatTick/2 || !bytes.Equal(body, p.posted) {
+		due := now.Sub(p.sentAt) >= pace-model.HeartbeatTick/2
+		if !due && !often {
+			continue
+		}
+		_, h.KnowsYou = slices.BinarySearch(known, p.Name)
+		h.Rarely = p.Distant
+		variant := [2]bool{h.KnowsYou, h.Rarely}
+		if m.bodies[variant] == nil {
+			m.bodies[variant], _ = json.Marshal(h) // plain data cannot fail
+		}
+		if body := m.bodies[variant]; due || !bytes.Equal(body, p.posted) {
 			m.sequence++
 			from, to := m.route(p.Addresses)
 			m.transport.Send(encode(body, m.sequence, m.keys.toward(p.Last.KeyID)), from, to)
-			p.sentAt, p.posted = now, body
+			p.sentAt, p.posted, p.toldRarely = now, body, h.Rarely
 		}
 	}
 }
@@ -163,7 +176,8 @@ func (m *Mesh) accept(packet []byte, from netip.Addr) (news bool) {
 	if p == nil {
 		return false
 	}
-	present := time.Since(p.HeardAt) < model.HeardFor
+	now := time.Now()
+	present := p.heard(now)
 	body, sequence, err := m.keys.decode(packet)
 	if p.Fault = err; err != nil {
 		return false
@@ -175,7 +189,7 @@ func (m *Mesh) accept(packet []byte, from netip.Addr) (news bool) {
 		return false
 	}
 	// After a silence any number will do, in case its clock was set back.
-	if present && sequence <= p.sequence {
+	if now.Sub(p.HeardAt) < model.HeardFor && sequence <= p.sequence {
 		return false
 	}
 	if news = !p.Met || !bytes.Equal(body, p.received); news {
@@ -185,9 +199,12 @@ func (m *Mesh) accept(packet []byte, from netip.Addr) (news bool) {
 		}
 		p.Last, p.received = h, bytes.Clone(body)
 	}
-	if !present || news {
-		p.sentAt = time.Time{} // it may have just started: answer at once
+	// It may have just started, or become master: answer at once.
+	if news = !present || news && (!p.Distant || !p.Last.Rarely); news {
+		p.sentAt = time.Time{}
 	}
-	p.Met, p.sequence, p.HeardAt = true, sequence, time.Now()
-	return news || !present
+	if p.Met, p.sequence, p.HeardAt, p.due = true, sequence, now, now; p.Distant {
+		p.due = now.Add(missedTurns * m.distantPace())
+	}
+	return news
 }

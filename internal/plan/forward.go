@@ -129,10 +129,6 @@ func (v *draft) serve(c claim, in model.Snapshot) model.Port {
 	return port
 }
 
-func (v *draft) report(code problem.Code, subject fmt.Stringer, format string, args ...any) {
-	v.reportOn(model.Name{}, code, subject, format, args...)
-}
-
 func (v *draft) reportOn(service model.Name, code problem.Code, subject fmt.Stringer, format string, args ...any) {
 	p := problem.New(code, subject, format, args...)
 	if p.Service = service.String(); !v.reported[p] {

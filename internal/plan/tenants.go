@@ -31,6 +31,7 @@ func (v *draft) screen(service model.Name, backends map[netip.AddrPort]backend, 
 		delete(backends, addr)
 		v.reportOn(service, problem.BackendRefused, v.Address, "Service %s has endpoints %s", service, why)
 	}
+	v.limitBackends(service, backends)
 }
 
 // takesANodesPort refuses HAProxy a port that one of the node's programs has, or may want back after a restart.

@@ -9,6 +9,7 @@ import (
 	"maps"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -42,6 +43,7 @@ type Daemon struct {
 	binary  string
 	files   files
 	applied []byte // the text that the running process has confirmed
+	tested  []byte // the last text that passed keepalived's own test, without its addresses
 
 	mu      sync.Mutex // guards the fields below
 	process *process
@@ -105,7 +107,7 @@ func (d *Daemon) apply(ctx context.Context, instances []Instance, tracks bool) (
 	if running != nil && bytes.Equal(text, d.applied) {
 		return false, nil
 	}
-	if err := d.install(ctx, text, instances); err != nil {
+	if err := d.install(ctx, text, view{d.files, instances, tracks}); err != nil {
 		return false, err
 	}
 
@@ -131,9 +133,12 @@ func (d *Daemon) apply(ctx context.Context, instances []Instance, tracks bool) (
 	return true, nil
 }
 
-// install validates text and swaps it in as the config file.
-func (d *Daemon) install(ctx context.Context, text []byte, instances []Instance) error {
-	for _, in := range instances {
+// install validates text and swaps it in as the config file. Starting keepalived for that is slow,
+// and tells nothing new where only addresses have changed.
+func (d *Daemon) install(ctx context.Context, text []byte, v view) error {
+	v.Instances = slices.Clone(v.Instances)
+	for i, in := range v.Instances {
+		v.Instances[i].Addresses = nil
 		if err := d.track(d.files.EligibleFile(in.ID), 0, false); err != nil {
 			return err
 		}
@@ -142,10 +147,13 @@ func (d *Daemon) install(ctx context.Context, text []byte, instances []Instance)
 	if err := os.WriteFile(next, text, 0o600); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
-	defer cancel()
-	if out, err := exec.CommandContext(ctx, d.binary, "--config-test", "--use-file", next).CombinedOutput(); err != nil {
-		return fmt.Errorf("keepalived refused %s: %w: %s", next, err, strings.Join(strings.Fields(string(out)), " "))
+	if outline, _ := render(v); !bytes.Equal(outline, d.tested) { // The whole has rendered.
+		ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+		defer cancel()
+		if out, err := exec.CommandContext(ctx, d.binary, "--config-test", "--use-file", next).CombinedOutput(); err != nil {
+			return fmt.Errorf("keepalived refused %s: %w: %s", next, err, strings.Join(strings.Fields(string(out)), " "))
+		}
+		d.tested = outline
 	}
 	return os.Rename(next, d.files.path("keepalived.conf"))
 }

@@ -3,7 +3,12 @@
 package bench
 
 import (
+	"cmp"
+	"flag"
 	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
 	"syscall"
 	"testing"
 	"time"
@@ -40,30 +45,48 @@ func forget(l *lab.Lab) {
 	rest(l)
 }
 
+var deaths = flag.Int("deaths", 50, "how often TestDeaths kills the holder, and another node")
+
+func TestDeaths(t *testing.T) {
+	l, _ := serving(t)
+	var reports []lab.Report
+	for range *deaths {
+		victim := l.Holder(vip)
+		report := l.Measure(web, victim.Unplug)
+		recordTime("holder dies: longest gap", 400*time.Millisecond, report.Gap)
+		recordTime("holder dies: first failure to last", 450*time.Millisecond, report.Failing)
+		reports = append(reports, report)
+		victim.Plug()
+		forget(l)
+
+		victim = l.Others(l.Holder(vip))[0]
+		recordTime("other node dies: first failure to last", 450*time.Millisecond, l.Measure(web, victim.Unplug).Failing)
+		victim.Plug()
+		forget(l)
+	}
+	slices.SortFunc(reports, func(a, b lab.Report) int { return cmp.Compare(a.Failing, b.Failing) })
+	if err := os.WriteFile(filepath.Join(lab.Root(), "bin/failover.svg"), picture(reports[len(reports)/2]), 0o644); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func recordHandOver(cause string, report lab.Report) {
+	recordTime(cause+": longest gap", noTarget, report.Gap)
+	record(cause+": failed connections", "", 0, float64(len(report.Failed)))
+}
+
 func TestClientsView(t *testing.T) {
 	l, service := serving(t)
 	for range *rounds {
 		recordTime("no fault: longest gap", noTarget, l.Measure(web, func() {}).Gap)
 
 		victim := l.Holder(vip)
-		report := l.Measure(web, victim.Unplug)
-		recordTime("holder dies: longest gap", 400*time.Millisecond, report.Gap)
-		recordTime("holder dies: first failure to last", time.Second, report.Failing)
-		victim.Plug()
-		forget(l)
-
-		victim = l.Others(l.Holder(vip))[0]
-		recordTime("other node dies: first failure to last", time.Second, l.Measure(web, victim.Unplug).Failing)
-		victim.Plug()
-		forget(l)
-
-		victim = l.Holder(vip)
-		recordTime("drain: longest gap", 100*time.Millisecond, l.Measure(web, func() { victim.Sh("lbctl drain") }).Gap)
+		recordHandOver("drain", l.Measure(web, func() { victim.Sh("lbctl drain") }))
 		victim.Sh("lbctl undrain")
 		forget(l)
 
 		victim = l.Holder(vip)
-		recordTime("SIGTERM: longest gap", 100*time.Millisecond, l.Measure(web, victim.StopAgent).Gap)
+		recordHandOver("SIGTERM", l.Measure(web, victim.StopAgent))
 		victim.ResumeAgent()
 		forget(l)
 

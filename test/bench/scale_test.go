@@ -166,7 +166,7 @@ func (s *scale) starts() time.Duration {
 		restore := timed(func() { s.other.Sh("ipvsadm -R </run/table") })
 		recordTime("start to all programmed: ipvsadm -R", noTarget, restore)
 		cold = append(cold, float64(s.start(s.node)))
-		record("start to all programmed, against ipvsadm -R", "times", 2.5, cold[len(cold)-1]/float64(restore))
+		record("start to all programmed, against ipvsadm -R", "times", 1.5, cold[len(cold)-1]/float64(restore))
 		s.node.StopAgent()
 	}
 	s.other.Sh("ipvsadm -C")

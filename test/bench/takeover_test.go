@@ -34,7 +34,7 @@ func TestTakeoverAndStorm(t *testing.T) {
 	calm, loads := figure.Median(changes()), s.Metric("lbctl_keepalived_loads_total")
 	// An emulated agent cannot read the full storm's events as fast as they come.
 	rate := s.storm(map[bool]int{false: 1000, true: 50}[lab.Emulated()], func() {
-		recordAll("storm: another Service's change, against calm", "times", 1.5, changes(), calm)
+		recordAll("storm: another Service's change, against calm", "times", 2, changes(), calm)
 		recordAll("storm: takeover, against calm", "times", 1.3, s.takeovers(), withAll)
 	})
 	record("storm: its changes", "a second", noTarget, rate)

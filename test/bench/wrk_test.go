@@ -48,7 +48,7 @@ func wrk(l *lab.Lab, ask load, during func()) (rate, failed float64) {
 // race returns the request rate of each load. They take turns, since the machine's speed drifts.
 func race(l *lab.Lab, loads ...load) []float64 {
 	l.T.Helper()
-	const turns, turn = 2, time.Second
+	const turns, turn = 6, 500 * time.Millisecond
 	rates := make([]float64, len(loads))
 	for range turns {
 		for i, ask := range loads {

@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"sync/atomic"
@@ -69,7 +70,7 @@ func (f *Fleet) slice(i, part int, endpoints ...netip.Addr) *discoveryv1.Endpoin
 		AddressType: discoveryv1.AddressTypeIPv4, Ports: []discoveryv1.EndpointPort{{Name: new(""), Port: new(int32(wire.HTTPPort))}},
 	}
 	for _, addr := range endpoints {
-		slice.Endpoints = append(slice.Endpoints, discoveryv1.Endpoint{Addresses: []string{addr.String()}, NodeName: &f.lab.Nodes[1].Name})
+		slice.Endpoints = append(slice.Endpoints, discoveryv1.Endpoint{Addresses: []string{addr.String()}, NodeName: &f.lab.Nodes[min(1, len(f.lab.Nodes)-1)].Name})
 	}
 	return slice
 }
@@ -142,4 +143,23 @@ func (f *Fleet) LoadBalancers(n int, extra string, pods []*Pod) (services []*Ser
 		services = append(services, f.lab.LoadBalancer(fmt.Sprint("lb", i), extra, pods[i%len(pods):][:1], HTTP))
 	}
 	return services
+}
+
+// ComeAndGo creates n Services of type LoadBalancer with an endpoint each, and deletes them once between has returned. They have the numbers from first on.
+func (f *Fleet) ComeAndGo(first, n int, between func()) {
+	f.lab.T.Helper()
+	services, slices := f.lab.api.CoreV1().Services("default"), f.lab.api.DiscoveryV1().EndpointSlices("default")
+	f.lab.inParallel(first, first+n, func(i int) error {
+		_, err := slices.Create(background, f.slice(i, 0, f.Fresh()), metav1.CreateOptions{})
+		if err == nil {
+			_, err = services.Create(background, &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("s", i)}, Spec: corev1.ServiceSpec{
+				Type: corev1.ServiceTypeLoadBalancer, AllocateLoadBalancerNodePorts: new(false), Ports: []corev1.ServicePort{{Port: 80}},
+			}}, metav1.CreateOptions{})
+		}
+		return err
+	})
+	between()
+	f.lab.inParallel(first, first+n, func(i int) error {
+		return errors.Join(services.Delete(background, fmt.Sprint("s", i), now), slices.Delete(background, fmt.Sprint("s", i, "-0"), now))
+	})
 }

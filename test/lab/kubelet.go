@@ -2,8 +2,7 @@ package lab
 
 import (
 	"fmt"
-	"path/filepath"
-	"runtime"
+	"strings"
 	"time"
 )
 
@@ -31,22 +30,21 @@ const runKubelet = `PATH=$PATH:'%s/usr/bin'
 	ip route add 10.96.0.1 dev eth0
 	containerd --config /run/containerd.toml --log-level warn &
 	until ctr version >/dev/null 2>&1; do sleep 1; done
-	for image in '%s' '%s'; do ctr -n k8s.io images import "$image"; done && touch /run/imported &
+	for image in '%s'; do ctr -n k8s.io images import "$image"; done && touch /run/imported &
 	'%s' --config /run/kubelet.yaml --kubeconfig /run/admin --node-ip %s`
 
-// StartKubelet gives the node a real kubelet and containerd with lbctl's image, and the
+// StartKubelet gives the node a real kubelet and containerd with these archives of images, and the
 // cluster the controllers that a DaemonSet needs. Set-up takes minutes under emulation.
-func (n *Node) StartKubelet() *Process {
+func (n *Node) StartKubelet(images ...string) *Process {
 	l := n.lab
 	l.T.Helper()
 	l.beside("kube-controller-manager", l.Command(l.tool("kube-controller-manager"), "--kubeconfig", l.path("kubeconfig"), "--leader-elect=false", "--secure-port=0",
-		"--root-ca-file", l.path("certs/apiserver.crt"), "--controllers=daemonset-controller,garbage-collector-controller,namespace-controller,root-ca-certificate-publisher-controller"))
+		"--root-ca-file", l.path("certs/apiserver.crt"), "--controllers=daemonset-controller,job-controller,garbage-collector-controller,namespace-controller,root-ca-certificate-publisher-controller"))
 	l.beside("kube-scheduler", l.Command(l.tool("kube-scheduler"), "--kubeconfig", l.path("kubeconfig"), "--leader-elect=false", "--secure-port=0"))
 	n.WriteFile("/run/admin", kubeconfig(api4, l.adminToken))
 	n.WriteFile("/run/containerd.toml", containerdConfig)
 	n.WriteFile("/run/kubelet.yaml", kubeletConfig)
-	p := n.Start(runKubelet, binary("tools/containerd"), binary("deploy/pause.tar"),
-		filepath.Join(Root(), "dist", "lbctl-image-"+runtime.GOARCH+".tar"), l.tool("kubelet"), n.IPv4)
+	p := n.Start(runKubelet, binary("tools/containerd"), strings.Join(append(images, binary("deploy/pause.tar")), "' '"), l.tool("kubelet"), n.IPv4)
 	l.T.Cleanup(func() {
 		if log := p.Output(); l.T.Failed() {
 			pods, _ := l.kubectl("-n", namespace, "describe", "pods")
@@ -66,7 +64,7 @@ func (n *Node) StartKubelet() *Process {
 func (l *Lab) AwaitAgentPod(kubelet *Process, last string) (name string) {
 	l.T.Helper()
 	l.whileRunning(kubelet, func() error {
-		out := l.Kubectl("-n", namespace, "get", "pods", "-o", `jsonpath={range .items[*]}{.metadata.name} {.status.conditions[?(@.type=="Ready")].status}{end}`)
+		out := l.Kubectl("-n", namespace, "get", "pods", "-l", "app.kubernetes.io/name=lbctl", "-o", `jsonpath={range .items[*]}{.metadata.name} {.status.conditions[?(@.type=="Ready")].status}{end}`)
 		var ready string
 		if _, _ = fmt.Sscan(out, &name, &ready); name == last || ready != "True" {
 			return fmt.Errorf("the Pods are %q", out)

@@ -63,6 +63,18 @@ func (l *Lab) AddNode() *Node {
 	return n
 }
 
+// PinNeighbours gives each node the others' MAC addresses for good. The kernel bounds what all its namespaces together may learn.
+func (l *Lab) PinNeighbours() {
+	l.T.Helper()
+	var batch strings.Builder
+	for _, n := range l.Nodes {
+		fmt.Fprintf(&batch, "neighbour replace %s lladdr %s dev eth0 nud permanent\n", n.IPv4, MAC(n.Number))
+	}
+	for _, n := range l.Nodes {
+		n.Sh("ip -batch - <<END\n%sEND", &batch)
+	}
+}
+
 func cni(backend string) string {
 	return fmt.Sprintf(cniRules, "iptables-"+backend, "10.244.0.0/16", "192.0.2.0/25") +
 		fmt.Sprintf(cniRules, "ip6tables-"+backend, "fd00:10:244::/48", "2001:db8::/112")

@@ -208,6 +208,8 @@ func (t *Traffic) Await(n int) {
 type Report struct {
 	Total  int
 	Failed []Attempt
+	// Attempts are all, in the order that they ended.
+	Attempts []Attempt
 	// Gap is the longest time with no answer.
 	Gap time.Duration
 	// Failing is the time from the start of the first failed connection to that of the last.
@@ -218,7 +220,7 @@ type Report struct {
 func (t *Traffic) Stop() Report {
 	t.end()
 	t.pending.Wait()
-	r := Report{Total: len(t.attempts)}
+	r := Report{Total: len(t.attempts), Attempts: t.attempts}
 	var last time.Time
 	for _, a := range t.attempts {
 		if a.Err != nil {

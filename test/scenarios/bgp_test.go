@@ -222,13 +222,18 @@ func TestBGPForwarding(t *testing.T) {
 	l := forwarding(t, lab.Options{})
 	router := l.AddTopOfRack("")
 	l.Service("web", l.Pods, lab.HTTP)
-	l.Configure(lab.Data{"lbctl.yaml": topOfRack + "pools: [{name: routed, addresses: " + local + ", announce: bgp}]\n" +
-		vips(dsr(routed)+", announce: bgp", dsr(routed6)+", announce: bgp", byBGP("203.0.113.11")+", services: web, method: PROXY")})
+	configure := func(more ...string) {
+		l.Configure(lab.Data{"lbctl.yaml": topOfRack + "pools: [{name: routed, addresses: " + local + ", announce: bgp}]\n" +
+			vips(append(more, dsr(routed)+", announce: bgp", dsr(routed6)+", announce: bgp")...)})
+	}
+	configure()
 	l.StartAgents()
 	given(t, l.LoadBalancer("local", localOnly, l.Pods[:2], lab.HTTP), local)
 	router.Routes(local, l.Nodes[:2]...)
 	l.Client.Answers(local+":80/who", lab.Sees(client, l.Pods[:2]...)...)
 	l.Nodes[2].Reaches(local+":80", l.Pods[:2]...)
+	configure(byBGP("203.0.113.11") + ", services: web, method: PROXY")
+	router.Routes("203.0.113.11", l.Nodes...)
 	l.Client.Reaches("203.0.113.11:80", l.Pods...)
 	direct := func() {
 		router.Routes(routed, l.Nodes...)

@@ -121,6 +121,7 @@ func withoutACluster(l *lab.Lab) {
 
 	// With the wrong key no heartbeat counts, and VRRP alone elects.
 	first.StopAgent()
+	first.Sh("rm %s/keys.json", lab.StateDir) // or it would be a change of keys
 	first.WriteFile("/run/key", "fedcba9876543210")
 	first.StartStandalone("--unicast", "--heartbeat-key-file", "/run/key")
 	second.AwaitLog("BadHeartbeat", "not signed with our key")

@@ -45,7 +45,9 @@ func TestUpgradeFromTheReleaseAndBack(t *testing.T) {
 	// The release has no tiers for the local Service. They are two services by mark, with a destination each.
 	r.roll(current, 2+2)
 	r.allocate("late", annotated("lbctl.io/addresses: 192.0.2.105")) // for the release to read
-	r.roll(released, 2)
+
+	// The release deletes a port that loses its tiers, and makes it anew with its one pod.
+	r.roll(released, 1+2)
 }
 
 func (r rollout) allocate(name, extra string) {
@@ -65,10 +67,11 @@ func (r rollout) roll(program string, writes float64) {
 
 	// owned.json: without the copy in the ipsets, the IPVS services are still its own.
 	n := r.Nodes[0]
-	const byAddress = "ipvsadm -Sn | grep -v -e ' -f ' | sort"
+	const byAddress = "ipvsadm -Sn | grep -v -e ' -f ' -e '192.0.2.102:.* -g' | sort"
 	table := n.Sh(byAddress)
 	r.replace(n, program, "ipset flush")
 	n.Prints(byAddress, table)
+	n.AwaitMetric("lbctl_ipvs_writes_total", writes)
 	equal(r.t, "IPVS writes to adopt the table", n.Metric("lbctl_ipvs_writes_total"), writes)
 	r.check()
 

@@ -21,7 +21,7 @@ import (
 func (a *agent) Links() ([]model.Link, error) {
 	a.enter()
 	defer a.Unlock()
-	return []model.Link{{Name: link, Up: a.linkDown == 0, Addresses: []netip.Prefix{netip.PrefixFrom(a.address, 24)}}}, nil
+	return []model.Link{{Name: link, Up: a.linkDown == 0, Addresses: []netip.Prefix{netip.PrefixFrom(a.address, 16)}}}, nil
 }
 
 func (a *agent) WatchLinks(_ context.Context, onChange func()) error {
@@ -140,8 +140,9 @@ func (*agent) Contender(func(lan.Speaker) bool) (none lan.Speaker, found bool) {
 func (a *agent) Send(packet []byte, from, to netip.Addr) {
 	a.Lock()
 	defer a.Unlock()
+	a.heartbeats++
 	if receiver := a.at(to); !a.dead && a.passes(a.machine, receiver) {
-		a.after(a.delay(ms/10, 2*ms, a.index*maxNodes+receiver.index), func() {
+		a.after(a.delay(ms/10, 2*ms, a.index*5+receiver.index), func() {
 			if receiver.onPacket != nil {
 				receiver.onPacket(packet, from)
 			}

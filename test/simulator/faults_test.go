@@ -30,6 +30,21 @@ var (
 	}}
 )
 
+var (
+	isolated = fault{isolation, true, func(n, _ *node, change int) {
+		for _, each := range n.nodes {
+			block(n, each, change)
+			block(each, n, change)
+		}
+	}}
+	drained = fault{"drain", false, func(n, _ *node, change int) {
+		if n.drained += change; n.agent != nil {
+			a, drained := n.agent, n.drained > 0
+			a.deliver(func() { a.announcer.SetDrained(drained) })
+		}
+	}}
+)
+
 var faults = []fault{
 	{"the agent is killed", false, func(n, _ *node, change int) { n.keepDown(change) }},
 	{"all agents are killed", false, func(n, _ *node, change int) {
@@ -80,12 +95,7 @@ var faults = []fault{
 			}
 		}
 	}},
-	{isolation, true, func(n, _ *node, change int) {
-		for _, each := range n.nodes {
-			block(n, each, change)
-			block(each, n, change)
-		}
-	}},
+	isolated,
 	{"it cannot send", true, func(n, _ *node, change int) {
 		for _, each := range n.nodes {
 			block(n, each, change)
@@ -110,12 +120,7 @@ var faults = []fault{
 			n.edit(func(o *objects) { o.config.Data[names[spare]] = "a" })
 		}
 	}},
-	{"drain", false, func(n, _ *node, change int) {
-		if n.drained += change; n.agent != nil {
-			a, drained := n.agent, n.drained > 0
-			a.deliver(func() { a.announcer.SetDrained(drained) })
-		}
-	}},
+	drained,
 	{"cordon", false, func(n, _ *node, change int) {
 		n.edit(func(o *objects) { o.nodes[n.index].Cordoned = change > 0 })
 	}},

@@ -1,6 +1,7 @@
 package simulator
 
 import (
+	"cmp"
 	"math/rand/v2"
 	"net/netip"
 	"slices"
@@ -110,7 +111,7 @@ func (w *world) every(first, period time.Duration, do func()) {
 // play runs a history, and returns the first broken promise, if any.
 func play(seed uint64, tracing bool) (broken string, trace []string) {
 	r := rand.New(rand.NewPCG(seed, 0))
-	c := newCluster(seed, r, pick(r, 2, 3, 3, 3, 3, 3, 4, maxNodes), tracing)
+	c := newCluster(seed, r, cmp.Or(*nodeCount, pick(r, 2, 3, 3, 3, 3, 3, 4, 5)), tracing)
 	healed := c.schedule(r)
 	inTime := c.run(healed+settlingTime, func() bool { return c.broken != "" || c.settled() })
 	c.Lock()

@@ -41,9 +41,10 @@ type machine struct {
 
 const forever = time.Duration(math.MaxInt64)
 
+// newMachine gives nine machines an address in each /24, which keeps them clear of the VIPs.
 func newMachine(w *world, index int) *machine {
 	return &machine{
-		world: w, index: index, name: fmt.Sprint("node", index+1), address: netip.AddrFrom4([4]byte{192, 0, 2, byte(index + 1)}),
+		world: w, index: index, name: fmt.Sprint("node", index+1), address: netip.AddrFrom4([4]byte{192, 0, byte(2 + index/9), byte(1 + index%9)}),
 		addresses: map[netip.Addr]time.Duration{}, forwards: map[netip.Addr]model.VIP{}, takesIn: map[netip.Addr]bool{},
 		losses: rand.New(rand.NewPCG(w.seed, uint64(1+index))),
 	}
@@ -92,4 +93,6 @@ func (m *machine) expire() {
 	}
 }
 
-func (m *machine) at(addr netip.Addr) *machine { return m.machines[addr.As4()[3]-1] }
+func (m *machine) at(addr netip.Addr) *machine {
+	return m.machines[int(addr.As4()[2]-2)*9+int(addr.As4()[3]-1)]
+}

@@ -13,6 +13,7 @@ var (
 	firstSeed = flag.Uint64("seed", 1, "the first history to play")
 	histories = flag.Uint64("histories", 30, "how many to play")
 	enough    = flag.Int("enough", 0, "stop once so many have failed")
+	nodeCount = flag.Int("nodes", 0, "how many nodes each history has, in place of two to five")
 	verbose   = flag.Bool("logs", false, "print the agents' logs")
 )
 

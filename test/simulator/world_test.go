@@ -22,13 +22,16 @@ type world struct {
 	start    time.Time
 	machines []*machine
 	// blocked counts the faults that keep packets from one machine to another.
-	blocked [maxNodes][maxNodes]int
+	blocked [][]int
 	// onEvent runs after each event, and onRelease before a machine loses a VIP.
 	onEvent   func()
 	onRelease func(m *machine, vip netip.Addr)
 
 	// changed means that something has happened that the promises depend on.
 	changed bool
+
+	// heartbeats counts those that have been sent.
+	heartbeats int
 
 	events   []event // in order, the next one last
 	earlier  wake.Signal
@@ -42,12 +45,12 @@ type event struct {
 	do func()
 }
 
-const maxNodes = 5
+const maxNodes = 1000
 
 func newWorld(seed uint64, nodes int) *world {
 	w := &world{seed: seed, start: time.Now(), earlier: wake.New(), onEvent: func() {}, onRelease: func(*machine, netip.Addr) {}}
 	for i := range nodes {
-		w.machines = append(w.machines, newMachine(w, i))
+		w.machines, w.blocked = append(w.machines, newMachine(w, i)), append(w.blocked, make([]int, nodes))
 	}
 	return w
 }

@@ -72,7 +72,7 @@ type Announcer struct {
 func New(o Options) (a *Announcer, err error) {
 	a = &Announcer{
 		Options: o, wake: wake.New(), in: policy.Inputs{Options: o.Options}, carried: map[netip.Addr]uint64{},
-		loader: ratelimit.New[job](ratelimit.Options{Interval: 100 * time.Millisecond, MinRetry: 200 * time.Millisecond, MaxRetry: 5 * time.Second}),
+		loader: ratelimit.New[job](ratelimit.Options{Interval: 5 * time.Millisecond, MinRetry: 200 * time.Millisecond, MaxRetry: 5 * time.Second}),
 	}
 	a.leases = newLeases(o.Host, a.states, o.Logger, o.Metrics)
 	// No keepalived of ours is running, so no VIP is ours to hold.

@@ -23,7 +23,11 @@ const (
 	loadConfig
 )
 
-const screenEvery = 2 * time.Second
+const (
+	screenEvery = 2 * time.Second
+	// reloadPause lets changes gather. keepalived sends no advert while it reloads.
+	reloadPause = 100 * time.Millisecond
+)
 
 func (a *Announcer) work(ctx context.Context, jobs []job) (failed []job) {
 	var err error
@@ -71,6 +75,7 @@ func (a *Announcer) load(ctx context.Context) error {
 	if changed {
 		a.Metrics.KeepalivedLoads.Inc()
 		a.Logger.Info("keepalived has a new config", "groups", len(config.Groups))
+		defer time.Sleep(reloadPause)
 	}
 
 	var news bool

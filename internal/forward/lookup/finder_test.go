@@ -59,9 +59,10 @@ func (w *world) Peers() (states []model.PeerState) {
 		if s.Heard = is != "gone" && is != "unmet"; s.Heard {
 			s.HeardAt = time.Now()
 		}
-		if is == "unmet" {
+		switch is {
+		case "unmet":
 			s.Met, s.Last = false, model.Heartbeat{}
-		} else if is == "stopping" {
+		case "stopping":
 			s.Last.Demotion = model.Stopping
 		}
 		states = append(states, s)

@@ -97,7 +97,7 @@ func (qs *questions) mayHave(peer model.PeerState, port model.Port) bool {
 		return i >= 0 && peer.Heard && (peer.Last.Demotion < model.Stopping || time.Since(peer.HeardAt) < lastWords) && !qs.Dead(peer.Addresses[0])
 	}
 	silence := min(time.Since(peer.HeardAt), time.Since(qs.startedAt))
-	restarts := silence < restartTime && !qs.Dead(peer.Addresses[0]) && slices.ContainsFunc(port.Backends, func(b model.Backend) bool { return b.Node == peer.Name })
+	restarts := (silence < restartTime || peer.Heard) && !qs.Dead(peer.Addresses[0]) && slices.ContainsFunc(port.Backends, func(b model.Backend) bool { return b.Node == peer.Name })
 	return time.Since(peer.HeardAt) < goneAfter || restarts || i >= 0 && port.Tiers.Hops[i].Verdict == model.Open
 }
 

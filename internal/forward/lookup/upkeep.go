@@ -13,10 +13,10 @@ import (
 const upkeepPace = 500 * time.Millisecond
 
 func (f *Finder) upkeep(ctx context.Context) {
-	var ports []model.Port
+	var ports []*model.Port
 	for _, vip := range f.Plans() {
-		for _, p := range vip.Ports {
-			if p.Tiers != nil {
+		for i := range vip.Ports {
+			if p := &vip.Ports[i]; p.Tiers != nil {
 				ports = append(ports, p)
 			}
 		}
@@ -41,7 +41,7 @@ func (f *Finder) upkeep(ctx context.Context) {
 }
 
 // whyGuess says why IPVS must place unknown connections by its hash, or returns "". That is one setting for all ports.
-func whyGuess(ports []model.Port, peers []model.PeerState) string {
+func whyGuess(ports []*model.Port, peers []model.PeerState) string {
 	answers := map[string]bool{}
 	for _, peer := range peers {
 		answers[peer.Name] = peer.Last.Lookups
@@ -61,7 +61,7 @@ func whyGuess(ports []model.Port, peers []model.PeerState) string {
 
 // forget has IPVS forget where it has passed TCP connections on to, once that may be wrong: for a VIP that has left
 // this node, and for a node that has gone. Any that is still open is looked up again, or reset if it has died.
-func (f *Finder) forget(ports []model.Port, peers []model.PeerState) error {
+func (f *Finder) forget(ports []*model.Port, peers []model.PeerState) error {
 	serving, gone, lost := f.Serving(), map[string]bool{}, map[string][]netip.Addr{}
 	for _, peer := range peers {
 		if gone[peer.Name] = peer.Met && time.Since(peer.HeardAt) > goneAfter; gone[peer.Name] && !f.gone[peer.Name] {

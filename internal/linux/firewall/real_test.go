@@ -3,6 +3,7 @@
 package firewall
 
 import (
+	"errors"
 	"net/netip"
 	"os/exec"
 	"path/filepath"
@@ -129,5 +130,27 @@ func TestTablesFollowTheSetsAndAreRepaired(t *testing.T) {
 	}
 	if must(Uninstall(tables.Sets)); strings.Contains(nft("list tables"), " other") {
 		t.Errorf("after the removal:\n%s", nft("list tables"))
+	}
+}
+
+func TestAFullSetRefusesOnlyNewMembers(t *testing.T) {
+	const maxMembers = 65_536
+	sets := Sets{"full"}
+	if _, err := sets.Load(); err != nil {
+		t.Fatal(err)
+	}
+	member := func(i int) Member {
+		return AddressIn(Closed, netip.AddrFrom4([4]byte{10, byte(i >> 16), byte(i >> 8), byte(i)}))
+	}
+	for i := range maxMembers {
+		if err := sets.Add(member(i)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if err := sets.Add(member(maxMembers)); err == nil || !strings.Contains(err.Error(), "full-closed4: it is full") {
+		t.Errorf("past the limit: %v", err)
+	}
+	if err := errors.Join(sets.Add(member(1)), sets.Remove(member(0)), sets.Add(member(maxMembers))); err != nil {
+		t.Errorf("after making room: %v", err)
 	}
 }

@@ -53,10 +53,19 @@ func (l LocalTable) Ensure(routes ...netip.Prefix) (added []string, err error) {
 			err = errors.Join(err, fmt.Errorf("add %s: %w", what, addErr))
 		}
 	}
+	present := map[netip.Prefix]bool{}
+	if len(routes) > 1 { // One list costs less than a refused request for each.
+		listed, _ := l.Routes()
+		for _, to := range listed {
+			present[to] = true
+		}
+	}
 	for _, to := range routes {
-		route := l.route(to)
-		route.Protocol = unix.RTPROT_KERNEL
-		note(to.String()+" in", netlink.RouteAdd(route))
+		if !present[to] {
+			route := l.route(to)
+			route.Protocol = unix.RTPROT_KERNEL
+			note(to.String()+" in", netlink.RouteAdd(route))
+		}
 	}
 	if len(routes) > 0 {
 		note("the rule for", l.addRule(routes[0].Addr().Is4()))

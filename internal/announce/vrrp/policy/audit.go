@@ -61,7 +61,7 @@ func strangers(in *Inputs, wanted *Config) (problems []problem.Problem) {
 // filtered reports the peers from which only one of the two kinds of packet arrives.
 func filtered(v View, in *Inputs, wanted *Config) (found []problem.Problem) {
 	elections := wanted.layout.Elections()
-	for _, p := range in.PeerStates {
+	for _, p := range in.watched {
 		for _, g := range elections {
 			if !p.Heard && p.Fault == nil && slices.ContainsFunc(in.Speakers, func(s Speaker) bool { return g.has(s) && peerOf(p).has(s.Source) }) {
 				found = append(found, problem.New(problem.HeartbeatsMissing, p.Name, "its adverts arrive and its heartbeats do not, so drains cannot work; let UDP port %d through", in.HeartbeatPort))

@@ -25,7 +25,7 @@ func TestPenaltyLingersOnlyAfterSilence(t *testing.T) {
 		var s penalty
 		for _, c := range steps {
 			peer := model.PeerState{Met: true, Heard: c.at-c.heardAt < model.HeardFor, HeardAt: start.Add(c.heardAt)}
-			in := &Inputs{Options: Options{Settings: Settings{Interval: 100 * ms}}, PeerStates: []model.PeerState{peer}}
+			in := &Inputs{Options: Options{Settings: Settings{Interval: 100 * ms}}, watched: []model.PeerState{peer}}
 			var got uint8
 			if s, got = s.step(master, in, true, start.Add(c.at)); got != c.want {
 				t.Errorf("%s: the penalty at %v is %d, want %d", name, c.at, got, c.want)

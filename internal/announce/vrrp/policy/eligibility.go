@@ -55,7 +55,7 @@ func exclusions(in *Inputs, v View) []problem.Problem {
 
 // eligibility says in which groups the node takes part. Unless it is admitted, that is none.
 func eligibility(v View, in *Inputs, wanted *Config, stale staleness, links receptions, admitted bool) map[GroupID]bool {
-	eligible, fresh := make(map[GroupID]bool, len(in.Loaded.Groups)), View{v.Self, Heartbeats(in.PeerStates, true)}
+	eligible, fresh := make(map[GroupID]bool, len(in.Loaded.Groups)), View{v.Self, Heartbeats(in.watched, true)}
 	for _, g := range in.Loaded.Groups {
 		t, kept := wanted.traits[g.ID]
 		if !kept { // It is on its way out of keepalived.

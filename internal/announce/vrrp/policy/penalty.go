@@ -25,7 +25,7 @@ func (p penalty) step(self model.Heartbeat, in *Inputs, joined bool, now time.Ti
 	p.masterOf = masterOf
 
 	met, heard, answered := 0, 0, 0
-	for _, peer := range in.PeerStates {
+	for _, peer := range in.watched {
 		met, heard = met+count(peer.Met), heard+count(peer.Heard)
 		answered += count(peer.Heard && (peer.HeardAt.After(p.promotedAt) || now.Sub(p.promotedAt) < model.HeartbeatTick))
 	}
@@ -34,9 +34,9 @@ func (p penalty) step(self model.Heartbeat, in *Inputs, joined bool, now time.Ti
 	// one, and counts for no longer than two masters need to hear each other's adverts.
 	meeting := model.HeartbeatTick + 3*in.Settings.Interval
 	var length time.Duration
-	if outnumbered(len(in.PeerStates), met, heard) {
+	if outnumbered(len(in.watched), met, heard) {
 		length = max(penaltyLingers, meeting)
-	} else if outnumbered(len(in.PeerStates), met, answered) {
+	} else if outnumbered(len(in.watched), met, answered) {
 		length = min(penaltyLingers, meeting)
 	}
 	if end := now.Add(length); joined && end.After(p.ends) {

@@ -61,6 +61,9 @@ type Inputs struct {
 	// Symptoms are those that others have found, and StalledAt is when the agent last came back from a stall.
 	Symptoms  []model.Symptom
 	StalledAt time.Time
+
+	// watched are the PeerStates that are not Distant.
+	watched []model.PeerState
 }
 
 // Speaker is another machine whose VRRP adverts have arrived lately.
@@ -140,7 +143,12 @@ func Step(s State, in Inputs, now time.Time) (State, Actions) {
 		return s, act
 	}
 
-	v := View{Self: describe(&in, s.config), Heard: Heartbeats(in.PeerStates, false)}
+	for i := range in.PeerStates {
+		if !in.PeerStates[i].Distant {
+			in.watched = append(in.watched, in.PeerStates[i])
+		}
+	}
+	v := View{Self: describe(&in, s.config), Heard: Heartbeats(in.watched, false)}
 	s.staleness = s.staleness.step(v, now)
 	s.demotion, act.Reasons = s.demotion.step(&v, &in, s.config, s.staleness.since, now)
 	s.receptions, act.Pings, act.Listens = s.receptions.step(&in, now)
@@ -174,7 +182,7 @@ func Step(s State, in Inputs, now time.Time) (State, Actions) {
 	}
 	act.Problems = slices.Concat(act.Problems, s.audit.problems, unwell)
 	act.Heartbeat, act.Settled = v.Self, s.arrival.joined || in.Excluded != ""
-	act.Speaks = s.arrival.joined && !slices.ContainsFunc(v.Heard, func(h model.Heartbeat) bool { return h.API && h.Node < in.Node })
+	act.Speaks = s.arrival.joined && !slices.ContainsFunc(in.PeerStates, func(p model.PeerState) bool { return p.Heard && p.Last.API && p.Last.Node < in.Node })
 	return s, act
 }
 

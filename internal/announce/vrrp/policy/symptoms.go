@@ -55,7 +55,7 @@ func (s symptoms) step(v *View, in *Inputs, links receptions, now time.Time) (_ 
 	}
 	for i, name := range model.Symptoms {
 		present := shows(name, *v, in, links, now)
-		alone := present && slices.ContainsFunc(Heartbeats(in.PeerStates, true), func(h model.Heartbeat) bool {
+		alone := present && slices.ContainsFunc(Heartbeats(in.watched, true), func(h model.Heartbeat) bool {
 			return h.Settings == self.Settings && h.Symptoms != nil && !slices.Contains(h.Symptoms, name)
 		})
 		// Loss takes long to be sure of. The peers hear of it sooner, in case they have it too.
@@ -116,7 +116,7 @@ func shows(name model.Symptom, v View, in *Inputs, links receptions, now time.Ti
 	case model.Stalled:
 		return now.Sub(in.StalledAt) < 2*confirmAfter
 	case model.PeerLost:
-		return slices.ContainsFunc(in.PeerStates, func(third model.PeerState) bool {
+		return slices.ContainsFunc(in.watched, func(third model.PeerState) bool {
 			return now.Sub(third.HeardAt) < missedAfter && slices.ContainsFunc(third.Last.Hears, func(peer string) bool { return slices.Contains(v.Self.Misses, peer) })
 		})
 	}
@@ -126,13 +126,13 @@ func shows(name model.Symptom, v View, in *Inputs, links receptions, now time.Ti
 // misses returns the peers that this node does not hear, and those that it does and others do not.
 func misses(v View, in *Inputs, now time.Time) (missed, heard []string) {
 	var strangers []string
-	for _, p := range in.PeerStates {
-		switch silent := now.Sub(p.HeardAt) >= missedAfter; {
+	for _, p := range in.watched {
+		switch silent := p.Silence >= missedAfter; {
 		case silent && p.Met:
 			missed = append(missed, p.Name)
 		case silent:
 			strangers = append(strangers, p.Name)
-		case p.Last.Demotion < model.Stopping && slices.ContainsFunc(v.Heard, func(h model.Heartbeat) bool { return slices.Contains(h.Misses, p.Name) }):
+		case now.Sub(p.HeardAt) < missedAfter && p.Last.Demotion < model.Stopping && slices.ContainsFunc(v.Heard, func(h model.Heartbeat) bool { return slices.Contains(h.Misses, p.Name) }):
 			heard = append(heard, p.Name)
 		}
 	}

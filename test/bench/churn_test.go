@@ -1,0 +1,46 @@
+//go:build lab
+
+package bench
+
+import (
+	"flag"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/lbctl/lbctl/test/lab"
+)
+
+var churn = flag.Int("churn", 10_000, "how many Services TestChurn creates and deletes")
+
+func TestChurn(t *testing.T) {
+	group = "churn"
+	const batch = 250
+	l := lab.New(t, lab.Options{Nodes: 1})
+	node, fleet := l.Nodes[0], l.NewFleet()
+	l.Configure(lab.Data{"lbctl.yaml": "pools: [{name: lan, routed: true, addresses: " + servicePool + "}]"})
+	l.StartAgents()
+	l.LoadBalancer("web", "spec: {ipFamilyPolicy: SingleStack}", l.Pods, lab.HTTP).Await("Allocated")
+	round := func(number int) {
+		fleet.ComeAndGo(number*batch, batch, func() { node.Prints("grep -c ^TCP /proc/net/ip_vs", fmt.Sprintln(1+batch)) })
+		node.Prints("grep -c ^TCP /proc/net/ip_vs", "1\n")
+	}
+	usage := func() map[string]float64 {
+		time.Sleep(10 * time.Second) // for the last removals
+		var objects float64
+		_, _ = fmt.Sscan(node.Sh("{ ipvsadm -Sn; ipset save; iptables-save; ip -o address; ip route show table all; } | wc -l"), &objects)
+		return map[string]float64{
+			"memory, in MiB": node.Metric("process_resident_memory_bytes") / (1 << 20), "goroutines": node.Metric("go_goroutines"),
+			"descriptors": node.Metric("process_open_fds"), "objects in the kernel": objects,
+		}
+	}
+	round(0)
+	before := usage()
+	for i := range *churn / batch {
+		round(1 + i)
+	}
+	after := usage()
+	for _, name := range []string{"memory, in MiB", "goroutines", "descriptors", "objects in the kernel"} {
+		record(fmt.Sprintf("%d Services come and go: change of %s", *churn, name), "", noTarget, after[name]-before[name])
+	}
+}

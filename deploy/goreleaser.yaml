@@ -14,6 +14,7 @@ builds:
     goos: [linux]
     goarch: [amd64, arm64]
     flags: [-trimpath]
+    mod_timestamp: "{{ .CommitTimestamp }}"
     ldflags: ["-s -w -X main.version={{ .Version }}"]
     hooks:
       post:

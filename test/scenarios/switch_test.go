@@ -126,7 +126,7 @@ func TestAThousandLocalServices(t *testing.T) {
 	services := l.NewFleet().LoadBalancers(1000, localOnly, l.Pods)
 	l.StartAgents("--vrrp-interval 5s")
 	for ready := 250; ready <= len(services); ready += 250 { // All of them take an emulator longer than one wait lasts.
-		l.Nodes[0].Await("sleep 2; test $(grep -c ^TCP /proc/net/ip_vs) -ge %d", ready)
+		l.Nodes[0].Await("sleep 2; test $(ipvsadm -Sn | grep -c -e '^-A -t') -ge %d", ready)
 	}
 	for i, s := range services {
 		l.Client.Answers(s.Await("Allocated")[0]+":80/who", lab.Sees(client, l.Pods[i%2])...)

@@ -25,7 +25,7 @@ var (
 	pods = map[string]netip.AddrPort{"a": netip.MustParseAddrPort("10.0.0.1:8080"), "b": netip.MustParseAddrPort("10.0.0.2:8080")}
 )
 
-// world is a kernel and two peers. Each peer is "open", "closed", "none", "silent", "gone", "old",
+// world is a kernel and two peers. Each peer is "open", "slow", "stale", "closed", "none", "silent", "gone", "old",
 // "unmet", "stopping", "lagging" or "masquerading".
 type world struct {
 	peers  map[string]string
@@ -75,6 +75,12 @@ func (w *world) Tell(name string, message []byte) {
 	switch is := w.peers[name]; is {
 	case "open", "closed", "stopping", "lagging":
 		records[0].Tracked = firewall.Tracked{Backend: pods[name].Addr(), Open: is != "closed", Expiry: time.Hour}
+	case "stale":
+		records[0].Tracked = firewall.Tracked{Backend: pods[name].Addr(), Open: true, Expiry: time.Hour / 2}
+	case "slow":
+		records[0].Tracked = firewall.Tracked{Backend: pods[name].Addr(), Open: true, Expiry: time.Hour}
+		time.AfterFunc(slowAnswer/2, func() { w.handle(name, encode(kindAnswers, records)[0]) })
+		return
 	case "masquerading":
 		records[0].Tracked = firewall.Tracked{Backend: pods["a"].Addr(), Open: true, Expiry: time.Hour}
 	case "silent", "gone", "unmet":
@@ -122,6 +128,8 @@ func TestWhatBecomesOfAnUnknownPacket(t *testing.T) {
 		"TCP none open": toB, "TCP closed open": toB, "TCP silent open": toB, "TCP gone closed": toB,
 		"TCP none none": "reset", "TCP none gone": "reset", "TCP none silent": toB, "TCP gone silent": toB, "TCP silent silent": "drop",
 		"TCP none unmet": "drop", "TCP none masquerading": "reset", "TCP none lagging": "add 10.0.0.2:0, drop, send via 10.0.0.2",
+		"TCP stale slow": toB, "TCP closed slow": toB,
+		"TCP none open refusal": "add 10.0.0.2:8080, drop", "TCP none closed refusal": "accept", "TCP none silent refusal": "accept",
 		"UDP none stopping": "add 10.0.0.2:8080, accept",
 		"UDP none open":     "add 10.0.0.2:8080, accept", "UDP none none": "accept", "UDP gone none": "accept", "UDP silent none": "drop",
 	} {
@@ -131,7 +139,7 @@ func TestWhatBecomesOfAnUnknownPacket(t *testing.T) {
 			go w.finder(model.Protocol(words[0])).Run(t.Context())
 			time.Sleep(2 * upkeepPace)
 			synctest.Wait()
-			w.queue(firewall.Packet{Flow: firewall.Flow{Protocol: ipvs.Protocol(words[0]).Number(), Client: netip.MustParseAddrPort("192.0.2.200:4000"), Server: vip}})
+			w.queue(firewall.Packet{Refusal: len(words) > 3, Flow: firewall.Flow{Protocol: ipvs.Protocol(words[0]).Number(), Client: netip.MustParseAddrPort("192.0.2.200:4000"), Server: vip}})
 			time.Sleep(2 * patience)
 			synctest.Wait()
 			if got := strings.Join(w.log, ", "); got != want {

@@ -21,6 +21,8 @@ const (
 	settleTime = 10 * time.Millisecond
 	// A peer that has not answered is asked again after repeatAfter. A claim of an open connection then waits for it no longer, and any other a little.
 	repeatAfter, doubtfulClaim = 50 * time.Millisecond, 250 * time.Millisecond
+	// slowAnswer takes their place while that peer is up and has backends, since its claim may be the better one.
+	slowAnswer = time.Second
 	// patience is how long a question with no claim waits. It does so for a peer that has gone too, since it may be this node that was away.
 	patience = 2 * time.Second
 	// goneAfter is how long a silent peer's connections are taken to live.
@@ -111,6 +113,17 @@ func (qs *questions) doubtful(q *question) (names []string) {
 	return names
 }
 
+// expectsAnswer reports whether a peer with backends is up, and has yet to answer.
+func (qs *questions) expectsAnswer(q *question) bool {
+	return slices.ContainsFunc(q.peers, func(peer model.PeerState) bool {
+		return slices.Contains(q.waiting, peer.Name) && peer.Heard && peer.Last.Demotion < model.Stopping && !qs.Dead(peer.Addresses[0]) &&
+			slices.ContainsFunc(q.port.Backends, func(b model.Backend) bool { return b.Node == peer.Name })
+	})
+}
+
+// isRefusal reports whether a pod of this node has prompted the question, by a reset. Only an open connection elsewhere overrules that.
+func (q *question) isRefusal() bool { return q.packets[0].Refusal }
+
 // lastCandidate returns the one node that can still have a TCP connection, if its agent is silent and its kernel is not.
 // The packets can go there unasked: that kernel serves a connection that it has, and resets none that it lacks.
 func (qs *questions) lastCandidate(q *question) string {
@@ -181,8 +194,9 @@ func (qs *questions) tick() {
 				qs.verdicts.Accept(p)
 				continue
 			}
-			qs.verdicts.Drop(p)
-			_ = qs.SendVia(p.Data, qs.found[0].via) // If that fails, the client sends it again.
+			if qs.verdicts.Drop(p); !p.Refusal {
+				_ = qs.SendVia(p.Data, qs.found[0].via) // If that fails, the client sends it again.
+			}
 		}
 	}
 }
@@ -191,15 +205,21 @@ func (qs *questions) tick() {
 func (qs *questions) decide(flow firewall.Flow, q *question) {
 	limit, last := patience, qs.lastCandidate(q)
 	switch {
+	case (q.node != "" || q.isRefusal()) && qs.expectsAnswer(q):
+		limit = slowAnswer
 	case q.claim.Open:
 		limit = repeatAfter
-	case q.node != "", last != "" && len(q.waiting) == 1:
+	case q.node != "", q.isRefusal(), last != "" && len(q.waiting) == 1:
 		limit = doubtfulClaim
 	}
 	if len(q.waiting) > 0 && time.Since(q.began) < limit {
 		return
 	}
 	delete(qs.open, flow)
+	if q.isRefusal() && !q.claim.Open {
+		qs.giveUp(q, true)
+		return
+	}
 	q.node = cmp.Or(q.node, last)
 	to, verdict := q.destination()
 	if verdict != model.Open {
@@ -248,7 +268,7 @@ func (q *question) destination() (model.Destination, model.Verdict) {
 func (qs *questions) giveUp(q *question, sure bool) {
 	for _, p := range q.packets {
 		switch {
-		case p.Error, p.Protocol == unix.IPPROTO_UDP && (sure || q.port.Tiers == nil): // It is a new flow.
+		case p.Error, p.Refusal, p.Protocol == unix.IPPROTO_UDP && (sure || q.port.Tiers == nil): // The last is a new flow.
 			qs.verdicts.Accept(p)
 		case sure:
 			qs.verdicts.Reset(p)

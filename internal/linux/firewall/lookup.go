@@ -36,7 +36,7 @@ func lookupTable(h header, marks Marks) []baseChain {
 			&expr.Queue{Num: marks.Queue(), Total: 1, Flag: flag},
 		}
 	}
-	const confirmed, syn, quoted = 1 << 3, 0x02, 8
+	const confirmed, syn, rst, quoted = 1 << 3, 0x02, 0x04, 8
 	midStream := append(isProtocol(unix.IPPROTO_TCP),
 		load(expr.PayloadBaseTransportHeader, 13, 1, 1), &expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: 1, Mask: []byte{syn}, Xor: []byte{0}}, equals(0))
 	next := unix.NFT_REG32_00 + h.size/4
@@ -46,7 +46,16 @@ func lookupTable(h header, marks Marks) []baseChain {
 		load(expr.PayloadBaseTransportHeader, quoted+h.protocol, 1, next),
 		load(expr.PayloadBaseTransportHeader, quoted+h.source+2*h.size, 2, next+1),
 	}
+	// A pod answers so when it has no such connection. When it ends one, it sets ACK too.
+	refusal := append(isProtocol(unix.IPPROTO_TCP), load(expr.PayloadBaseTransportHeader, 13, 1, 1), equals(rst))
+	sourcePort := []expr.Any{
+		load(expr.PayloadBaseNetworkHeader, h.source, h.size, 1), &expr.Meta{Key: expr.MetaKeyL4PROTO, Register: next}, load(expr.PayloadBaseTransportHeader, 0, 2, next+1),
+	}
 	return []baseChain{
+		// IPVS remembers a closed connection for a while, and sends a later one from that client's port to the same pod.
+		{"resets", nftables.ChainHookForward, ipvsForward + 4, []nativeRule{
+			newRule("another node may have it", refusal, sought(sourcePort), enqueue(tcpLookups, expr.QueueFlagBypass)),
+		}},
 		// IPVS would schedule a UDP packet, so it must not see it first.
 		{"new-flows", nftables.ChainHookInput, ipvsInput - 2, []nativeRule{newRule("from a client", isProtocol(unix.IPPROTO_UDP),
 			masked(&expr.Ct{Key: expr.CtKeySTATUS, Register: 1}, confirmed, 0), masked(&expr.Ct{Key: expr.CtKeyMARK, Register: 1}, marks.direct(), marks.direct()),

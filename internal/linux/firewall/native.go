@@ -40,8 +40,8 @@ func newTable(family Family, name string) *nftables.Table {
 	return &nftables.Table{Name: name, Family: map[Family]nftables.TableFamily{IPv4: nftables.TableFamilyIPv4, IPv6: nftables.TableFamilyIPv6}[family]}
 }
 
-// IPVS has two hooks in each of INPUT and OUTPUT, at these priorities and the next.
-const ipvsInput, ipvsOutput = 98, -99
+// IPVS has two hooks in each of INPUT, FORWARD and OUTPUT, at these priorities and the next.
+const ipvsInput, ipvsForward, ipvsOutput = 98, 99, -99
 
 // tableOf returns a layer's table. It is zero if the layer has none.
 func tableOf(sets Sets, layer Layer, marks Marks) table {

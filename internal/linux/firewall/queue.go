@@ -23,6 +23,8 @@ type Packet struct {
 	// Flow is its own, or with Error the one that this ICMP message is about.
 	Flow
 	Error bool
+	// Refusal means that it is a reset, from a pod that does not have the Flow.
+	Refusal bool
 }
 
 // Queue has the packets that the table of lookups sends to the agent.
@@ -41,6 +43,9 @@ func OpenQueue(ctx context.Context, marks Marks, handle func(Packet)) (*Queue, e
 	_, _ = queue.SetOption(netlink.NoENOBUFS, true), queue.Con.SetReadBuffer(8<<20) // Both are best effort: a client sends again.
 	err = queue.RegisterWithErrorFunc(ctx, func(a nfqueue.Attribute) int {
 		if p, ok := parsePacket(*a.PacketID, slices.Clone(*a.Payload)); ok {
+			if p.Refusal = a.Hook != nil && *a.Hook == unix.NF_INET_FORWARD; p.Refusal {
+				p.Client, p.Server = p.Server, p.Client
+			}
 			handle(p)
 		} else {
 			q.Accept(p)

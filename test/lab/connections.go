@@ -31,9 +31,29 @@ type connection struct {
 // Connect opens n connections and uses each once.
 func (l *Lab) Connect(address string, n int) Connections {
 	l.T.Helper()
+	return l.connect(n, func(int) (net.Conn, error) { return l.Dial("tcp", address) })
+}
+
+// ConnectFromFixedPorts is Connect from the same ports at each call. It waits until those are free.
+func (l *Lab) ConnectFromFixedPorts(address string, n int) Connections {
+	l.T.Helper()
+	return l.connect(n, func(i int) (conn net.Conn, err error) {
+		dialer := net.Dialer{Timeout: patience, Control: reuseAddress, LocalAddr: &net.TCPAddr{Port: 20000 + i}}
+		err = poll(patience, func() error {
+			return l.asClient(func() (err error) {
+				conn, err = dialer.Dial("tcp", address)
+				return err
+			})
+		})
+		return conn, err
+	})
+}
+
+func (l *Lab) connect(n int, dial func(i int) (net.Conn, error)) Connections {
+	l.T.Helper()
 	c := Connections{lab: l}
-	for range n {
-		conn, err := l.Dial("tcp", address)
+	for i := range n {
+		conn, err := dial(i)
 		l.must(err)
 		l.T.Cleanup(func() { _ = conn.Close() })
 		pod, err := wire.Get(conn, "/", patience)

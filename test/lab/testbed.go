@@ -50,11 +50,13 @@ func (b *testbed) Dial(network, address string) (conn net.Conn, err error) {
 	return conn, err
 }
 
+func reuseAddress(_, _ string, conn syscall.RawConn) error {
+	return conn.Control(func(fd uintptr) { _ = syscall.SetsockoptInt(int(fd), syscall.SOL_SOCKET, syscall.SO_REUSEADDR, 1) })
+}
+
 // DialFromOnePort opens a connection from the client to each address, all from the same port.
 func (b *testbed) DialFromOnePort(network string, addresses ...string) (conns []net.Conn, err error) {
-	dialer := net.Dialer{Timeout: patience, Control: func(_, _ string, conn syscall.RawConn) error {
-		return conn.Control(func(fd uintptr) { _ = syscall.SetsockoptInt(int(fd), syscall.SOL_SOCKET, syscall.SO_REUSEADDR, 1) })
-	}}
+	dialer := net.Dialer{Timeout: patience, Control: reuseAddress}
 	// Binding finds a port that no socket has. Connecting alone may pick one that a closed connection still holds.
 	dialer.LocalAddr = map[string]net.Addr{"tcp": &net.TCPAddr{}, "udp": &net.UDPAddr{}}[network]
 	err = b.asClient(func() error {

@@ -37,12 +37,8 @@ func TestConnectionsFromReusedPortsOutliveAMove(t *testing.T) {
 		}
 		service.SetEndpoints(l.Pods...)
 		holder.Prints("ipvsadm -Ln | awk '/^FWM/ {exit} $4 == 1 {print $2}'", l.Pods[n.Number-1].IPv4+":8080\n")
-		l.Client.Prints("ss -Htn dst "+web, "")
-		return l.Connect(web, 10)
+		return l.ConnectFromFixedPorts(web, 10)
 	}
-	settings := l.Client.Sh("sysctl net.ipv4.tcp_max_tw_buckets net.ipv4.ip_local_port_range")
-	t.Cleanup(func() { l.Client.Sh("echo '%s' | sysctl -p -", settings) })
-	l.Client.Sh(`sysctl -w net.ipv4.tcp_max_tw_buckets=0 net.ipv4.ip_local_port_range="40000 40015"`)
 	connectOnlyTo(l.Others(holder)[0]).Close()
 	open := connectOnlyTo(holder)
 	holder.Sh("lbctl drain")

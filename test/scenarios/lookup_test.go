@@ -31,17 +31,17 @@ func TestConnectionsFromReusedPortsOutliveAMove(t *testing.T) {
 	l.StartAgents()
 	awaitSurvival(l, web, l.Nodes...)
 	holder := l.Holder(vip)
-	connectOnlyTo := func(n *lab.Node) lab.Connections {
-		for _, p := range l.Pods {
-			p.Terminating = p.Node != n
-		}
-		service.SetEndpoints(l.Pods...)
-		holder.Prints("ipvsadm -Ln | awk '/^FWM/ {exit} $4 == 1 {print $2}'", l.Pods[n.Number-1].IPv4+":8080\n")
-		return l.ConnectFromFixedPorts(web, 10)
+	connectTo := func(pods []*lab.Pod) lab.Connections {
+		service.SetEndpoints(pods...)
+		l.Client.Answers(web+"/who", lab.Sees(client, pods...)...)
+		return l.ConnectFromFixedPorts(web, 30)
 	}
-	connectOnlyTo(l.Others(holder)[0]).Close()
-	open := connectOnlyTo(holder)
-	holder.Sh("lbctl drain")
+	other := l.Others(holder)[0]
+	connectTo(podsOff(l, other)).Close()
+	other.Await("lbctl move %s", vip)
+	open := connectTo(l.Pods)
+	equal(t, "some now end on the other node", open.To(podsOff(l, holder)...).Len() > 0, true)
+	holder.Await("lbctl move %s", vip)
 	open.Use()
 }
 

@@ -129,7 +129,7 @@ func TestWhatBecomesOfAnUnknownPacket(t *testing.T) {
 		"TCP none none": "reset", "TCP none gone": "reset", "TCP none silent": toB, "TCP gone silent": toB, "TCP silent silent": "drop",
 		"TCP none unmet": "drop", "TCP none masquerading": "reset", "TCP none lagging": "add 10.0.0.2:0, drop, send via 10.0.0.2",
 		"TCP stale slow": toB, "TCP closed slow": toB,
-		"TCP none open refusal": "add 10.0.0.2:8080, drop", "TCP none closed refusal": "accept", "TCP none silent refusal": "accept",
+		"TCP none open stray": "add 10.0.0.2:8080, drop", "TCP none closed stray": "accept", "TCP none silent stray": "accept",
 		"UDP none stopping": "add 10.0.0.2:8080, accept",
 		"UDP none open":     "add 10.0.0.2:8080, accept", "UDP none none": "accept", "UDP gone none": "accept", "UDP silent none": "drop",
 	} {
@@ -139,7 +139,7 @@ func TestWhatBecomesOfAnUnknownPacket(t *testing.T) {
 			go w.finder(model.Protocol(words[0])).Run(t.Context())
 			time.Sleep(2 * upkeepPace)
 			synctest.Wait()
-			w.queue(firewall.Packet{Refusal: len(words) > 3, Flow: firewall.Flow{Protocol: ipvs.Protocol(words[0]).Number(), Client: netip.MustParseAddrPort("192.0.2.200:4000"), Server: vip}})
+			w.queue(firewall.Packet{Stray: len(words) > 3, Flow: firewall.Flow{Protocol: ipvs.Protocol(words[0]).Number(), Client: netip.MustParseAddrPort("192.0.2.200:4000"), Server: vip}})
 			time.Sleep(2 * patience)
 			synctest.Wait()
 			if got := strings.Join(w.log, ", "); got != want {

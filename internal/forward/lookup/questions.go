@@ -121,8 +121,8 @@ func (qs *questions) expectsAnswer(q *question) bool {
 	})
 }
 
-// isRefusal reports whether a pod of this node has prompted the question, by a reset. Only an open connection elsewhere overrules that.
-func (q *question) isRefusal() bool { return q.packets[0].Refusal }
+// isStray reports whether this node has an entry for the flow. Only an open connection elsewhere replaces that.
+func (q *question) isStray() bool { return q.packets[0].Stray }
 
 // lastCandidate returns the one node that can still have a TCP connection, if its agent is silent and its kernel is not.
 // The packets can go there unasked: that kernel serves a connection that it has, and resets none that it lacks.
@@ -194,7 +194,7 @@ func (qs *questions) tick() {
 				qs.verdicts.Accept(p)
 				continue
 			}
-			if qs.verdicts.Drop(p); !p.Refusal {
+			if qs.verdicts.Drop(p); !p.Stray {
 				_ = qs.SendVia(p.Data, qs.found[0].via) // If that fails, the client sends it again.
 			}
 		}
@@ -205,18 +205,18 @@ func (qs *questions) tick() {
 func (qs *questions) decide(flow firewall.Flow, q *question) {
 	limit, last := patience, qs.lastCandidate(q)
 	switch {
-	case (q.node != "" || q.isRefusal()) && qs.expectsAnswer(q):
+	case (q.node != "" || q.isStray()) && qs.expectsAnswer(q):
 		limit = slowAnswer
 	case q.claim.Open:
 		limit = repeatAfter
-	case q.node != "", q.isRefusal(), last != "" && len(q.waiting) == 1:
+	case q.node != "", q.isStray(), last != "" && len(q.waiting) == 1:
 		limit = doubtfulClaim
 	}
 	if len(q.waiting) > 0 && time.Since(q.began) < limit {
 		return
 	}
 	delete(qs.open, flow)
-	if q.isRefusal() && !q.claim.Open {
+	if q.isStray() && !q.claim.Open {
 		qs.giveUp(q, true)
 		return
 	}
@@ -268,7 +268,7 @@ func (q *question) destination() (model.Destination, model.Verdict) {
 func (qs *questions) giveUp(q *question, sure bool) {
 	for _, p := range q.packets {
 		switch {
-		case p.Error, p.Refusal, p.Protocol == unix.IPPROTO_UDP && (sure || q.port.Tiers == nil): // The last is a new flow.
+		case p.Error, p.Stray, p.Protocol == unix.IPPROTO_UDP && (sure || q.port.Tiers == nil): // The last is a new flow.
 			qs.verdicts.Accept(p)
 		case sure:
 			qs.verdicts.Reset(p)

@@ -72,31 +72,57 @@ type Tracked struct {
 	Expiry time.Duration
 }
 
-// Track looks a Flow up. It returns false if conntrack does not have it.
-func Track(f Flow) (t Tracked, found bool) {
-	family, source := uint8(unix.AF_INET), nl.CTA_IP_V4_SRC
+func (f Flow) reversed() Flow { return Flow{f.Protocol, f.Server, f.Client} }
+
+// sourceAttribute is that of a tuple's source address. The destination's is the next.
+func (f Flow) sourceAttribute() uint16 {
 	if f.Client.Addr().Is6() {
-		family, source = unix.AF_INET6, nl.CTA_IP_V6_SRC
+		return nl.CTA_IP_V6_SRC
 	}
+	return nl.CTA_IP_V4_SRC
+}
+
+// get calls each with the attributes of the entry that has the Flow, in either direction.
+func (f Flow) get(each func(kind uint16, value []byte)) error {
 	tuple := nl.NewRtAttr(nl.CTA_TUPLE_ORIG|nested, nil)
 	addresses, ports := tuple.AddRtAttr(nl.CTA_TUPLE_IP|nested, nil), tuple.AddRtAttr(nl.CTA_TUPLE_PROTO|nested, nil)
 	ports.AddRtAttr(nl.CTA_PROTO_NUM, []byte{f.Protocol})
 	for i, end := range []netip.AddrPort{f.Client, f.Server} {
-		addresses.AddRtAttr(source+i, end.Addr().AsSlice())
+		addresses.AddRtAttr(int(f.sourceAttribute())+i, end.Addr().AsSlice())
 		ports.AddRtAttr(nl.CTA_PROTO_SRC_PORT+i, nl.BEUint16Attr(end.Port()))
 	}
+	family := map[bool]uint8{true: unix.AF_INET, false: unix.AF_INET6}[f.Client.Addr().Is4()]
+	return askNetfilter(netlink.ConntrackTable<<8|nl.IPCTNL_MSG_CT_GET, 0, family, each, tuple)
+}
+
+// serverBehind returns what the client has asked for, given a Flow that this node has rewritten for a pod.
+func serverBehind(f Flow) (server netip.AddrPort, found bool) {
+	err := f.reversed().get(func(kind uint16, tuple []byte) {
+		if kind != nl.CTA_TUPLE_ORIG {
+			return
+		}
+		addr, _ := netip.AddrFromSlice(inner(inner(tuple, nl.CTA_TUPLE_IP), f.sourceAttribute()+1))
+		if port := inner(inner(tuple, nl.CTA_TUPLE_PROTO), nl.CTA_PROTO_DST_PORT); len(port) == 2 {
+			server = netip.AddrPortFrom(addr, binary.BigEndian.Uint16(port))
+		}
+	})
+	return server, err == nil && server.IsValid()
+}
+
+// Track looks a Flow up. It returns false if conntrack does not have it.
+func Track(f Flow) (t Tracked, found bool) {
 	t.Open = true
-	err := askNetfilter(netlink.ConntrackTable<<8|nl.IPCTNL_MSG_CT_GET, 0, family, func(kind uint16, value []byte) {
+	err := f.get(func(kind uint16, value []byte) {
 		switch kind {
 		case nl.CTA_TUPLE_REPLY:
-			t.Backend, _ = netip.AddrFromSlice(inner(inner(value, nl.CTA_TUPLE_IP), uint16(source)))
+			t.Backend, _ = netip.AddrFromSlice(inner(inner(value, nl.CTA_TUPLE_IP), f.sourceAttribute()))
 		case nl.CTA_TIMEOUT:
 			t.Expiry = time.Duration(binary.BigEndian.Uint32(value)) * time.Second
 		case nl.CTA_PROTOINFO:
 			state := inner(inner(value, nl.CTA_PROTOINFO_TCP), nl.CTA_PROTOINFO_TCP_STATE)
 			t.Open = len(state) == 1 && state[0] >= nl.TCP_CONNTRACK_ESTABLISHED && state[0] <= nl.TCP_CONNTRACK_CLOSE_WAIT
 		}
-	}, tuple)
+	})
 	return t, err == nil
 }
 

@@ -39,6 +39,7 @@ func lookupTable(h header, marks Marks) []baseChain {
 	const confirmed, syn, rst, quoted = 1 << 3, 0x02, 0x04, 8
 	midStream := append(isProtocol(unix.IPPROTO_TCP),
 		load(expr.PayloadBaseTransportHeader, 13, 1, 1), &expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: 1, Mask: []byte{syn}, Xor: []byte{0}}, equals(0))
+	isNew := masked(&expr.Ct{Key: expr.CtKeySTATUS, Register: 1}, confirmed, 0)
 	next := unix.NFT_REG32_00 + h.size/4
 	quotedPort := []expr.Any{
 		load(expr.PayloadBaseTransportHeader, 0, 1, 1), equals(h.tooBig),
@@ -53,12 +54,21 @@ func lookupTable(h header, marks Marks) []baseChain {
 	}
 	return []baseChain{
 		// IPVS remembers a closed connection for a while, and sends a later one from that client's port to the same pod.
+		// If conntrack remembers it too, it finds the packet invalid, and takes it for a new connection once IPVS has rewritten it.
+		{"strays", nftables.ChainHookOutput, *nftables.ChainPriorityConntrack + 1, []nativeRule{
+			newRule("from a socket of this node", []expr.Any{&expr.Meta{Key: expr.MetaKeySKUID, Register: 1}, &expr.Verdict{Kind: expr.VerdictAccept}}),
+			newRule("another node may have it", midStream, isNew, masked(&expr.Ct{Key: expr.CtKeyMARK, Register: 1}, marks.Connection, 0), []expr.Any{
+				&expr.Limit{Type: expr.LimitTypePkts, Rate: tcpLookups, Unit: expr.LimitTimeSecond, Burst: lookupBurst},
+				&expr.Queue{Num: marks.Queue(), Total: 1, Flag: expr.QueueFlagBypass},
+			}),
+		}},
+		// If not, the packet gets to the pod.
 		{"resets", nftables.ChainHookForward, ipvsForward + 4, []nativeRule{
 			newRule("another node may have it", refusal, sought(sourcePort), enqueue(tcpLookups, expr.QueueFlagBypass)),
 		}},
 		// IPVS would schedule a UDP packet, so it must not see it first.
 		{"new-flows", nftables.ChainHookInput, ipvsInput - 2, []nativeRule{newRule("from a client", isProtocol(unix.IPPROTO_UDP),
-			masked(&expr.Ct{Key: expr.CtKeySTATUS, Register: 1}, confirmed, 0), masked(&expr.Ct{Key: expr.CtKeyMARK, Register: 1}, marks.direct(), marks.direct()),
+			isNew, masked(&expr.Ct{Key: expr.CtKeyMARK, Register: 1}, marks.direct(), marks.direct()),
 			h.ttlIn(expr.CmpOpNeq, lowestRelayTTL, RelayTTL), sought(h.portKey()), enqueue(udpLookups, expr.QueueFlagBypass))}},
 		{"unknown", nftables.ChainHookInput, ipvsInput + 4, []nativeRule{
 			newRule("no node has it", midStream, []expr.Any{&expr.Meta{Key: expr.MetaKeyMARK, Register: 1}, equals(hostOrder(marks.Reset())...), &expr.Reject{Type: unix.NFT_REJECT_TCP_RST}}),

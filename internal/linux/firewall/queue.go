@@ -23,8 +23,8 @@ type Packet struct {
 	// Flow is its own, or with Error the one that this ICMP message is about.
 	Flow
 	Error bool
-	// Refusal means that it is a reset, from a pod that does not have the Flow.
-	Refusal bool
+	// Stray means that IPVS gives the Flow to a pod of this node, which seems not to have it. The packet goes to that pod, or is its reset.
+	Stray bool
 }
 
 // Queue has the packets that the table of lookups sends to the agent.
@@ -42,10 +42,15 @@ func OpenQueue(ctx context.Context, marks Marks, handle func(Packet)) (*Queue, e
 	q := &Queue{queue, marks.Reset()}
 	_, _ = queue.SetOption(netlink.NoENOBUFS, true), queue.Con.SetReadBuffer(8<<20) // Both are best effort: a client sends again.
 	err = queue.RegisterWithErrorFunc(ctx, func(a nfqueue.Attribute) int {
-		if p, ok := parsePacket(*a.PacketID, slices.Clone(*a.Payload)); ok {
-			if p.Refusal = a.Hook != nil && *a.Hook == unix.NF_INET_FORWARD; p.Refusal {
-				p.Client, p.Server = p.Server, p.Client
-			}
+		p, ok := parsePacket(*a.PacketID, slices.Clone(*a.Payload))
+		switch *a.Hook {
+		case unix.NF_INET_FORWARD:
+			p.Stray, p.Flow = true, p.reversed()
+		case unix.NF_INET_LOCAL_OUT:
+			p.Stray = true
+			p.Server, ok = serverBehind(p.Flow)
+		}
+		if ok {
 			handle(p)
 		} else {
 			q.Accept(p)
@@ -75,7 +80,7 @@ func parsePacket(id uint32, data []byte) (p Packet, ok bool) {
 	flow, body := parseFlow(data)
 	if p.Error = flow.Protocol == unix.IPPROTO_ICMP || flow.Protocol == unix.IPPROTO_ICMPV6; p.Error && len(body) > 8 {
 		flow, _ = parseFlow(body[8:]) // It quotes a reply.
-		flow.Client, flow.Server = flow.Server, flow.Client
+		flow = flow.reversed()
 	}
 	p.Flow = flow
 	return p, flow.Protocol == unix.IPPROTO_TCP || flow.Protocol == unix.IPPROTO_UDP

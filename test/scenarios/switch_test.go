@@ -120,13 +120,13 @@ func TestDelegateNeedsNoIPVS(t *testing.T) {
 }
 
 func TestAThousandLocalServices(t *testing.T) {
-	// One emulated core cannot carry a hundred elections at the usual pace.
+	// One emulated core cannot carry a hundred elections beside the forwarding of two nodes.
 	l := forwarding(t, lab.Options{Nodes: 2})
 	l.Configure(lab.Data{"lbctl.yaml": "pools: [{name: wide, addresses: 198.18.0.0/21, interface: eth0, routed: true}]"})
 	services := l.NewFleet().LoadBalancers(1000, localOnly, l.Pods)
-	l.StartAgents("--vrrp-interval 5s")
+	l.StartAgents("--vrrp-interval 5s", "--local-vrids", "100-109")
 	for ready := 250; ready <= len(services); ready += 250 { // All of them take an emulator longer than one wait lasts.
-		l.Nodes[0].Await("sleep 2; test $(ipvsadm -Sn | grep -c -e '^-A -t') -ge %d", ready)
+		l.Nodes[0].Await("sleep 5; test $(ipset list -terse lbctl-open4 | awk '/entries/ {print $4}') -ge %d", ready)
 	}
 	for i, s := range services {
 		l.Client.Answers(s.Await("Allocated")[0]+":80/who", lab.Sees(client, l.Pods[i%2])...)

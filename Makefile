@@ -39,9 +39,9 @@ lint:
 	cd test/etcd && go vet ./... && ../../bin/tools/bin/golangci-lint run --config ../../.golangci.yml ./...
 
 # With these, "make test" would pass half an hour on two cores under emulation.
-LONG := TestConnectionsOutliveAnyHistory|TestAThousandLocalServices|TestChaos/forwarding|TestSteadyChange|TestAFloodOf|TestDSRLife|TestDSRDropsNoSYN
+LONG := TestConnectionsOutliveAnyHistory|TestAThousandLocalServices|TestChaos/forwarding|TestSteadyChange|TestAFloodOf|TestDSRLife|TestDSRDropsNoSYN|TestDSRFallsBackToNAT|TestDSRThroughATunnel
 LONG := $(LONG)|TestFirewalld|TestBesideCalico|TestBesideCilium|TestControlPlaneVIP|TestLocalServicesShare|TestElectionWithForwarding
-LONG := $(LONG)|TestDSR\b/overlay|TestDriftIsRepaired/legacy|TestOtherPortsAreClosed/legacy|TestSwitchFromKeepalivedVIP/unicast|TestHalfDeadHolder/loses_its_routes
+LONG := $(LONG)|TestDSR\b/overlay|TestDriftIsRepaired/legacy|TestOtherPortsAreClosed/legacy|TestSwitchFromKeepalivedVIP|TestHalfDeadHolder/loses_its_routes
 test: lint lab simulate ## every check but the long scenarios
 	CGO_ENABLED=1 go test -race $(UNITS)
 	$(MAKE) --no-print-directory scenarios SKIP='$(LONG)'

@@ -32,7 +32,7 @@ func TestMain(m *testing.M) {
 func forwarding(t *testing.T, o lab.Options) *lab.Lab {
 	t.Helper()
 	if testing.Short() {
-		t.Skip("it needs IPVS; \"make test\" runs it")
+		t.Skip("it needs IPVS; \"make test\" or \"make test-long\" runs it")
 	}
 	t.Parallel()
 	return lab.New(t, o)

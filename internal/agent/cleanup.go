@@ -77,7 +77,7 @@ func cleanIPVS(in *Options, warn func(error)) ([]netip.Addr, error) {
 			if in.Instance == "" { // A second installation may share it with the first.
 				err = ipvs.StopBackup()
 			}
-			return errors.Join(err, forwardipvs.NewTunnels(in.sets()).Remove(), firewall.Uninstall(in.sets()), own.Remove(), relay.Remove(), loop.Remove())
+			return errors.Join(err, forwardipvs.NewTunnels(in.sets(), firewall.Marks{}).Remove(), firewall.Uninstall(in.sets()), own.Remove(), relay.Remove(), loop.Remove())
 		},
 	}.Run()
 }

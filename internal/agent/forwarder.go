@@ -142,8 +142,9 @@ func (a *agent) assembleLookups() {
 	f.Peers, f.Plans, f.Plan, f.Dead = a.announcer.Mesh(), a.controller.Plans, a.controller.Plan, a.controller.Health().Dead
 	f.Serving, f.Problems, f.Lookups = a.announcer.Serving, a.problems, a.metrics.Lookups
 	if a.forwarding = append(a.forwarding, f.Run); a.Tunnels {
-		tunnels := forwardipvs.NewTunnels(a.sets())
-		tunnels.Nodes, tunnels.Problems, a.controller.Health().OnTunnelWanted = a.controller.NodeAddresses, a.problems, tunnels.Want
+		tunnels := forwardipvs.NewTunnels(a.sets(), a.Marks)
+		tunnels.Nodes, tunnels.Signing, tunnels.Problems = a.controller.NodeAddresses, a.announcer.Mesh().Signing, a.problems
+		a.controller.Health().Tunnels = tunnels
 		a.forwarding = append(a.forwarding, tunnels.Run)
 	}
 }

@@ -29,7 +29,9 @@ func concerns(vip *model.VIP, before, after model.Health) bool {
 			return before.Dead[n] != after.Dead[n] || before.Unreachable[n] != after.Unreachable[n]
 		}) ||
 		slices.ContainsFunc(vip.Checks, func(c model.BackendCheck) bool { return (before.Failing[c] == nil) != (after.Failing[c] == nil) }) ||
-		slices.ContainsFunc(vip.Paths, func(p model.PathProbe) bool { return before.Paths[p.Path] != after.Paths[p.Path] })
+		slices.ContainsFunc(vip.Paths, func(p model.PathProbe) bool {
+			return before.Paths[p.Path] != after.Paths[p.Path] || before.Settles(p.Path) != after.Settles(p.Path)
+		})
 }
 
 func (c *Controller) reportHealth() {

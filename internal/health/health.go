@@ -15,8 +15,11 @@ import (
 // Monitor watches what the VIPs' plans ask for, each target once however many
 // VIPs share it. It is safe for concurrent use.
 type Monitor struct {
-	// OnTunnelWanted, if set before ProbePaths, is told of a node that would send here by a tunnel.
-	OnTunnelWanted func(from netip.Addr)
+	// Tunnels, if set before ProbePaths, is told of each node at the far end of one.
+	Tunnels interface {
+		Send(to netip.Addr)
+		Receive(from netip.Addr)
+	}
 
 	onChange func()
 	// These wake a prober that has had nothing to do.
@@ -62,7 +65,7 @@ func (m *Monitor) Watch(ctx context.Context, vip model.VIP) {
 	if len(m.paths.watched) == 0 && len(vip.Paths) > 0 {
 		m.firstPath.Raise()
 	}
-	m.paths.replace(old.Paths, vip.Paths)
+	m.paths.replace(old.Paths, vip.Paths, m.own == nil)
 	m.pods.replace(old.Pods, vip.Pods)
 	if m.ownPods == 0 && len(vip.OwnPods) > 0 {
 		m.firstOwnPod.Raise()
@@ -114,6 +117,9 @@ func (m *Monitor) Leave() {
 func (m *Monitor) AnswerAs(own []netip.Addr) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if m.own == nil && own != nil {
+		defer m.onChange()
+	}
 	m.own = own
 }
 
@@ -121,8 +127,8 @@ func (m *Monitor) AnswerAs(own []netip.Addr) {
 func (m *Monitor) Health() model.Health {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	h := model.Health{Dead: map[netip.Addr]bool{}, Failing: map[model.BackendCheck]error{}, Paths: map[model.Path]model.Verdict{}}
-	h.Unreachable, h.Bypassed = m.unreachable(), m.bypassed
+	h := model.Health{Dead: map[netip.Addr]bool{}, Failing: map[model.BackendCheck]error{}, Paths: map[model.Path]model.Verdict{}, Settling: map[model.Path]bool{}}
+	h.Unreachable, h.Bypassed, h.Started = m.unreachable(), m.bypassed, m.own != nil
 	for _, n := range m.nodes.order {
 		if n.dead {
 			h.Dead[n.address] = true
@@ -137,7 +143,7 @@ func (m *Monitor) Health() model.Health {
 		h.Paths[path] = model.Open
 	}
 	for path, p := range m.paths.watched {
-		h.Paths[path] = p.verdict
+		h.Paths[path], h.Settling[path] = p.verdict, p.settling()
 	}
 	return h
 }

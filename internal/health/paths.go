@@ -17,6 +17,9 @@ const (
 	// its end is plainly running, and if that agent may be restarting. Its kernel goes
 	// on serving meanwhile, and a switch to NAT would only put connections at risk.
 	missesWhenNew, missesWhenRunning, missesWhenRestarting = 10, 4, 30
+	// A path that is not open counts as settling for so many ticks: long enough to try it and
+	// a tunnel, or if paths of its family to that node have been open, for an agent to restart there.
+	graceWhenNew, graceWhenProven = 50, 300
 )
 
 type path struct {
@@ -32,7 +35,19 @@ type path struct {
 	lags int
 	// doubted means that its pods have changed, or that another port's path to the node has got another verdict.
 	doubted bool
+	// grace is for how many more ticks it is settling, if it is not open.
+	grace int
 }
+
+func (p *path) settling() bool { return p.verdict != model.Open && p.grace > 0 }
+
+// end is a node, as the VIPs of one family reach it.
+type end struct {
+	node netip.Addr
+	ipv4 bool
+}
+
+func endOf(p model.Path) end { return end{p.Node, p.Port.Address.Addr().Is4()} }
 
 // route is what the paths of all ports to one node have in common.
 type route struct {
@@ -50,15 +65,16 @@ func (p *path) urgent() bool {
 type paths struct {
 	watched    map[model.Path]*path
 	remembered map[model.Path]bool // open when the last agent stopped
+	proven     map[end]bool        // by some path that has been open
 	// resting has the ticks until a route is owed its next probe, and news its latest verdict since the last tick.
 	resting map[route]int
 	news    map[route]model.Verdict
 }
 
 func newPaths(open []model.Path) paths {
-	ps := paths{map[model.Path]*path{}, map[model.Path]bool{}, map[route]int{}, map[route]model.Verdict{}}
+	ps := paths{map[model.Path]*path{}, map[model.Path]bool{}, map[end]bool{}, map[route]int{}, map[route]model.Verdict{}}
 	for _, p := range open {
-		ps.remembered[p] = true
+		ps.remembered[p], ps.proven[endOf(p)] = true, true
 	}
 	return ps
 }
@@ -72,12 +88,26 @@ func (ps paths) verdict(key model.Path) model.Verdict {
 	return model.Untested
 }
 
-func (ps paths) replace(old, next []model.PathProbe) {
+func (ps paths) grace(key model.Path) int {
+	switch {
+	case ps.proven[endOf(key)]:
+		return graceWhenProven
+	case key.Tunnel: // The direct path's covers it.
+		return 0
+	}
+	return graceWhenNew
+}
+
+// replace watches the next paths in place of the old. While the agent starts, one that is not remembered has failed before.
+func (ps paths) replace(old, next []model.PathProbe, starting bool) {
 	kept := map[model.Path]bool{}
 	for _, probe := range next {
 		p := ps.watched[probe.Path]
 		if p == nil {
 			p = &path{PathProbe: probe, verdict: ps.verdict(probe.Path), patient: true}
+			if !starting || p.verdict == model.Open {
+				p.grace = ps.grace(probe.Path)
+			}
 			delete(ps.remembered, probe.Path)
 		}
 		// With no agent there, the second tier would go on using the old pods.
@@ -106,12 +136,16 @@ func (ps paths) pick(dead, applied func(netip.Addr) bool) (picked []path, change
 	}
 	for _, p := range ps.watched { // in random order, which is fair when they are too many
 		was := p.verdict
+		if p.settling() {
+			p.grace--
+			changed = changed || p.grace == 0
+		}
 		if latest, changed := news[p.route()]; changed && latest != was {
 			p.doubted = true
 		}
 		switch p.rest--; {
 		case dead(p.Node): // It may come back with an empty kernel.
-			p.verdict, p.misses, p.rest, p.arrivals = model.Untested, 0, 0, 0
+			p.verdict, p.misses, p.rest, p.arrivals, p.grace = model.Untested, 0, 0, 0, ps.grace(p.Path)
 		case p.rest <= 0:
 			if urgent := p.urgent() || ps.resting[p.route()] == 0; room[urgent] > 0 && applied(p.Port.Address.Addr()) {
 				room[urgent], ps.resting[p.route()] = room[urgent]-1, calmPace
@@ -164,6 +198,7 @@ func (ps paths) hear(m message) (changed bool) {
 	switch {
 	case m.kind == yes:
 		p.verdict, p.misses, p.patient, p.arrivals, p.lags = model.Open, 0, true, 0, 0
+		p.grace, ps.proven[endOf(p.Path)] = graceWhenProven, true
 	case m.kind == arrived:
 		p.arrivals++
 	case m.kind == no && was == model.Open: // A new path gets time for its other end to catch up.

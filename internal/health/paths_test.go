@@ -46,8 +46,8 @@ func TestPathVerdicts(t *testing.T) {
 		{name: "its node dies", wasOpen: true, dead: true, afterTicks: 1, want: model.Untested},
 	} {
 		ps, probes := newPaths(map[bool][]model.Path{true: {toNode2}}[c.wasOpen]), []model.PathProbe{{Path: toNode2}}
-		if ps.replace(nil, probes); c.newPods {
-			ps.replace(probes, []model.PathProbe{{Path: toNode2, Pods: 1}})
+		if ps.replace(nil, probes, false); c.newPods {
+			ps.replace(probes, []model.PathProbe{{Path: toNode2, Pods: 1}}, false)
 		}
 		for range c.afterTicks {
 			if picked, _ := ps.pick(func(netip.Addr) bool { return c.dead }, func(netip.Addr) bool { return !c.unapplied }); len(picked) > 0 {
@@ -67,7 +67,7 @@ func TestManyPathsFollowTheirNode(t *testing.T) {
 		probes = append(probes, model.PathProbe{Path: model.Path{Port: model.PortKey{Address: netip.AddrPortFrom(toNode2.Node, uint16(i/nodes))}, Node: nodeAddress(i % nodes)}})
 	}
 	ps := newPaths(nil)
-	ps.replace(nil, probes)
+	ps.replace(nil, probes, false)
 	for _, c := range []struct {
 		cut         netip.Addr
 		ticks, open int

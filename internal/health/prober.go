@@ -47,6 +47,9 @@ func (m *Monitor) ProbePaths(ctx context.Context) error {
 			m.onChange()
 		}
 		for _, p := range picked {
+			if p.Tunnel && m.Tunnels != nil {
+				m.Tunnels.Send(p.Node)
+			}
 			if c := channels[p.Via.Is4()]; c != nil && p.From.IsValid() {
 				c.sendVia(message{ask, p.Path, p.Pods, token}, p.From, p.Via)
 			}
@@ -76,8 +79,8 @@ func (m *Monitor) listen(c *channel, token [8]byte) {
 			if heard.kind != 0 {
 				c.send(heard, came.from)
 			}
-			if wantsTunnel && heard.kind == running && m.OnTunnelWanted != nil {
-				m.OnTunnelWanted(came.from)
+			if wantsTunnel && heard.kind == running && m.Tunnels != nil {
+				m.Tunnels.Receive(came.from)
 			}
 		case heard.token == token || heard.token == forHello(token):
 			if heard.kind == running && heard.token == token {

@@ -57,8 +57,17 @@ type Health struct {
 	// Failing has the cause of each check that fails.
 	Failing map[BackendCheck]error
 	Paths   map[Path]Verdict
+	// Settling says of each watched path whether it is expected to open soon. Started means that a new one would be.
+	Settling map[Path]bool
+	Started  bool
 	// Unreachable are the nodes whose pods this node cannot reach.
 	Unreachable map[netip.Addr]bool
 	// Bypassed means that the packets of this node's pods leave it without passing IPVS.
 	Bypassed bool
+}
+
+// Settles reports whether a path that is not open is expected to be soon.
+func (h Health) Settles(p Path) bool {
+	settling, watched := h.Settling[p]
+	return settling || !watched && h.Started && !p.Tunnel
 }

@@ -2,6 +2,7 @@ package model
 
 import (
 	"net/netip"
+	"slices"
 	"time"
 )
 
@@ -36,4 +37,19 @@ type PeerState struct {
 	Silence time.Duration
 	// Fault is why its latest packet was refused.
 	Fault error
+}
+
+// Signing says which keys are in use between nodes. An empty one signs nothing.
+type Signing struct {
+	// Own are this node's addresses, or none until they are known.
+	Own []netip.Addr
+	// Accepted has one key, or two during a change.
+	Accepted [][]byte
+	// Toward has the key that each address of a peer takes.
+	Toward map[netip.Addr][]byte
+}
+
+// Required reports whether what is not signed must be refused.
+func (s Signing) Required() bool {
+	return !slices.ContainsFunc(s.Accepted, func(key []byte) bool { return len(key) == 0 })
 }

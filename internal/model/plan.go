@@ -106,7 +106,7 @@ func (p Port) Usable() bool {
 // Tiers are the further services of a DSR or DR port. The Port's own is the first
 // tier, which takes packets from clients and may pass them to another node.
 type Tiers struct {
-	// Second takes what another node has passed on, and never routes it further.
+	// Second takes what another node has passed on. It passes that on in turn only if this node has no backend in use.
 	Second Balancer
 	// Inside takes the connections of this node and its pods, by NAT. A direct reply
 	// to them could come from their own address, or miss the way back.

@@ -3,7 +3,10 @@ package peer
 import (
 	"bytes"
 	"encoding/hex"
+	"net/netip"
 	"time"
+
+	"github.com/lbctl/lbctl/internal/model"
 )
 
 // changeTime bounds a change of keys, for a cluster in which some peer never finishes it.
@@ -57,6 +60,20 @@ func (m *Mesh) ChangeKeys(keys Keys, done func(Keys)) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.keys, m.onKeys = keys, done
+}
+
+// Signing returns the keys that are in use now.
+func (m *Mesh) Signing() model.Signing {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	s := model.Signing{Own: m.own, Accepted: [][]byte{m.keys.Current}, Toward: map[netip.Addr][]byte{}}
+	if m.keys.changing() {
+		s.Accepted = append(s.Accepted, m.keys.Previous)
+	}
+	for addr, p := range m.bySource {
+		s.Toward[addr] = m.keys.toward(p.Last.KeyID)
+	}
+	return s
 }
 
 // finishChange is called with the lock held.

@@ -22,21 +22,24 @@ func (v *draft) addTiers(p *model.Port, c claim, in model.Snapshot) {
 		switch b := c.backends[d.Address]; {
 		case b.own(in) && !p.Direct:
 			p.Near = append(p.Near, d.Address.Addr())
-		case !b.own(in) && servesHere: // Otherwise the sender is out of date, and NAT saves its packets.
+		case !b.own(in) && servesHere: // Otherwise the sender is out of date, and its packets must go on.
 			second[i].Weight = 0
 		}
 	}
-	w := ways{draft: v, port: p, claim: c, in: in, pods: map[string]uint32{}, known: map[string]way{}}
+	w := ways{draft: v, port: p, claim: c, in: in, pods: map[string]uint32{}, known: map[string]way{}, awaited: map[string]bool{}}
 	for addr, b := range c.backends {
 		if b.state() != unusable {
 			w.pods[b.node.Name] += crc32.ChecksumIEEE(append(addr.Addr().AsSlice(), byte(b.state())))
 		}
 	}
 	if p.Tiers.Pods = w.pods[in.Self]; p.Tiers.LooksUp {
-		w.routeToNodes()
+		if w.routeToNodes(); !servesHere {
+			p.Tiers.Second.Destinations = p.Destinations
+		}
 	} else {
 		v.routeToBackends(p, c, in, func(b backend, via netip.Addr) bool { return w.to(b, via).verdict == model.Open })
 	}
+	w.warn()
 
 	// IPVS forgets the backend's port when it makes a client stick to a service that
 	// it finds by mark. A hash of the client's address has to do there.

@@ -19,12 +19,18 @@ type ways struct {
 	// These are by node.
 	pods  map[string]uint32
 	known map[string]way
+	// awaited are those that get no new connections until their way has settled.
+	awaited map[string]bool
 }
 
 type way struct {
 	verdict model.Verdict
 	// tunnel is the node's end of one, or zero if packets go by the route to its pods.
 	tunnel netip.AddrPort
+	// settling means that it is not open, and is expected to be soon.
+	settling bool
+	// nowhere means that the node has no address, and dead that it does not answer.
+	nowhere, dead bool
 }
 
 // routeToNodes is method DSR. Both tiers of all nodes hash over the same list, so a connection mostly
@@ -69,9 +75,33 @@ func (w ways) routeToNodes() {
 			}
 		}
 	}
+	w.awaitSettling()
 	for _, node := range slices.Sorted(maps.Keys(w.known)) {
 		if p.Tiers.Hops = append(p.Tiers.Hops, model.Hop{Node: node, Verdict: w.known[node].verdict, Via: vias[node]}); vias[node].Tunnel && vias[node].Kept {
 			p.Destinations = append(p.Destinations, vias[node])
+		}
+	}
+}
+
+// awaitSettling gives no new connections to the nodes whose way is settling, since by NAT those would not outlive this node.
+// It does nothing if no backend would be left, if the rest would be overrun, or if clients would lose their affinity.
+func (w ways) awaitSettling() {
+	p, nodes, spare := w.port, map[string]bool{}, false
+	for _, b := range p.Backends {
+		if b.InUse && w.known[b.Node].settling {
+			nodes[b.Node] = true
+		} else if b.InUse {
+			spare = true
+		}
+	}
+	if !spare || len(nodes) > max(2, len(w.known)/2) || p.Persistence > 0 {
+		return
+	}
+	for i, b := range p.Backends {
+		if b.InUse && nodes[b.Node] {
+			p.Destinations[i].Weight, p.Destinations[i].Kept = 0, true
+			p.Backends[i].InUse, p.Backends[i].Reason = false, "the way to its node is being tested"
+			w.awaited[b.Node] = true
 		}
 	}
 }
@@ -86,43 +116,49 @@ func (w ways) to(b backend, via netip.Addr) way {
 
 func (w ways) find(node model.Node, via netip.Addr) way {
 	if len(node.Addresses) == 0 {
-		w.warn("backends that are on no known node are reached by NAT, and do not see the client; list their machines under neighbours and run lbctl there, or use DR")
-		return way{verdict: model.Blocked}
+		return way{verdict: model.Blocked, nowhere: true}
 	}
 	probe := model.PathProbe{
 		Path: model.Path{Port: w.port.Key, Node: node.Addresses[0]},
 		From: model.Node{Addresses: w.in.Own}.AddressLike(w.Address), Via: via, Pods: w.pods[node.Name],
 	}
 	w.Paths = append(w.Paths, probe)
-	direct, far := w.in.Health.Paths[probe.Path], node.AddressLike(w.Address)
-	if direct == model.Open || w.in.Health.Dead[probe.Node] {
-		return way{verdict: direct}
+	health, far := w.in.Health, node.AddressLike(w.Address)
+	direct := way{verdict: health.Paths[probe.Path], dead: health.Dead[probe.Node]}
+	if direct.verdict == model.Open || direct.dead {
+		return direct
 	}
+	direct.settling = health.Settles(probe.Path)
 	probe.Node, probe.Via, probe.Tunnel = far, far, true
-	best := w.in.Health.Paths[probe.Path]
-	if w.port.Tiers.LooksUp && !w.in.NoTunnels && far.IsValid() && (direct == model.Blocked || best == model.Open && direct != model.Lagging) {
-		w.Paths = append(w.Paths, probe)
-	} else {
-		best, far = direct, netip.Addr{}
+	tunnel := way{verdict: health.Paths[probe.Path], tunnel: netip.AddrPortFrom(far, 0)}
+	if !w.port.Tiers.LooksUp || w.in.NoTunnels || !far.IsValid() || direct.verdict == model.Lagging || direct.verdict != model.Blocked && tunnel.verdict != model.Open {
+		return direct
 	}
-	switch best {
-	case model.Open:
-		return way{best, netip.AddrPortFrom(far, 0)}
-	case model.Lagging:
-		w.warn("the pods on %s are reached by NAT, and do not see the client: lbctl there knows of other pods; check that it reaches the API server", node.Name)
-		return way{best, netip.AddrPortFrom(far, 0)}
-	case model.OneWay:
-		w.warn("the pods on %s are reached by NAT, and do not see the client: the network drops what that node sends with the VIP as its source; allow that in its router's or switch's check of sources", node.Name)
-	case model.Blocked:
-		w.warn("the pods on %s are reached by NAT, and do not see the client: a packet for the VIP does not get to lbctl there; "+
-			"check that it runs and is ready, that rp_filter is not strict, that no firewall drops untracked packets, and that IP in IP passes any router between", node.Name)
-	}
-	return way{verdict: best}
+	w.Paths = append(w.Paths, probe)
+	tunnel.settling = tunnel.verdict != model.Open && (direct.settling || health.Settles(probe.Path))
+	return tunnel
 }
 
-// warn is silent where this node gives other nodes' pods no new connections.
-func (w ways) warn(format string, args ...any) {
-	if !w.claim.local || w.claim.remote {
-		w.reportOn(w.port.Owner, problem.ReachedByNAT, w.port.Key, format, args...)
+// warn reports the nodes whose pods are reached by NAT. It is silent where this node gives other nodes' pods no new connections.
+func (w ways) warn() {
+	if w.claim.local && !w.claim.remote {
+		return
 	}
+	for _, node := range slices.Sorted(maps.Keys(w.known)) {
+		cause := causesOfNAT[w.known[node].verdict]
+		switch way := w.known[node]; {
+		case way.nowhere:
+			w.reportOn(w.port.Owner, problem.ReachedByNAT, w.port.Key,
+				"backends that are on no known node are reached by NAT, and do not see the client; list their machines under neighbours and run lbctl there, or use DR")
+		case cause != "" && !w.awaited[node] && !way.dead:
+			w.reportOn(w.port.Owner, problem.ReachedByNAT, w.port.Key, "the pods on %s are reached by NAT, and do not see the client: %s", node, cause)
+		}
+	}
+}
+
+var causesOfNAT = map[model.Verdict]string{
+	model.Lagging: "lbctl there knows of other pods; check that it reaches the API server",
+	model.OneWay:  "the network drops what that node sends with the VIP as its source; allow that in its router's or switch's check of sources",
+	model.Blocked: "a packet for the VIP does not get to lbctl there; " +
+		"check that it runs and is ready, that rp_filter is not strict, that no firewall drops untracked packets, and that IP in IP passes any router between",
 }

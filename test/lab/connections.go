@@ -23,7 +23,8 @@ type Connections struct {
 
 type connection struct {
 	net.Conn
-	pod string
+	// seenAs is the address that the pod takes for the client's.
+	pod, seenAs string
 	// heard counts the bytes of one on which only the server talks, and is nil otherwise.
 	heard *atomic.Int64
 }
@@ -56,9 +57,10 @@ func (l *Lab) connect(n int, dial func(i int) (net.Conn, error)) Connections {
 		conn, err := dial(i)
 		l.must(err)
 		l.T.Cleanup(func() { _ = conn.Close() })
-		pod, err := wire.Get(conn, "/", patience)
+		who, err := askWho(conn, patience)
 		l.must(err)
-		c.conns = append(c.conns, &connection{Conn: conn, pod: pod})
+		pod, seenAs, _ := strings.Cut(who, " ")
+		c.conns = append(c.conns, &connection{Conn: conn, pod: pod, seenAs: seenAs})
 	}
 	return c
 }
@@ -66,16 +68,7 @@ func (l *Lab) connect(n int, dial func(i int) (net.Conn, error)) Connections {
 // Flows is Connect for UDP.
 func (l *Lab) Flows(address string, n int) Connections {
 	l.T.Helper()
-	c := Connections{lab: l}
-	for range n {
-		conn, err := l.Dial("udp", address)
-		l.must(err)
-		l.T.Cleanup(func() { _ = conn.Close() })
-		pod, err := wire.Exchange(conn, "who", patience)
-		l.must(err)
-		c.conns = append(c.conns, &connection{Conn: conn, pod: strings.Fields(pod)[0]})
-	}
-	return c
+	return l.connect(n, func(int) (net.Conn, error) { return l.Dial("udp", address) })
 }
 
 // And returns both.
@@ -122,20 +115,24 @@ func (c Connections) To(pods ...*Pod) Connections {
 	return c
 }
 
+// askWho returns the pod's name, and the address that it sees.
+func askWho(conn net.Conn, timeout time.Duration) (answer string, err error) {
+	if _, udp := conn.(*net.UDPConn); !udp {
+		return wire.Get(conn, "/who", timeout)
+	}
+	err = poll(timeout, func() (err error) { // A datagram may be lost.
+		answer, err = wire.Exchange(conn, "who", time.Second)
+		return err
+	})
+	return answer, err
+}
+
 func (c *connection) try(timeout time.Duration) error {
-	if _, udp := c.Conn.(*net.UDPConn); udp { // A datagram may be lost, but must not go to another pod.
-		var answer string
-		err := poll(timeout, func() (err error) {
-			answer, err = wire.Exchange(c, "who", time.Second)
-			return err
-		})
+	if c.heard == nil {
+		answer, err := askWho(c.Conn, timeout)
 		if err == nil && !strings.HasPrefix(answer, c.pod+" ") {
 			err = fmt.Errorf("%q answers", answer)
 		}
-		return err
-	}
-	if c.heard == nil {
-		_, err := wire.Get(c, "/", timeout)
 		return err
 	}
 	const beyondAWindow = 30 // more than a server sends with no acknowledgement
@@ -148,13 +145,24 @@ func (c *connection) try(timeout time.Duration) error {
 	})
 }
 
+type brokenError struct {
+	conn *connection
+	err  error
+}
+
+func (e brokenError) Error() string {
+	return fmt.Sprintf("from %s to %s, which saw %s: %v", e.conn.LocalAddr(), e.conn.pod, e.conn.seenAs, e.err)
+}
+
+func (e brokenError) Unwrap() error { return e.err }
+
 func (c Connections) broken(timeout time.Duration) []error {
 	var all sync.WaitGroup
 	errs := make([]error, len(c.conns))
 	for i, conn := range c.conns {
 		all.Go(func() {
 			if err := conn.try(timeout); err != nil {
-				errs[i] = fmt.Errorf("to %s: %w", conn.pod, err)
+				errs[i] = brokenError{conn, err}
 			}
 		})
 	}
@@ -166,8 +174,22 @@ func (c Connections) broken(timeout time.Duration) []error {
 func (c Connections) Use() {
 	c.lab.T.Helper()
 	if errs := c.broken(patience); len(errs) > 0 || len(c.conns) == 0 {
-		c.lab.T.Fatalf("%d of %d open connections broke: %v", len(errs), len(c.conns), errs[:min(len(errs), 5)])
+		c.lab.T.Fatalf("%d of %d open connections broke:%s", len(errs), len(c.conns), c.lab.trace(errs[:min(len(errs), 5)]))
 	}
+}
+
+// trace lists what the nodes' kernels know of each broken connection's port.
+func (l *Lab) trace(errs []error) (text string) {
+	for _, err := range errs {
+		broken, _ := errors.AsType[brokenError](err)
+		_, port, _ := net.SplitHostPort(broken.conn.LocalAddr().String())
+		text += "\n" + err.Error()
+		for _, n := range l.Nodes {
+			known, _ := n.Try("(ipvsadm -Lnc; conntrack -L) 2>/dev/null | grep -w %s || true", port)
+			text += fmt.Sprintf("\n%s:\n%s", n, strings.TrimSpace(known))
+		}
+	}
+	return text
 }
 
 // Lost tries every connection, closes it, and returns the share that did not work, in percent.

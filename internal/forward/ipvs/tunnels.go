@@ -11,13 +11,16 @@ import (
 
 	"github.com/lbctl/lbctl/internal/linux/firewall"
 	"github.com/lbctl/lbctl/internal/linux/host"
+	"github.com/lbctl/lbctl/internal/model"
 	"github.com/lbctl/lbctl/internal/model/problem"
 )
 
-// Tunnels keeps this node's ends of the tunnels by which others pass packets on to it. The sender needs no link.
+// Tunnels keeps this node's ends of the tunnels by which nodes pass packets on. Only the receiver needs a link.
 type Tunnels struct {
 	// Nodes returns the addresses of all, or none until they are known.
-	Nodes    func() []netip.Addr
+	Nodes func() []netip.Addr
+	// Signing returns the keys in use.
+	Signing  func() model.Signing
 	Problems *problem.Board
 
 	mu   sync.Mutex
@@ -25,32 +28,43 @@ type Tunnels struct {
 }
 
 type tunnelEnd struct {
-	link   host.TunnelEnd
-	guard  firewall.TunnelGuard
-	wanted bool
+	link            host.TunnelEnd
+	signatures      host.Signatures
+	rules           firewall.TunnelRules
+	receives, sends bool
 }
 
 // NewTunnels takes over the ends that an earlier agent has made.
-func NewTunnels(sets firewall.Sets) *Tunnels {
+func NewTunnels(sets firewall.Sets, marks firewall.Marks) *Tunnels {
 	t := &Tunnels{ends: map[firewall.Family]*tunnelEnd{}}
 	for _, family := range []firewall.Family{firewall.IPv4, firewall.IPv6} {
-		link := host.TunnelEnd{Name: sets.TunnelLink(family), IPv4: family == firewall.IPv4}
-		t.ends[family] = &tunnelEnd{link, firewall.TunnelGuard{Sets: sets, Family: family}, link.Exists()}
+		link, rules := host.TunnelEnd{Name: sets.TunnelLink(family), IPv4: family == firewall.IPv4}, firewall.TunnelRules{Sets: sets, Family: family, Marks: marks}
+		t.ends[family] = &tunnelEnd{link, host.Signatures{TunnelEnd: link, Mark: marks.Signed()}, rules, link.Exists(), rules.Signs()}
 	}
 	return t
 }
 
-// Want makes the end for another node, unless it is a stranger.
-func (t *Tunnels) Want(from netip.Addr) {
+// Receive makes the end for another node, unless it is a stranger.
+func (t *Tunnels) Receive(from netip.Addr) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if end := t.ends[firewall.FamilyOf(from)]; !end.wanted && slices.Contains(t.Nodes(), from) {
-		end.wanted = true
+	if end := t.ends[firewall.FamilyOf(from)]; !end.receives && slices.Contains(t.Nodes(), from) {
+		end.receives = true
 		t.repair()
 	}
 }
 
-// Run follows the nodes, and undoes outside changes, until ctx ends.
+// Send prepares for packets to another node.
+func (t *Tunnels) Send(to netip.Addr) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if end := t.ends[firewall.FamilyOf(to)]; !end.sends {
+		end.sends = true
+		t.repair()
+	}
+}
+
+// Run follows the nodes and the keys, and undoes outside changes, until ctx ends.
 func (t *Tunnels) Run(ctx context.Context) {
 	wait.UntilWithContext(ctx, func(context.Context) {
 		t.mu.Lock()
@@ -62,14 +76,13 @@ func (t *Tunnels) Run(ctx context.Context) {
 func (t *Tunnels) repair() {
 	var err error
 	for family, end := range t.ends {
-		if !end.wanted {
+		if !end.receives && !end.sends {
 			continue
 		}
-		nodes := slices.DeleteFunc(t.Nodes(), func(addr netip.Addr) bool { return firewall.FamilyOf(addr) != family })
-		if len(nodes) == 0 {
-			continue
+		nodes, signing := slices.DeleteFunc(t.Nodes(), func(addr netip.Addr) bool { return firewall.FamilyOf(addr) != family }), t.Signing()
+		if len(nodes) > 0 && len(signing.Own) > 0 {
+			err = errors.Join(err, end.ensure(nodes, signing))
 		}
-		err = errors.Join(err, end.ensure(nodes))
 	}
 	t.Problems.Report("tunnels", problem.ApplyFailed, "the tunnels' end", err)
 }
@@ -77,27 +90,53 @@ func (t *Tunnels) repair() {
 // Remove removes the ends.
 func (t *Tunnels) Remove() (err error) {
 	for _, end := range t.ends {
-		err = errors.Join(err, end.remove())
+		err = errors.Join(err, end.stopReceiving(), end.rules.Sign(false), end.signatures.Ensure(nil))
 	}
 	return err
 }
 
-// ensure gives way to a CNI that uses IP in IP itself. The senders' probes then fail, and they say so.
-func (e *tunnelEnd) ensure(nodes []netip.Addr) error {
-	if rival, err := e.link.HasRival(); err != nil || rival && !e.link.Exists() {
-		return err
-	} else if rival {
-		return e.remove()
-	}
-	if err := e.guard.Ensure(nodes); err != nil { // The link takes packets from anyone, so this comes first.
+// ensure gives way to a CNI that uses IP in IP itself. The probes then fail, and the senders say so.
+func (e *tunnelEnd) ensure(nodes []netip.Addr, signing model.Signing) error {
+	others, rival, err := e.link.Others()
+	if err != nil {
 		return err
 	}
-	return e.link.Ensure()
+	associations := e.associations(signing, e.sends && !others) // Their packets cannot be told from ours.
+	signs := slices.ContainsFunc(associations, func(a host.Association) bool { return a.Sends })
+	err = errors.Join(e.signatures.Ensure(associations), e.rules.Sign(signs))
+	if !e.receives || rival {
+		return errors.Join(err, e.stopReceiving())
+	}
+	if failure := e.rules.Guard(nodes, signing.Required()); failure != nil { // The link takes packets from anyone, so this comes first.
+		return failure
+	}
+	return errors.Join(err, e.link.Ensure())
 }
 
-func (e *tunnelEnd) remove() error {
+func (e *tunnelEnd) associations(signing model.Signing, sends bool) (all []host.Association) {
+	add := func(to netip.Addr, key []byte, sends bool) {
+		if to.Is4() == e.link.IPv4 && len(key) > 0 {
+			all = append(all, host.Association{To: to, Key: key, Sends: sends})
+		}
+	}
+	for _, own := range signing.Own {
+		for _, key := range signing.Accepted {
+			if e.receives {
+				add(own, key, false)
+			}
+		}
+	}
+	for to, key := range signing.Toward {
+		if sends {
+			add(to, key, true)
+		}
+	}
+	return all
+}
+
+func (e *tunnelEnd) stopReceiving() error {
 	if err := e.link.Remove(); err != nil {
 		return err
 	}
-	return e.guard.Remove()
+	return e.rules.Unguard()
 }

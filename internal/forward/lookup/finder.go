@@ -45,6 +45,7 @@ type Kernel struct {
 	Open        func(ctx context.Context, handle func(firewall.Packet)) (Verdicts, Backup, error)
 	Track       func(firewall.Flow) (firewall.Tracked, bool)
 	SendVia     func(packet []byte, via netip.Addr) error
+	SendWrapped func(packet []byte, to netip.Addr) error
 	SetGuessing func(bool) error
 	Forget      func([]ipvs.Key, func(ipvs.Key, netip.AddrPort, ipvs.DestinationReading) bool) error
 	// LacksRules reports whether the rules that queue the packets cannot be written.
@@ -140,18 +141,22 @@ func (f *Finder) answer(ctx context.Context, asked <-chan letter) {
 			return
 		case l := <-asked:
 			for i, r := range l.records {
-				l.records[i].Tracked = firewall.Tracked{}
-				// This needs no plan, so an agent that has just started is right too. A node that
-				// has only passed the connection on has an entry as well, which the VIP itself answers.
-				if tracked, found := f.Track(r.Flow); found && tracked.Backend != r.Server.Addr() {
-					l.records[i].Tracked = tracked
-				}
+				l.records[i].Tracked, _ = f.ends(r.Flow)
 			}
 			for _, message := range encode(kindAnswers, l.records) {
 				f.Peers.Tell(l.from, message)
 			}
 		}
 	}
+}
+
+// ends reports whether a flow ends on this node. That needs no plan, so an agent that has just started is right
+// too. A node that has only passed the flow on has an entry as well, which the VIP itself answers.
+func (f *Finder) ends(flow firewall.Flow) (firewall.Tracked, bool) {
+	if tracked, found := f.Track(flow); found && tracked.Backend != flow.Server.Addr() {
+		return tracked, true
+	}
+	return firewall.Tracked{}, false
 }
 
 // port returns the one that a flow is for, if it has lookups.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/netip"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -74,15 +75,15 @@ func (w *world) Tell(name string, message []byte) {
 	_, records := decode(message)
 	switch is := w.peers[name]; is {
 	case "open", "closed", "stopping", "lagging":
-		records[0].Tracked = firewall.Tracked{Backend: pods[name].Addr(), Open: is != "closed", Expiry: time.Hour}
+		records[0].Tracked = firewall.Tracked{Backend: pods[name].Addr(), Open: is != "closed", Age: time.Hour}
 	case "stale":
-		records[0].Tracked = firewall.Tracked{Backend: pods[name].Addr(), Open: true, Expiry: time.Hour / 2}
+		records[0].Tracked = firewall.Tracked{Backend: pods[name].Addr(), Open: true, Age: 2 * time.Hour}
 	case "slow":
-		records[0].Tracked = firewall.Tracked{Backend: pods[name].Addr(), Open: true, Expiry: time.Hour}
+		records[0].Tracked = firewall.Tracked{Backend: pods[name].Addr(), Open: true, Age: time.Hour}
 		time.AfterFunc(slowAnswer/2, func() { w.handle(name, encode(kindAnswers, records)[0]) })
 		return
 	case "masquerading":
-		records[0].Tracked = firewall.Tracked{Backend: pods["a"].Addr(), Open: true, Expiry: time.Hour}
+		records[0].Tracked = firewall.Tracked{Backend: pods["a"].Addr(), Open: true, Age: time.Hour}
 	case "silent", "gone", "unmet":
 		return
 	}
@@ -113,7 +114,10 @@ func (w *world) finder(protocol model.Protocol) *Finder {
 				w.queue = handle
 				return w, w, nil
 			},
-			SendVia:     func(_ []byte, via netip.Addr) error { w.note("send via ", via); return nil },
+			SendVia: func(_ []byte, via netip.Addr) error { w.note("send via ", via); return nil },
+			Track: func(firewall.Flow) (firewall.Tracked, bool) {
+				return firewall.Tracked{Backend: netip.MustParseAddr("10.0.0.3"), Open: true, Age: 90 * time.Minute}, true
+			},
 			SetGuessing: func(bool) error { return nil }, LacksRules: func() bool { return false },
 		},
 		Peers: w, Plans: func() []model.VIP { return []model.VIP{plan} }, Plan: func(netip.Addr) model.VIP { return plan },
@@ -129,9 +133,10 @@ func TestWhatBecomesOfAnUnknownPacket(t *testing.T) {
 		"TCP none none": "reset", "TCP none gone": "reset", "TCP none silent": toB, "TCP gone silent": toB, "TCP silent silent": "drop",
 		"TCP none unmet": "drop", "TCP none masquerading": "reset", "TCP none lagging": "add 10.0.0.2:0, drop, send via 10.0.0.2",
 		"TCP stale slow": toB, "TCP closed slow": toB,
-		"TCP none open stray": "add 10.0.0.2:8080, drop", "TCP none closed stray": "accept", "TCP none silent stray": "accept",
-		"UDP none stopping": "add 10.0.0.2:8080, accept",
-		"UDP none open":     "add 10.0.0.2:8080, accept", "UDP none none": "accept", "UDP gone none": "accept", "UDP silent none": "drop",
+		"TCP none open stray": "add 10.0.0.2:8080, drop", "TCP none closed stray": "accept", "TCP none silent stray": "drop", "TCP none stale stray": "accept",
+		"TCP none open last": "drop, send via 10.0.0.2",
+		"UDP none stopping":  "add 10.0.0.2:8080, accept",
+		"UDP none open":      "add 10.0.0.2:8080, accept", "UDP none none": "accept", "UDP gone none": "accept", "UDP silent none": "drop",
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			words := strings.Fields(given)
@@ -139,7 +144,7 @@ func TestWhatBecomesOfAnUnknownPacket(t *testing.T) {
 			go w.finder(model.Protocol(words[0])).Run(t.Context())
 			time.Sleep(2 * upkeepPace)
 			synctest.Wait()
-			w.queue(firewall.Packet{Stray: len(words) > 3, Flow: firewall.Flow{Protocol: ipvs.Protocol(words[0]).Number(), Client: netip.MustParseAddrPort("192.0.2.200:4000"), Server: vip}})
+			w.queue(firewall.Packet{Stray: slices.Contains(words, "stray"), Last: slices.Contains(words, "last"), Flow: firewall.Flow{Protocol: ipvs.Protocol(words[0]).Number(), Client: netip.MustParseAddrPort("192.0.2.200:4000"), Server: vip}})
 			time.Sleep(2 * patience)
 			synctest.Wait()
 			if got := strings.Join(w.log, ", "); got != want {
@@ -161,8 +166,8 @@ func TestANodeGuessesOnlyBesideOneThatCannotBeAsked(t *testing.T) {
 // These bytes are a promise to other versions.
 func TestTheFormatOfAMessage(t *testing.T) {
 	const mapped = "00000000000000000000ffff"
-	const want = "02" + "00000007" + "06" + mapped + "c00002c8" + "0fa0" + mapped + "c000020a" + "0050" + "01" + "00000e10" + mapped + "0a000001"
-	r := record{7, firewall.Flow{Protocol: 6, Client: netip.MustParseAddrPort("192.0.2.200:4000"), Server: vip}, firewall.Tracked{Backend: pods["a"].Addr(), Open: true, Expiry: time.Hour}}
+	const want = "02" + "00000007" + "06" + mapped + "c00002c8" + "0fa0" + mapped + "c000020a" + "0050" + "01" + "0036ee80" + mapped + "0a000001"
+	r := record{7, firewall.Flow{Protocol: 6, Client: netip.MustParseAddrPort("192.0.2.200:4000"), Server: vip}, firewall.Tracked{Backend: pods["a"].Addr(), Open: true, Age: time.Hour}}
 	message := encode(kindAnswers, []record{r})[0]
 	if kind, back := decode(message); hex.EncodeToString(message) != want || kind != kindAnswers || back[0] != r {
 		t.Errorf("%x reads as %v", message, back)

@@ -37,7 +37,7 @@ func encode(kind byte, records []record) (messages [][]byte) {
 				address(end.Addr())
 				message = binary.BigEndian.AppendUint16(message, end.Port())
 			}
-			message = binary.BigEndian.AppendUint32(append(message, map[bool]byte{true: 1}[r.Open]), uint32(r.Expiry/time.Second))
+			message = binary.BigEndian.AppendUint32(append(message, map[bool]byte{true: 1}[r.Open]), uint32(r.Age/time.Millisecond))
 			address(r.Backend)
 		}
 		messages = append(messages, message)
@@ -56,7 +56,7 @@ func decode(message []byte) (kind byte, records []record) {
 		}
 		r := record{id: binary.BigEndian.Uint32(data), Flow: firewall.Flow{Protocol: data[4], Client: end(5), Server: end(23)}}
 		if backend := address(46); !backend.IsUnspecified() {
-			r.Tracked = firewall.Tracked{Backend: backend, Open: data[41] == 1, Expiry: time.Duration(binary.BigEndian.Uint32(data[42:])) * time.Second}
+			r.Tracked = firewall.Tracked{Backend: backend, Open: data[41] == 1, Age: time.Duration(binary.BigEndian.Uint32(data[42:])) * time.Millisecond}
 		}
 		records = append(records, r)
 	}

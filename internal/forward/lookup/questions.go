@@ -51,8 +51,8 @@ type question struct {
 // found is a question that has been answered. Its packets go on at a time.
 type found struct {
 	*question
-	via netip.Addr
-	at  time.Time
+	to model.Destination
+	at time.Time
 }
 
 type questions struct {
@@ -121,7 +121,7 @@ func (qs *questions) expectsAnswer(q *question) bool {
 	})
 }
 
-// isStray reports whether this node has an entry for the flow. Only an open connection elsewhere replaces that.
+// isStray reports whether this node has an entry for the flow. Only a later, open connection elsewhere replaces that.
 func (q *question) isStray() bool { return q.packets[0].Stray }
 
 // lastCandidate returns the one node that can still have a TCP connection, if its agent is silent and its kernel is not.
@@ -161,17 +161,18 @@ func (qs *questions) hear(from string, answers []record) {
 	}
 }
 
-// better picks between two claims, of which one is left from an earlier use of the client's port. That one is
-// closed, or has been idle for longer. A connection with unacknowledged data is not idle, and expires within 5 minutes.
+// better picks between two claims, of which one is left from an earlier use of the client's port.
 func better(a, b firewall.Tracked) bool {
-	const unacknowledged = 5 * time.Minute
-	switch {
-	case a.Open != b.Open:
+	if a.Open != b.Open {
 		return a.Open
-	case (a.Expiry <= unacknowledged) != (b.Expiry <= unacknowledged):
-		return a.Expiry <= unacknowledged
 	}
-	return a.Expiry > b.Expiry
+	return a.Age < b.Age
+}
+
+// outdated reports whether a peer's claim is better than this node's own, if it has one.
+func (qs *questions) outdated(flow firewall.Flow, claim firewall.Tracked) bool {
+	own, has := qs.ends(flow)
+	return claim.Open && (!has || better(claim, own))
 }
 
 func (qs *questions) tick() {
@@ -195,10 +196,15 @@ func (qs *questions) tick() {
 				continue
 			}
 			if qs.verdicts.Drop(p); !p.Stray {
-				_ = qs.SendVia(p.Data, qs.found[0].via) // If that fails, the client sends it again.
+				qs.passOn(p, qs.found[0].to)
 			}
 		}
 	}
+}
+
+// passOn ignores a failure, since the client sends the packet again.
+func (qs *questions) passOn(p firewall.Packet, to model.Destination) {
+	_ = map[bool]func([]byte, netip.Addr) error{false: qs.SendVia, true: qs.SendWrapped}[to.Tunnel](p.Data, to.Address.Addr())
 }
 
 // decide ends a question, if it can.
@@ -216,8 +222,8 @@ func (qs *questions) decide(flow firewall.Flow, q *question) {
 		return
 	}
 	delete(qs.open, flow)
-	if q.isStray() && !q.claim.Open {
-		qs.giveUp(q, true)
+	if q.isStray() && !qs.outdated(flow, q.claim) {
+		qs.giveUp(q, len(qs.doubtful(q)) == 0)
 		return
 	}
 	q.node = cmp.Or(q.node, last)
@@ -226,13 +232,21 @@ func (qs *questions) decide(flow firewall.Flow, q *question) {
 		qs.giveUp(q, q.node == "" && len(qs.doubtful(q)) == 0 || q.node != "" && verdict != model.Untested)
 		return
 	}
+	// After a reset, the entry could replace that of the client's next connection.
+	if over := slices.ContainsFunc(q.packets, func(p firewall.Packet) bool { return p.Last && !p.Stray }); !over {
+		qs.add(flow, q.port, to)
+	}
+	qs.found = append(qs.found, found{q, to, time.Now().Add(settleTime)})
+	qs.Lookups.WithLabelValues("found").Inc()
+}
+
+// add has IPVS pass a flow on from now on.
+func (qs *questions) add(flow firewall.Flow, port model.Port, to model.Destination) {
 	c := ipvs.Connection{Service: ipvs.Key{Protocol: ipvs.ProtocolOf(flow.Protocol), Address: flow.Server}, Client: flow.Client, To: ipvs.Destination(to)}
-	if qs.connections = append(qs.connections, c); q.port.Persistence > 0 {
+	if qs.connections = append(qs.connections, c); port.Persistence > 0 {
 		c.Client = netip.AddrPortFrom(c.Client.Addr(), 0)
 		qs.connections = append(qs.connections, c)
 	}
-	qs.found = append(qs.found, found{q, to.Address.Addr(), time.Now().Add(settleTime)})
-	qs.Lookups.WithLabelValues("found").Inc()
 }
 
 // destination returns one that leads to the node of the claim, and what is known of that way.
@@ -268,7 +282,7 @@ func (q *question) destination() (model.Destination, model.Verdict) {
 func (qs *questions) giveUp(q *question, sure bool) {
 	for _, p := range q.packets {
 		switch {
-		case p.Error, p.Stray, p.Protocol == unix.IPPROTO_UDP && (sure || q.port.Tiers == nil): // The last is a new flow.
+		case p.Error, (p.Stray || p.Protocol == unix.IPPROTO_UDP) && (sure || q.port.Tiers == nil): // With UDP, it is a new flow.
 			qs.verdicts.Accept(p)
 		case sure:
 			qs.verdicts.Reset(p)

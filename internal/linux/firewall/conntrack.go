@@ -3,6 +3,7 @@ package firewall
 import (
 	"encoding/binary"
 	"fmt"
+	"math"
 	"net/netip"
 	"strconv"
 	"time"
@@ -62,14 +63,17 @@ type Flow struct {
 	Client, Server netip.AddrPort
 }
 
+// Ageless is the Age of a connection that conntrack has given no timestamp, which is older than those that have one.
+const Ageless = math.MaxUint32 * time.Millisecond
+
 // Tracked is what conntrack knows of a Flow.
 type Tracked struct {
 	// Backend is who answers it. That is the Server, unless this node rewrites its packets.
 	Backend netip.Addr
 	// Open is false for a TCP connection that is not established yet, or has been closed.
 	Open bool
-	// Expiry is how long conntrack will remember it with no further packet.
-	Expiry time.Duration
+	// Age is the time since its first packet, or Ageless.
+	Age time.Duration
 }
 
 func (f Flow) reversed() Flow { return Flow{f.Protocol, f.Server, f.Client} }
@@ -111,13 +115,15 @@ func serverBehind(f Flow) (server netip.AddrPort, found bool) {
 
 // Track looks a Flow up. It returns false if conntrack does not have it.
 func Track(f Flow) (t Tracked, found bool) {
-	t.Open = true
+	t.Open, t.Age = true, Ageless
 	err := f.get(func(kind uint16, value []byte) {
 		switch kind {
 		case nl.CTA_TUPLE_REPLY:
 			t.Backend, _ = netip.AddrFromSlice(inner(inner(value, nl.CTA_TUPLE_IP), f.sourceAttribute()))
-		case nl.CTA_TIMEOUT:
-			t.Expiry = time.Duration(binary.BigEndian.Uint32(value)) * time.Second
+		case nl.CTA_TIMESTAMP:
+			if start := inner(value, nl.CTA_TIMESTAMP_START); len(start) == 8 {
+				t.Age = min(max(0, time.Since(time.Unix(0, int64(binary.BigEndian.Uint64(start))))), Ageless)
+			}
 		case nl.CTA_PROTOINFO:
 			state := inner(inner(value, nl.CTA_PROTOINFO_TCP), nl.CTA_PROTOINFO_TCP_STATE)
 			t.Open = len(state) == 1 && state[0] >= nl.TCP_CONNTRACK_ESTABLISHED && state[0] <= nl.TCP_CONNTRACK_CLOSE_WAIT

@@ -17,6 +17,9 @@ const (
 	lookupBurst            = 200_000
 )
 
+// tcpFlags is their offset in the header.
+const tcpFlags, syn, rst = 13, 0x02, 0x04
+
 // Queue is the number of the netfilter queue for that.
 func (m Marks) Queue() uint16 { return uint16(m.Tiers >> 14) }
 
@@ -36,9 +39,9 @@ func lookupTable(h header, marks Marks) []baseChain {
 			&expr.Queue{Num: marks.Queue(), Total: 1, Flag: flag},
 		}
 	}
-	const confirmed, syn, rst, quoted = 1 << 3, 0x02, 0x04, 8
+	const confirmed, quoted = 1 << 3, 8
 	midStream := append(isProtocol(unix.IPPROTO_TCP),
-		load(expr.PayloadBaseTransportHeader, 13, 1, 1), &expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: 1, Mask: []byte{syn}, Xor: []byte{0}}, equals(0))
+		load(expr.PayloadBaseTransportHeader, tcpFlags, 1, 1), &expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: 1, Mask: []byte{syn}, Xor: []byte{0}}, equals(0))
 	isNew := masked(&expr.Ct{Key: expr.CtKeySTATUS, Register: 1}, confirmed, 0)
 	next := unix.NFT_REG32_00 + h.size/4
 	quotedPort := []expr.Any{
@@ -48,10 +51,7 @@ func lookupTable(h header, marks Marks) []baseChain {
 		load(expr.PayloadBaseTransportHeader, quoted+h.source+2*h.size, 2, next+1),
 	}
 	// A pod answers so when it has no such connection. When it ends one, it sets ACK too.
-	refusal := append(isProtocol(unix.IPPROTO_TCP), load(expr.PayloadBaseTransportHeader, 13, 1, 1), equals(rst))
-	sourcePort := []expr.Any{
-		load(expr.PayloadBaseNetworkHeader, h.source, h.size, 1), &expr.Meta{Key: expr.MetaKeyL4PROTO, Register: next}, load(expr.PayloadBaseTransportHeader, 0, 2, next+1),
-	}
+	refusal := append(isProtocol(unix.IPPROTO_TCP), load(expr.PayloadBaseTransportHeader, tcpFlags, 1, 1), equals(rst))
 	return []baseChain{
 		// IPVS remembers a closed connection for a while, and sends a later one from that client's port to the same pod.
 		// If conntrack remembers it too, it finds the packet invalid, and takes it for a new connection once IPVS has rewritten it.
@@ -64,14 +64,14 @@ func lookupTable(h header, marks Marks) []baseChain {
 		}},
 		// If not, the packet gets to the pod.
 		{"resets", nftables.ChainHookForward, ipvsForward + 4, []nativeRule{
-			newRule("another node may have it", refusal, sought(sourcePort), enqueue(tcpLookups, expr.QueueFlagBypass)),
+			newRule("another node may have it", refusal, sought(h.endKey(0)), enqueue(tcpLookups, expr.QueueFlagBypass)),
 		}},
 		// IPVS would schedule a UDP packet, so it must not see it first.
 		{"new-flows", nftables.ChainHookInput, ipvsInput - 2, []nativeRule{newRule("from a client", isProtocol(unix.IPPROTO_UDP),
 			isNew, masked(&expr.Ct{Key: expr.CtKeyMARK, Register: 1}, marks.direct(), marks.direct()),
 			h.ttlIn(expr.CmpOpNeq, lowestRelayTTL, RelayTTL), sought(h.portKey()), enqueue(udpLookups, expr.QueueFlagBypass))}},
 		{"unknown", nftables.ChainHookInput, ipvsInput + 4, []nativeRule{
-			newRule("no node has it", midStream, []expr.Any{&expr.Meta{Key: expr.MetaKeyMARK, Register: 1}, equals(hostOrder(marks.Reset())...), &expr.Reject{Type: unix.NFT_REJECT_TCP_RST}}),
+			newRule("no node has it", midStream, markIs(expr.CmpOpEq, marks.Reset()), []expr.Any{&expr.Reject{Type: unix.NFT_REJECT_TCP_RST}}),
 			newRule("ask the other nodes", midStream, sought(h.portKey()), enqueue(tcpLookups, 0)),
 			newRule("too many to ask about, yet no reason to reset", midStream, sought(h.portKey()), []expr.Any{&expr.Verdict{Kind: expr.VerdictDrop}}),
 			newRule("an error about such a connection", isProtocol(h.icmp), sought(quotedPort), enqueue(tcpLookups, expr.QueueFlagBypass)),

@@ -18,6 +18,8 @@ type table struct {
 	chains []baseChain
 	// maps are copies of these ipsets, each from a port to its mark.
 	maps []Set
+	// reroutes means that a packet whose mark it changes is routed anew.
+	reroutes bool
 }
 
 type baseChain struct {
@@ -47,11 +49,11 @@ const ipvsInput, ipvsForward, ipvsOutput = 98, 99, -99
 func tableOf(sets Sets, layer Layer, marks Marks) table {
 	switch h := headers[layer.Family]; layer.Part {
 	case Base:
-		return table{newTable(layer.Family, sets.Prefix), repliesTable(h, marks), nil}
+		return table{Table: newTable(layer.Family, sets.Prefix), chains: repliesTable(h, marks)}
 	case Relay:
-		return table{newTable(layer.Family, sets.Prefix+"-tiers"), append(tiersTable(h, marks), tunnelAnswers(h)...), []Set{Inside, Second}}
+		return table{Table: newTable(layer.Family, sets.Prefix+"-tiers"), chains: append(tiersTable(h, marks), tunnelAnswers(h)...), maps: []Set{Inside, Second}}
 	case Lookup:
-		return table{newTable(layer.Family, sets.Prefix+"-lookup"), lookupTable(h, marks), []Set{Sought}}
+		return table{Table: newTable(layer.Family, sets.Prefix+"-lookup"), chains: lookupTable(h, marks), maps: []Set{Sought}}
 	}
 	return table{}
 }
@@ -89,11 +91,7 @@ func tiersTable(h header, marks Marks) []baseChain {
 	inside := newRule("from this node or its pods", masked(&expr.Ct{Key: expr.CtKeyMARK, Register: 1}, marks.Connection, marks.served()), markFrom(Inside))
 	second := newRule("from another node", h.ttlIn(expr.CmpOpEq, lowestRelayTTL, RelayTTL), markFrom(Second))
 	// The first release marks its first tier with Tiers itself, and needs that after a rollback.
-	mark := &expr.Meta{Key: expr.MetaKeyMARK, Register: 1}
-	unmark := newRule("balanced, so unmark", masked(mark, ^uint32(TierMarks-1), marks.Tiers), []expr.Any{
-		mark, &expr.Cmp{Op: expr.CmpOpNeq, Register: 1, Data: hostOrder(marks.Tiers)},
-		&expr.Immediate{Register: 1, Data: hostOrder(0)}, &expr.Meta{Key: expr.MetaKeyMARK, Register: 1, SourceRegister: true},
-	})
+	unmark := newRule("balanced, so unmark", masked(&expr.Meta{Key: expr.MetaKeyMARK, Register: 1}, ^uint32(TierMarks-1), marks.Tiers), markIs(expr.CmpOpNeq, marks.Tiers), setMark(0))
 	return []baseChain{
 		{"before-input", nftables.ChainHookInput, ipvsInput - 1, []nativeRule{inside, second}},
 		{"before-output", nftables.ChainHookOutput, *nftables.ChainPriorityNATDest - 1, []nativeRule{inside}},
@@ -124,11 +122,14 @@ func isProtocol(number byte) []expr.Any {
 	return []expr.Any{&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: 1}, equals(number)}
 }
 
-// portKey loads the key of the maps. Each of its parts starts a register.
-func (h header) portKey() []expr.Any {
+// portKey loads the key of the maps.
+func (h header) portKey() []expr.Any { return h.endKey(1) }
+
+// endKey loads such a key from the packet's source (0) or destination (1). Each of its parts starts a register.
+func (h header) endKey(end uint32) []expr.Any {
 	next := unix.NFT_REG32_00 + h.size/4
 	return []expr.Any{
-		load(expr.PayloadBaseNetworkHeader, h.source+h.size, h.size, 1), &expr.Meta{Key: expr.MetaKeyL4PROTO, Register: next}, load(expr.PayloadBaseTransportHeader, 2, 2, next+1),
+		load(expr.PayloadBaseNetworkHeader, h.source+end*h.size, h.size, 1), &expr.Meta{Key: expr.MetaKeyL4PROTO, Register: next}, load(expr.PayloadBaseTransportHeader, 2*end, 2, next+1),
 	}
 }
 
@@ -142,6 +143,14 @@ func (h header) writeSource() expr.Any {
 		write.CsumType, write.CsumOffset = expr.CsumTypeInet, h.checksum
 	}
 	return write
+}
+
+func markIs(op expr.CmpOp, mark uint32) []expr.Any {
+	return []expr.Any{&expr.Meta{Key: expr.MetaKeyMARK, Register: 1}, &expr.Cmp{Op: op, Register: 1, Data: hostOrder(mark)}}
+}
+
+func setMark(mark uint32) []expr.Any {
+	return []expr.Any{&expr.Immediate{Register: 1, Data: hostOrder(mark)}, &expr.Meta{Key: expr.MetaKeyMARK, Register: 1, SourceRegister: true}}
 }
 
 func equals(data ...byte) expr.Any { return &expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: data} }

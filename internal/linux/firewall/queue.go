@@ -23,6 +23,8 @@ type Packet struct {
 	// Flow is its own, or with Error the one that this ICMP message is about.
 	Flow
 	Error bool
+	// Last means that it is a TCP reset, after which its sender may use the port again at once.
+	Last bool
 	// Stray means that IPVS gives the Flow to a pod of this node, which seems not to have it. The packet goes to that pod, or is its reset.
 	Stray bool
 }
@@ -82,7 +84,7 @@ func parsePacket(id uint32, data []byte) (p Packet, ok bool) {
 		flow, _ = parseFlow(body[8:]) // It quotes a reply.
 		flow = flow.reversed()
 	}
-	p.Flow = flow
+	p.Flow, p.Last = flow, !p.Error && flow.Protocol == unix.IPPROTO_TCP && len(body) > tcpFlags && body[tcpFlags]&rst != 0
 	return p, flow.Protocol == unix.IPPROTO_TCP || flow.Protocol == unix.IPPROTO_UDP
 }
 

@@ -107,7 +107,7 @@ func (t *Tables) repair(layer Layer) (changed bool, err error) {
 	}
 	defer func() { _ = conn.CloseLasting() }()
 	want := tableOf(t.Sets, layer, t.marks)
-	if listed, err := want.rules(); err != nil || listed == nil || !bytes.Equal(listed, t.written[layer]) {
+	if !want.isAs(t.written[layer]) {
 		if changed, err = true, want.write(conn); err == nil {
 			t.written[layer], err = want.rules()
 		}
@@ -136,8 +136,9 @@ func (t table) write(conn *nftables.Conn) error {
 			return err
 		}
 	}
+	kind := map[bool]nftables.ChainType{false: nftables.ChainTypeFilter, true: nftables.ChainTypeRoute}[t.reroutes]
 	for _, c := range t.chains {
-		chain := conn.AddChain(&nftables.Chain{Table: t.Table, Name: c.name, Type: nftables.ChainTypeFilter, Hooknum: c.hook, Priority: &c.priority})
+		chain := conn.AddChain(&nftables.Chain{Table: t.Table, Name: c.name, Type: kind, Hooknum: c.hook, Priority: &c.priority})
 		conn.FlushChain(chain)
 		for _, r := range c.rules {
 			conn.AddRule(&nftables.Rule{Table: t.Table, Chain: chain, Exprs: r.steps, UserData: userdata.AppendString(nil, userdata.TypeComment, r.comment)})
@@ -151,6 +152,12 @@ func (t table) rules() (all []byte, err error) {
 	err = askNetfilter(unix.NFNL_SUBSYS_NFTABLES<<8|unix.NFT_MSG_GETRULE, unix.NLM_F_DUMP, uint8(t.Family),
 		func(_ uint16, value []byte) { all = append(all, value...) }, nl.NewRtAttr(unix.NFTA_RULE_TABLE, nl.ZeroTerminated(t.Name)))
 	return all, err
+}
+
+// isAs reports whether the kernel has the table with these rules.
+func (t table) isAs(written []byte) bool {
+	listed, err := t.rules()
+	return err == nil && listed != nil && bytes.Equal(listed, written)
 }
 
 func (t table) addressType() nftables.SetDatatype {

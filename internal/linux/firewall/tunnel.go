@@ -1,7 +1,6 @@
 package firewall
 
 import (
-	"bytes"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -18,19 +17,25 @@ func (s Sets) TunnelLink(family Family) string {
 	return fmt.Sprint(strings.TrimSuffix(out, "out"), "t", family)
 }
 
-// TunnelGuard keeps the table that admits only nodes to a family's tunnel link.
-type TunnelGuard struct {
+// Signed marks a tunnel's packet that is to be signed, or whose signature has been checked.
+func (m Marks) Signed() uint32 { return m.Tiers }
+
+// TunnelRules keeps the tables of a family's tunnels.
+type TunnelRules struct {
 	Sets
 	Family Family
+	Marks  Marks
 
-	nodes   []netip.Addr
-	written []byte
+	// These are the tables' rules as the kernel listed them after they were written.
+	guard, signer []byte
+	nodes         []netip.Addr
+	signedOnly    bool
 }
 
-// Ensure writes the table, unless it is there.
-func (g *TunnelGuard) Ensure(nodes []netip.Addr) (err error) {
-	want := g.table()
-	if listed, _ := want.rules(); listed != nil && bytes.Equal(listed, g.written) && slices.Equal(nodes, g.nodes) {
+// Guard admits only nodes to the tunnel link, and with signedOnly only what IPsec has checked.
+func (r *TunnelRules) Guard(nodes []netip.Addr, signedOnly bool) (err error) {
+	want := r.guardTable(signedOnly)
+	if want.isAs(r.guard) && slices.Equal(nodes, r.nodes) && signedOnly == r.signedOnly {
 		return nil
 	}
 	conn, elements := &nftables.Conn{}, make([]nftables.SetElement, len(nodes))
@@ -48,19 +53,45 @@ func (g *TunnelGuard) Ensure(nodes []netip.Addr) (err error) {
 		}
 	}
 	if err = want.write(conn); err == nil {
-		g.nodes = nodes
-		g.written, err = want.rules()
+		r.nodes, r.signedOnly = nodes, signedOnly
+		r.guard, err = want.rules()
 	}
 	return err
 }
 
-// Remove removes the table, whoever wrote it.
-func (g *TunnelGuard) Remove() error { return g.table().remove() }
+// Unguard removes that table, whoever wrote it.
+func (r *TunnelRules) Unguard() error { return r.guardTable(false).remove() }
 
-func (g *TunnelGuard) table() table {
-	h, drop := headers[g.Family], []expr.Any{&expr.Verdict{Kind: expr.VerdictDrop}}
+// Sign has the tunnels' packets pass IPsec, or stops that.
+func (r *TunnelRules) Sign(on bool) (err error) {
+	switch want := r.signerTable(); {
+	case !on:
+		err = want.remove()
+	case !want.isAs(r.signer):
+		if err = want.write(&nftables.Conn{}); err == nil {
+			r.signer, err = want.rules()
+		}
+	}
+	return err
+}
+
+// Signs reports whether they do.
+func (r *TunnelRules) Signs() bool { return HasTable(r.signerTable().Family, r.signerTable().Name) }
+
+// signerTable marks them. IPVS routes a packet without regard to IPsec, but a new mark has it routed anew.
+func (r *TunnelRules) signerTable() table {
+	return table{Table: newTable(r.Family, r.Prefix+"-sign"), reroutes: true, chains: []baseChain{
+		{"wrapped", nftables.ChainHookOutput, 1, []nativeRule{newRule("to be signed", isProtocol(headers[r.Family].tunnel), setMark(r.Marks.Signed()))}},
+	}}
+}
+
+// metaSecpath is 1 for a packet that has passed IPsec. It is from linux/netfilter/nf_tables.h.
+const metaSecpath = 25
+
+func (r *TunnelRules) guardTable(signedOnly bool) table {
+	h, drop := headers[r.Family], []expr.Any{&expr.Verdict{Kind: expr.VerdictDrop}}
 	name := make([]byte, unix.IFNAMSIZ)
-	copy(name, g.TunnelLink(g.Family))
+	copy(name, r.TunnelLink(r.Family))
 	unwrapped := []expr.Any{&expr.Meta{Key: expr.MetaKeyIIFNAME, Register: 1}, equals(name...)}
 	setTTL := &expr.Payload{OperationType: expr.PayloadWrite, SourceRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: h.ttl, Len: 1}
 	ttl := []expr.Any{&expr.Immediate{Register: 1, Data: []byte{RelayTTL}}, setTTL}
@@ -68,15 +99,21 @@ func (g *TunnelGuard) table() table {
 		setTTL.Len, setTTL.CsumType, setTTL.CsumOffset = 2, expr.CsumTypeInet, h.checksum
 		ttl = []expr.Any{load(expr.PayloadBaseNetworkHeader, h.ttl, 2, 1), &expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: 2, Mask: []byte{0, 0xff}, Xor: []byte{RelayTTL, 0}}, setTTL}
 	}
-	return table{Table: newTable(g.Family, g.Prefix+"-tunnel"), chains: []baseChain{
-		{"wrapped", nftables.ChainHookInput, 0, []nativeRule{newRule("not from a node", isProtocol(h.tunnel), []expr.Any{
-			load(expr.PayloadBaseNetworkHeader, h.source, h.size, 1), &expr.Lookup{SourceRegister: 1, SetName: "nodes", Invert: true},
-		}, drop)}},
-		// The sender cannot set the TTL inside the wrapping, as it does for a packet that it routes directly.
-		{"unwrapped", nftables.ChainHookPrerouting, *nftables.ChainPriorityRaw - 1, []nativeRule{
-			newRule("passed on twice already", unwrapped, h.ttlIn(expr.CmpOpEq, lowestRelayTTL-1, RelayTTL-2), drop),
-			newRule("for a second tier", unwrapped, h.ttlIn(expr.CmpOpNeq, RelayTTL-1, RelayTTL-1), ttl),
-		}},
+	arriving := []nativeRule{newRule("not from a node", isProtocol(h.tunnel), []expr.Any{
+		load(expr.PayloadBaseNetworkHeader, h.source, h.size, 1), &expr.Lookup{SourceRegister: 1, SetName: "nodes", Invert: true},
+	}, drop)}
+	// The sender cannot set the TTL inside the wrapping, as it does for a packet that it routes directly.
+	arrived := []nativeRule{
+		newRule("passed on twice already", unwrapped, h.ttlIn(expr.CmpOpEq, lowestRelayTTL-1, RelayTTL-2), drop),
+		newRule("for a second tier", unwrapped, h.ttlIn(expr.CmpOpNeq, RelayTTL-1, RelayTTL-1), ttl),
+	}
+	if signedOnly { // Only the mark outlasts the unwrapping, and other programs' tunnels need no signature.
+		arriving = append(arriving, newRule("signed", isProtocol(h.tunnel), []expr.Any{&expr.Meta{Key: metaSecpath, Register: 1}, equals(1)}, setMark(r.Marks.Signed())))
+		arrived = append(arrived, newRule("not signed", unwrapped, markIs(expr.CmpOpNeq, r.Marks.Signed()), drop), newRule("checked, so unmark", unwrapped, setMark(0)))
+	}
+	return table{Table: newTable(r.Family, r.Prefix+"-tunnel"), chains: []baseChain{
+		{"wrapped", nftables.ChainHookInput, ipvsInput - 3, arriving},
+		{"unwrapped", nftables.ChainHookPrerouting, *nftables.ChainPriorityRaw - 1, arrived},
 		{"passing", nftables.ChainHookForward, 0, []nativeRule{newRule("not for a VIP", unwrapped, drop)}},
 	}}
 }

@@ -33,6 +33,9 @@ func EnsureSysctls(needs Needs) (changed []string, err error) {
 	}
 	if needs.DirectRouting { // This lets a new holder place the packets of connections that it has not seen.
 		names = append(names, "net/ipv4/vs/sloppy_sctp")
+		if name := "net/netfilter/nf_conntrack_timestamp"; Sysctl(name) != "" { // Lookups go by age. Few kernels lack it.
+			names = append(names, name)
+		}
 	}
 	if needs.IPv4 {
 		names = append(names, "net/ipv4/ip_forward")

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"slices"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -22,20 +21,23 @@ func (t TunnelEnd) Exists() bool {
 	return err == nil
 }
 
-// HasRival reports whether another link that is up unwraps from anyone, as a CNI's tunl0 does. This one would take its packets.
-func (t TunnelEnd) HasRival() (bool, error) {
+// Others reports whether another link of its kind is up. A rival is one that unwraps from anyone, as a CNI's tunl0 does. This one would take its packets.
+func (t TunnelEnd) Others() (some, rival bool, err error) {
 	links, err := netlink.LinkList()
-	return slices.ContainsFunc(links, func(link netlink.Link) bool {
+	for _, link := range links {
 		var remote net.IP
 		if tunnel, is := link.(*netlink.Iptun); is && t.IPv4 {
 			remote = tunnel.Remote
 		} else if tunnel, is := link.(*netlink.Ip6tnl); is && !t.IPv4 {
 			remote = tunnel.Remote
 		} else {
-			return false
+			continue
 		}
-		return link.Attrs().Name != t.Name && link.Attrs().Flags&net.FlagUp != 0 && (remote == nil || remote.IsUnspecified())
-	}), err
+		if link.Attrs().Name != t.Name && link.Attrs().Flags&net.FlagUp != 0 {
+			some, rival = true, rival || remote == nil || remote.IsUnspecified()
+		}
+	}
+	return some, rival, err
 }
 
 // Ensure makes the link. It is "external", since the kernel's own tunl0 has the only other way to name no peer.

@@ -1,0 +1,132 @@
+//go:build lab
+
+package scenarios
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/lbctl/lbctl/test/lab"
+)
+
+var (
+	historySeed   = flag.Int("history.seed", 0, "the seed of the first round of TestConnectionsOutliveAnyHistory")
+	historyRounds = flag.Int("history.rounds", 12, "how many rounds it has")
+)
+
+const historyFlags = "--drain-timeout 24h"
+
+// history is a cluster under random changes, and its open connections.
+type history struct {
+	*lab.Lab
+	random *rand.Rand
+	// members have the pods. The joiner runs lbctl only for a round at a time.
+	members        []*lab.Node
+	joiner, victim *lab.Node
+	router         *lab.Router
+	cluster, local *lab.Service
+	tcp, udp       lab.Connections
+}
+
+// Each round changes the pods, opens connections at once, and ends in a fault. A pod dies only with its node.
+func TestConnectionsOutliveAnyHistory(t *testing.T) {
+	h := &history{Lab: forwarding(t, lab.Options{})}
+	h.router, h.members = h.AddTopOfRack(""), h.Nodes
+	for range 3 {
+		for _, n := range h.members {
+			h.Pods = append(h.Pods, n.AddPod())
+		}
+	}
+	h.cluster, h.local = h.Service("web", h.Pods, lab.HTTP, dnsPort), h.LoadBalancer("local", localOnly, h.Pods, lab.HTTP)
+	h.Configure(lab.Data{"lbctl.yaml": "bgp: {asn: 64512, peers: {address: 192.0.2.250, asn: 64513, bfd: {interval: 1s}}}\n" + lanPool + vips(dsr(vip), byBGP(routed)+", method: DSR, services: web")})
+	h.StartAgents(historyFlags)
+	local := h.local.Await("Allocated")[0] + ":80"
+	awaitSurvival(h.Lab, web, h.members...)
+	h.router.Routes(routed, h.members...)
+	h.joiner = h.AddNode()
+
+	for seed := *historySeed; seed < *historySeed+*historyRounds; seed++ {
+		h.random = rand.New(rand.NewPCG(uint64(seed), 0))
+		serving := h.changePods()
+		for h.tcp.Len() < 1000 {
+			h.tcp = h.tcp.And(h.Connect(web, 16)).And(h.Connect(routed+":80", 16)).And(h.Connect(local, 8))
+		}
+		h.udp = h.udp.And(h.Flows(dns, 5)).And(h.Flows(routed+":53", 5)).To(serving...) // A flow leaves any other pod.
+		h.router.Routes(routed, h.members...)
+		h.fault(seed)
+		h.use()
+		h.tcp = h.tcp.CloseFirst(80)
+	}
+}
+
+func (h *history) use() { h.tcp.And(h.udp).Use() }
+
+// changePods gives each pod a random state, and the Local Service a scheduler. It returns the pods that serve.
+// One is ready and not on the last victim, since a node that is still catching up is a last resort, by NAT.
+func (h *history) changePods() (serving []*lab.Pod) {
+	var listed []*lab.Pod
+	others := podsOff(h.Lab, h.victim)
+	ready := others[h.random.IntN(len(others))]
+	for _, p := range h.Pods {
+		state := h.random.IntN(6)
+		if p == ready {
+			state = 5
+		}
+		if p.Terminating, p.Unready = state == 1, state == 2; state > 0 {
+			listed = append(listed, p)
+		}
+		if state > 0 && !p.Unready {
+			serving = append(serving, p)
+		}
+	}
+	h.cluster.SetEndpoints(listed...)
+	h.local.SetEndpoints(listed...)
+	h.local.Patch(fmt.Sprintf(`{"metadata": {"annotations": {"lbctl.io/scheduler": %q}}}`, []string{"rr", "lc", "mh"}[h.random.IntN(3)]))
+	return serving
+}
+
+func (h *history) fault(seed int) {
+	faults := []struct {
+		name     string
+		ofHolder bool
+		do       func()
+	}{
+		{"the holder dies", true, h.unplug},
+		{"any node dies", false, h.unplug},
+		{"the holder is drained", true, func() { h.victim.Sh("lbctl drain || true; lbctl undrain") }},
+		{"an agent restarts", false, func() { h.victim.StopAgent(); h.victim.ResumeAgent() }},
+		{"the router rehashes", false, h.rehash},
+		{"a new node takes over", true, h.join},
+	}
+	fault := faults[h.random.IntN(len(faults))]
+	if h.victim = h.members[h.random.IntN(len(h.members))]; fault.ofHolder {
+		h.victim = h.Holder(vip, h.joiner)
+	}
+	h.T.Logf("round %d: %s (%s), under %d connections and %d flows", seed, fault.name, h.victim, h.tcp.Len(), h.udp.Len())
+	fault.do()
+}
+
+func (h *history) unplug() {
+	h.victim.Unplug()
+	living := podsOff(h.Lab, h.victim)
+	h.tcp.And(h.udp).To(slices.DeleteFunc(slices.Clone(h.Pods), func(p *lab.Pod) bool { return p.Node != h.victim })...).Close()
+	h.tcp, h.udp = h.tcp.To(living...), h.udp.To(living...)
+	h.use()
+	h.victim.Plug()
+}
+
+// rehash has the router hash the client's port, and some other fields.
+func (h *history) rehash() {
+	h.router.Sh("echo %d >/proc/sys/net/ipv4/fib_multipath_hash_fields", 16+h.random.IntN(16))
+}
+
+func (h *history) join() {
+	h.joiner.StartAgent(historyFlags)
+	h.joiner.Await("lbctl move %s", vip)
+	h.use()
+	h.joiner.StopAgent()
+	h.joiner.Sh("lbctl cleanup --state-dir %s", lab.StateDir)
+}

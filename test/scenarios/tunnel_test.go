@@ -1,0 +1,113 @@
+//go:build lab
+
+package scenarios
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/lbctl/lbctl/test/lab"
+)
+
+// The edges hold the VIPs and have no pod. The worker is behind a router, and only forwards.
+func TestDSRThroughATunnel(t *testing.T) {
+	l := forwarding(t, lab.Options{})
+	edges, worker, pod := l.Nodes[:2], l.Nodes[2], l.Pods[2]
+	l.AddUsualRules()
+	far, router := l.AddFarClient(), worker.PutBehindARouter()
+	l.Kubectl("label", "node", "node1", "node2", "role=edge")
+	l.Service("web", l.Pods[2:], lab.HTTP, dnsPort)
+	local := l.LoadBalancer("local", localOnly, l.Pods[2:], lab.HTTP)
+	l.Configure(lab.Data{"lbctl.yaml": lanPool + vips(dsr(vip), dsr(vip6))})
+	l.StartAgents("--announce-selector", "role=edge")
+	for _, n := range edges {
+		n.Await("test $(ipvsadm -Ln | grep -c 'Tunnel *1') = 10")
+	}
+	for target, addr := range map[string]string{web: client, web6: client6, "udp/" + dns: client, local.Await("Allocated")[0] + ":80": client} {
+		l.Client.Answers(target+"/who", lab.Sees(addr, pod)...)
+	}
+	first := l.Holder(vip, worker)
+	says(l, onNode(first, "lbctl explain "+web), 0, `backend +ok .*by a tunnel`, `failover +ok`)
+	says(l, onNode(worker, "lbctl status"), 0, `^`+vip+` +`+first.Name)
+
+	// As behind ECMP, the routers' errors about big packets come to a node that has not seen the connection.
+	other := edges[2-first.Number]
+	other.Sh("echo 1 >/proc/sys/net/ipv4/conf/all/arp_ignore; ip route add local %s dev lo", vip)
+	far.Router.Sh("ip rule add ipproto icmp table 5; ip route add %s via %s table 5", vip, other.IPv4)
+	for _, target := range []string{web, web6} {
+		far.Transfers(target, 1_000_000, pod)
+	}
+	equal(t, "errors were looked up", other.Metric(`lbctl_lookups_total{result="found"}`) > 0, true)
+	other.Sh("ip route delete local %s dev lo", vip)
+	neighbour := l.AddHost("neighbour", 201)
+	for _, target := range []string{web, web6} { // These packets fill the LAN's MTU, and leave no room for the wrapping.
+		contains(t, neighbour.Sh("head -c 300000 /dev/zero | curl -gsS -m 100 -H Expect: --data-binary @- http://%s/", target), "300000")
+	}
+
+	// A machine that is no node cannot use the tunnel.
+	neighbour.Sh("ip link add tunnel up type ipip remote %s; ip route add %s dev tunnel src 192.0.2.201", worker.IPv4, vip)
+	neighbour.NeverGets(web, 3)
+
+	open := l.Connect(web, 10).And(l.Connect(web6, 10)).And(l.Flows(dns, 4))
+	first.Unplug()
+	open.Use()
+
+	router.Sh("iptables -I FORWARD -s %s -j DROP", vip)
+	other.AwaitLog("ReachedByNAT", vip, "with the VIP as its source")
+	l.Client.Answers(web+"/who", lab.Sees(other.IPv4, pod)...)
+	says(l, onNode(other, "lbctl explain "+web), 0, fmt.Sprint(`failover +out .*`, worker))
+
+	// A CNI's own IP in IP comes first.
+	worker.Sh("ip address add 10.9.9.1/32 dev tunl0; ip link set tunl0 up")
+	neighbour.Sh("ip route add 10.9.9.1 dev tunnel src 192.0.2.201")
+	neighbour.Await("ping -c 1 -W 1 10.9.9.1")
+	worker.Sh("ip link set tunl0 down")
+	worker.Await("ip link show lbctl-t4")
+
+	worker.StopAgent()
+	worker.Sh("lbctl cleanup --state-dir %s; ! (ip link; nft list tables; ipvsadm -L --daemon) | grep -E 'lbctl|backup'", lab.StateDir)
+}
+
+func TestTheTunnelIsSignedWithTheKey(t *testing.T) {
+	l := forwarding(t, lab.Options{Nodes: 2})
+	edge, worker := l.Nodes[0], l.Nodes[1]
+	worker.PutBehindARouter()
+	l.Kubectl("label", "node", edge.Name, "role=edge")
+	l.Service("web", l.Pods[1:], lab.HTTP)
+	l.Configure(full(dsr(vip), dsr(vip6)))
+	l.StartAgents("--announce-selector", "role=edge")
+	isTunnelled := func() {
+		edge.Await("test $(ipvsadm -Ln | grep -c 'Tunnel *1') = 4") // both tiers of both VIPs
+		l.Client.Answers(web+"/client", client)
+		l.Client.Answers(web6+"/client", client6)
+	}
+	isTunnelled()
+	open := l.Connect(web, 5).And(l.Connect(web6, 5))
+
+	forger := l.AddHost("forger", 201)
+	forger.Sh(`sysctl -w net.ipv4.conf.all.arp_ignore=1 net.ipv4.conf.all.arp_announce=2; ip address add %[1]s dev lo
+		ip link add tunnel up type ipip local %[1]s remote %[2]s; ip route add %[3]s dev tunnel src 192.0.2.201`, edge.IPv4, worker.IPv4, vip)
+	forger.Answers(web+"/client", "192.0.2.201")
+
+	for _, key := range []string{"the first of the keys", "the second of the keys"} {
+		for _, n := range l.Nodes {
+			n.StopAgent()
+			n.WriteFile("/run/key", key)
+			n.StartAgent("--announce-selector role=edge --heartbeat-key-file /run/key")
+			n.AwaitReady()
+			open.Use()
+		}
+		worker.Await("! grep until %s/keys.json && test $(ip xfrm state | grep -c 'proto ah') = 2 && nft list table ip lbctl-tunnel | grep 'not signed'", lab.StateDir)
+		open.Use()
+		forger.NeverGets(web, 3)
+		isTunnelled()
+	}
+	neighbour := l.AddHost("neighbour", 202)
+	for _, target := range []string{web, web6} { // These packets leave no room for the wrapping, nor then for the signature.
+		contains(t, neighbour.Sh("head -c 300000 /dev/zero | curl -gsS -m 100 -H Expect: --data-binary @- http://%s/", target), "300000")
+	}
+	for _, n := range l.Nodes {
+		n.StopAgent()
+		n.Sh("lbctl cleanup --state-dir %s; ! (ip xfrm state; ip xfrm policy; nft list tables) | grep -E 'proto ah|lbctl'", lab.StateDir)
+	}
+}

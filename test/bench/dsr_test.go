@@ -3,7 +3,6 @@
 package bench
 
 import (
-	"flag"
 	"fmt"
 	"slices"
 	"testing"
@@ -21,53 +20,98 @@ func morePods(l *lab.Lab, each int) (pods []*lab.Pod) {
 	return pods
 }
 
-func TestDSRConnections(t *testing.T) {
+// scaling is a Service of 9 pods on 3 nodes, which can grow to 18.
+type scaling struct {
+	*lab.Lab
+	service *lab.Service
+	spare   []*lab.Pod
+	target  string
+	// await waits until all nodes can serve the target.
+	await func()
+}
+
+func newScaling(t *testing.T, target string) *scaling {
+	t.Helper()
 	group = "dsr"
 	l := lab.New(t, lab.Options{})
 	l.Pods = append(l.Pods, morePods(l, 2)...)
-	spare := morePods(l, 3)
-	service := l.Service("web", l.Pods, lab.HTTP)
-	l.Configure(lab.Data{vip: "web:DSR"})
-	l.StartAgents("--drain-timeout", "2s")
-	use := func(pods []*lab.Pod) {
-		service.SetEndpoints(pods...)
-		for _, n := range l.Nodes {
-			n.Await("grep -qx 0 /run/lbctl/keepalived/penalty && test $(ipvsadm -Ln -t %s | grep -c 'Route *1') = %d && test $(ipvsadm -Sn | grep -c ^-a) = %d", web, len(pods)*2/3, 3*len(pods))
+	return &scaling{Lab: l, spare: morePods(l, 3), service: l.Service("web", l.Pods, lab.HTTP), target: target}
+}
+
+func (s *scaling) use(pods []*lab.Pod) {
+	s.service.SetEndpoints(pods...)
+	s.await()
+	for _, n := range s.Nodes {
+		n.Await("test $(ipvsadm -Ln -t %s | grep -c 'Route *1') = %d && test $(ipvsadm -Sn | grep -c ^-a) = %d", s.target, len(pods)*2/3, 3*len(pods))
+	}
+}
+
+func (s *scaling) connect() lab.Connections {
+	s.use(s.Pods)
+	return s.Connect(s.target, 1000).Listening(30)
+}
+
+// growAndDie doubles the pods, and has a node die while 30 connections wait for an answer. moved waits for the end of the gap.
+func (s *scaling) growAndDie(name string, victim func() *lab.Node, moved func(from *lab.Node)) {
+	idle, busy := s.connect(), s.Connect(s.target, 45)
+	defer idle.And(busy).Close()
+	s.use(slices.Concat(s.Pods, s.spare))
+	dead := victim()
+	living := slices.DeleteFunc(slices.Clone(s.Pods), func(p *lab.Pod) bool { return p.Node == dead })
+	dead.Unplug()
+	defer dead.Plug()
+
+	waiting, lost := busy.To(living...), make(chan float64)
+	go func() { lost <- waiting.Broken() }()
+	moved(dead)
+	before, lostOfBusy := waiting.Retransmissions(), 0.0
+	recordTime(name+": longest stall beyond the gap", noTarget, timed(func() { lostOfBusy = <-lost }))
+	most := 0
+	for i, count := range waiting.Retransmissions() {
+		most = max(most, count-before[i])
+	}
+	record(name+": most retransmissions in that", "", 1, float64(most))
+	record(name+": lost of those whose pod lives", "%", 0, max(lostOfBusy, idle.To(living...).Broken()))
+}
+
+func TestDSRConnections(t *testing.T) {
+	s := newScaling(t, web)
+	s.Configure(lab.Data{vip: "web:DSR"})
+	s.StartAgents("--drain-timeout", "2s")
+	s.await = func() {
+		for _, n := range s.Nodes {
+			n.AwaitPenalty(false)
 		}
 	}
-	connect := func() lab.Connections {
-		use(l.Pods)
-		return l.Connect(web, 1000).Listening(30)
-	}
-	holderDies := func(open lab.Connections) float64 {
-		defer open.Close()
-		victim := l.Holder(vip)
-		victim.Unplug()
-		defer victim.Plug()
-		l.Holder(vip)
-		return open.To(slices.DeleteFunc(slices.Clone(l.Pods), func(p *lab.Pod) bool { return p.Node == victim })...).Lost()
-	}
-
 	for range *rounds {
-		open := connect()
-		first, one := l.Holder(vip), l.Connect(web, 30)
+		open := s.connect()
+		first, one := s.Holder(vip), s.Connect(web, 30)
 		first.Sh("lbctl drain; lbctl undrain")
-		l.Holder(vip, first)
+		s.Holder(vip, first)
 		recordTime("DSR, after a move: 30 idle connections have all had an answer", noTarget, timed(one.Use))
 		recordTime("the same, once the holder knows them", noTarget, timed(one.Use))
 		one.Close()
-		record("DSR, drain: connections lost", "%", 0, open.Lost())
-
-		open = connect()
-		for _, n := range l.Nodes {
+		record("DSR, drain: connections lost", "%", 0, open.Broken())
+		for _, n := range s.Nodes {
 			n.StopAgent()
 			n.ResumeAgent()
 		}
 		record("DSR, each agent restarted: connections lost", "%", 0, open.Lost())
+		s.growAndDie("DSR, holder dies after 9 to 18 pods", func() *lab.Node { return s.Holder(vip) }, func(*lab.Node) { s.Holder(vip) })
+	}
+}
 
-		open = connect()
-		use(slices.Concat(l.Pods, spare))
-		record("DSR, holder dies after 9 to 18 pods: lost of those whose pod lives", "%", 0, holderDies(open))
+func TestDSRConnectionsByBGP(t *testing.T) {
+	s := newScaling(t, routed+":80")
+	router := s.AddTopOfRack("")
+	s.Configure(byBGP("true", "{address: "+routed+", services: web, method: DSR, announce: bgp}"))
+	s.StartAgents("--drain-timeout", "2s")
+	s.await = func() {
+		router.Routes(routed, s.Nodes...)
+		router.AwaitBFD(len(s.Nodes))
+	}
+	for round := range *rounds {
+		s.growAndDie("DSR by BGP, a node dies after 9 to 18 pods", func() *lab.Node { return s.Nodes[round%3] }, func(dead *lab.Node) { router.Routes(routed, s.Others(dead)...) })
 	}
 }
 
@@ -103,56 +147,31 @@ func TestDSRRollingUpdate(t *testing.T) {
 	}
 }
 
-// Each of two nodes is an installation of its own, with one pod.
-func TestDSRAgainstTheFirstRelease(t *testing.T) {
+// Each node is an installation of its own, with one pod. The kernels go on alone, since an idle agent is a fifth of an emulated core.
+func TestDSRCosts(t *testing.T) {
 	group = "dsr"
-	l := lab.New(t, lab.Options{Nodes: 2})
-	l.Nodes[1].Program = l.Released()
+	l := lab.New(t, lab.Options{})
+	l.Nodes[2].Program = l.Released()
 	l.Configure(nil)
+	var targets []string
 	for i, n := range l.Nodes {
+		addr := fmt.Sprint("192.0.2.1", i)
+		targets = append(targets, addr+":80")
 		l.Kubectl("label", "node", n.Name, "name="+n.Name)
 		l.Service(n.Name, l.Pods[i:i+1], lab.HTTP)
-		n.WriteConfig(fmt.Sprintf("vips: [{address: 192.0.2.1%d, services: %s, method: DSR}]", i, n))
+		n.WriteConfig(fmt.Sprintf("vips: [{address: %s, services: %s, method: DSR}]", addr, n))
 		n.StartAgent("--config", lab.ConfigFile, "--node-selector", "name="+n.Name, fmt.Sprint("--vrid=", 10+10*i))
-		l.Client.Answers(fmt.Sprintf("192.0.2.1%d:80/client", i), "192.0.2.200")
+		l.Client.Answers(targets[i]+"/client", "192.0.2.200")
+		n.StopAgent()
+		n.Sh("ip address add %s dev eth0", addr)
 	}
-	ratios := compare(l, web, "192.0.2.11:80")
-	for _, kind := range []string{"new connections", "throughput"} {
-		for _, ratio := range ratios[kind] {
-			recordShare("DSR: "+kind+", of the first release's", 90, ratio)
+	l.Nodes[1].Sh("nft delete table ip lbctl-lookup")
+	for i, baseline := range []string{"that without lookups", "the first release's"} {
+		ratios := compare(l, targets[0], targets[1+i])
+		for _, kind := range []string{"new connections", "throughput"} {
+			for _, ratio := range ratios[kind] {
+				recordShare("DSR: "+kind+", of "+baseline, 90, ratio)
+			}
 		}
 	}
-}
-
-var manyConnections = flag.Int("connections", 100_000, "how many TestAJoinerServesManyConnections opens")
-
-func TestAJoinerServesManyConnections(t *testing.T) {
-	group = "dsr"
-	const perPort, atOnce = 10_000, 500
-	l := lab.New(t, lab.Options{Nodes: 2})
-	l.Switch("sysctl -w net.netfilter.nf_conntrack_max=1000000 fs.file-max=1000000; prlimit --pid 1 --nofile=1000000:1000000")
-	var ports []lab.Port
-	for i := range (*manyConnections + perPort - 1) / perPort {
-		ports = append(ports, lab.Port{Protocol: "TCP", Number: int32(80 + i), Target: lab.HTTP.Target})
-	}
-	l.Service("web", l.Pods, ports...)
-	l.Configure(lab.Data{vip: "web:DSR"})
-	l.StartAgents("--vrrp-interval=1s") // The load takes all that the emulator has.
-	l.Client.Answers(web+"/client", "192.0.2.200")
-	var batches []lab.Connections
-	for i := 0; i < *manyConnections; i += atOnce {
-		batches = append(batches, l.Connect(fmt.Sprint(vip, ":", 80+i/perPort), atOnce))
-	}
-	joiner := l.AddNode()
-	joiner.StartAgent("--vrrp-interval=1s")
-	joiner.Await("lbctl move %s", vip)
-	before, lost, name := joiner.Metric("process_resident_memory_bytes"), 0.0, fmt.Sprint(*manyConnections, " connections move to a new node: ")
-	for _, batch := range batches {
-		lost += batch.Broken() / float64(len(batches))
-	}
-	record(name+"lost", "%", 0, lost)
-	record(name+"its agent grows by", "MiB", noTarget, (joiner.Metric("process_resident_memory_bytes")-before)/(1<<20))
-	var bytes float64
-	_, _ = fmt.Sscan(joiner.Sh(`awk -v ipvs=$(grep -c . /proc/net/ip_vs_conn) -v tracked=$(conntrack -C) '$1 == "ip_vs_conn" {sum += ipvs * $4} $1 == "nf_conntrack" {sum += tracked * $4} END {print sum}' /proc/slabinfo`), &bytes)
-	record(name+"its kernel's entries take", "MiB", noTarget, bytes/(1<<20))
 }

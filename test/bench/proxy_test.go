@@ -40,8 +40,7 @@ func TestHAProxy(t *testing.T) {
 	l.Client.Reaches(node.IPv4+":81", pods[:2]...)
 
 	for range *rounds {
-		rates := race(l, load{url: "http://" + web}, load{url: "http://192.0.2.1:81"})
-		recordShare("HTTP: request rate, of a hand-written HAProxy config's", 95, rates[0]/rates[1])
+		recordShare("HTTP: request rate, of a hand-written HAProxy config's", 95, race(l, load{url: "http://" + web}, load{url: "http://192.0.2.1:81"}))
 	}
 
 	_, failed := wrk(l, load{url: "http://" + web}, func() {

@@ -22,8 +22,7 @@ func compare(l *lab.Lab, target, baseline string) map[string][]float64 {
 	ratios := map[string][]float64{}
 	for kind, of := range loads {
 		for range *rounds {
-			rates := race(l, of(target), of(baseline))
-			ratios[kind] = append(ratios[kind], rates[0]/rates[1])
+			ratios[kind] = append(ratios[kind], race(l, of(target), of(baseline)))
 		}
 	}
 	return ratios

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/lbctl/lbctl/test/bench/figure"
 	"github.com/lbctl/lbctl/test/lab"
 )
 
@@ -45,16 +46,18 @@ func wrk(l *lab.Lab, ask load, during func()) (rate, failed float64) {
 	return rate, sum("(?:connect|read|write|timeout|responses:)")
 }
 
-// race returns the request rate of each load. They take turns, since the machine's speed drifts.
-func race(l *lab.Lab, loads ...load) []float64 {
+// race returns the ratio of one load's request rate to another's. The machine's speed drifts
+// and stalls, so they take short turns, each in turn first, and the median pair counts.
+func race(l *lab.Lab, ask, baseline load) float64 {
 	l.T.Helper()
-	const turns, turn = 6, 500 * time.Millisecond
-	rates := make([]float64, len(loads))
-	for range turns {
-		for i, ask := range loads {
-			rate, _ := wrk(l, ask, func() { time.Sleep(turn) }) // the length of the measurement
-			rates[i] += rate / turns
+	const pairs, turn = 16, 250 * time.Millisecond
+	var ratios []float64
+	for pair := range pairs {
+		var rates [2]float64
+		for _, i := range []int{pair % 2, 1 - pair%2} {
+			rates[i], _ = wrk(l, []load{ask, baseline}[i], func() { time.Sleep(turn) }) // the length of the measurement
 		}
+		ratios = append(ratios, rates[0]/rates[1])
 	}
-	return rates
+	return figure.Median(ratios)
 }

@@ -12,6 +12,8 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/lbctl/lbctl/test/lab/wire"
 )
 
@@ -201,6 +203,21 @@ func (c Connections) Lost() float64 {
 // Broken is Lost, and leaves them open.
 func (c Connections) Broken() float64 {
 	return 100 * float64(len(c.broken(20*time.Second))) / float64(len(c.conns))
+}
+
+// Retransmissions returns how many segments the client has sent again on each, which must be TCP.
+func (c Connections) Retransmissions() (counts []int) {
+	c.lab.T.Helper()
+	for _, conn := range c.conns {
+		raw, err := conn.Conn.(syscall.Conn).SyscallConn()
+		c.lab.must(err)
+		c.lab.must(raw.Control(func(fd uintptr) {
+			info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO)
+			c.lab.must(err)
+			counts = append(counts, int(info.Total_retrans))
+		}))
+	}
+	return counts
 }
 
 // CloseFirst closes the oldest n, and returns the rest.

@@ -118,9 +118,8 @@ func (f *Finder) Run(ctx context.Context) {
 		case <-upkeep.C:
 			f.upkeep(ctx)
 		case p := <-f.packets:
-			peers := f.Peers.Peers()
-			for f.questions.ask(p, peers); len(f.packets) > 0; {
-				f.questions.ask(<-f.packets, peers)
+			for f.questions.add(p); len(f.packets) > 0; {
+				f.questions.add(<-f.packets)
 			}
 		case l := <-answered:
 			f.questions.hear(l.from, l.records)

@@ -26,12 +26,14 @@ var (
 	pods = map[string]netip.AddrPort{"a": netip.MustParseAddrPort("10.0.0.1:8080"), "b": netip.MustParseAddrPort("10.0.0.2:8080")}
 )
 
-// world is a kernel and two peers. Each peer is "open", "slow", "stale", "closed", "none", "silent", "gone", "old",
+// world is a kernel and two peers. Each peer is "open", "slow", "busy", "stale", "closed", "none", "silent", "gone", "old",
 // "unmet", "stopping", "lagging" or "masquerading".
 type world struct {
-	peers  map[string]string
-	handle func(string, []byte)
-	queue  func(firewall.Packet)
+	peers   map[string]string
+	handle  func(string, []byte)
+	queue   func(firewall.Packet)
+	toldAt  time.Time
+	busyFor time.Duration
 
 	mu  sync.Mutex
 	log []string
@@ -81,6 +83,14 @@ func (w *world) Tell(name string, message []byte) {
 	case "slow":
 		records[0].Tracked = firewall.Tracked{Backend: pods[name].Addr(), Open: true, Age: time.Hour}
 		time.AfterFunc(slowAnswer/2, func() { w.handle(name, encode(kindAnswers, records)[0]) })
+		return
+	case "busy": // It takes a millisecond for each.
+		for i := range records {
+			records[i].Tracked = firewall.Tracked{Backend: pods[name].Addr(), Open: true}
+		}
+		w.busyFor = max(0, w.busyFor-time.Since(w.toldAt)) + time.Duration(len(records))*time.Millisecond
+		w.toldAt = time.Now()
+		time.AfterFunc(w.busyFor, func() { w.handle(name, encode(kindAnswers, records)[0]) })
 		return
 	case "masquerading":
 		records[0].Tracked = firewall.Tracked{Backend: pods["a"].Addr(), Open: true, Age: time.Hour}
@@ -172,4 +182,22 @@ func TestTheFormatOfAMessage(t *testing.T) {
 	if kind, back := decode(message); hex.EncodeToString(message) != want || kind != kindAnswers || back[0] != r {
 		t.Errorf("%x reads as %v", message, back)
 	}
+}
+
+// The peer takes longer for all than any one question waits.
+func TestABurstDoesNotOverrunASlowPeer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const flows = 3000
+		w := &world{peers: map[string]string{"a": "none", "b": "busy"}}
+		go w.finder(model.TCP).Run(t.Context())
+		time.Sleep(2 * upkeepPace)
+		for port := range uint16(flows) {
+			w.queue(firewall.Packet{Flow: firewall.Flow{Protocol: ipvs.TCP.Number(), Client: netip.AddrPortFrom(netip.MustParseAddr("192.0.2.200"), port), Server: vip}})
+		}
+		time.Sleep(time.Minute)
+		synctest.Wait()
+		if sent := strings.Count(strings.Join(w.log, ", "), "send via 10.0.0.2"); sent != flows {
+			t.Errorf("%d of %d packets went on", sent, flows)
+		}
+	})
 }

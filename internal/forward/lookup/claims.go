@@ -1,0 +1,77 @@
+package lookup
+
+import (
+	"slices"
+	"time"
+
+	"github.com/lbctl/lbctl/internal/linux/firewall"
+	"github.com/lbctl/lbctl/internal/model"
+)
+
+// A claim is a node's word that a connection ends on it. These functions say who may have one, and whose counts.
+
+const (
+	// goneAfter is how long a silent peer's connections are taken to live.
+	goneAfter = 3 * time.Second
+	// restartTime takes its place for one that has a backend, and answers pings.
+	restartTime = 30 * time.Second
+	// A peer that is stopping answers for a moment after it has handed over.
+	lastWords = 600 * time.Millisecond
+)
+
+// mayHave reports whether a peer may have one of a port's connections. Its kernel keeps them while its agent restarts.
+func (qs *questions) mayHave(peer model.PeerState, port model.Port) bool {
+	i := slices.IndexFunc(port.Tiers.Hops, func(hop model.Hop) bool { return hop.Node == peer.Name })
+	if port.Key.Protocol == model.UDP { // Each new flow waits for the answers, and a flow ends with its backend.
+		return i >= 0 && peer.Heard && (peer.Last.Demotion < model.Stopping || time.Since(peer.HeardAt) < lastWords) && !qs.Dead(peer.Addresses[0])
+	}
+	silence := min(time.Since(peer.HeardAt), time.Since(qs.startedAt))
+	restarts := (silence < restartTime || peer.Heard) && !qs.Dead(peer.Addresses[0]) && slices.ContainsFunc(port.Backends, func(b model.Backend) bool { return b.Node == peer.Name })
+	return time.Since(peer.HeardAt) < goneAfter || restarts || i >= 0 && port.Tiers.Hops[i].Verdict == model.Open
+}
+
+// doubtful returns the peers that have not answered, and may have the connection.
+func (qs *questions) doubtful(q *question) (names []string) {
+	for _, peer := range q.peers {
+		if slices.Contains(q.waiting, peer.Name) && qs.mayHave(peer, q.port) {
+			names = append(names, peer.Name)
+		}
+	}
+	return names
+}
+
+// expectsAnswer reports whether a peer with backends is up, and has yet to answer.
+func (qs *questions) expectsAnswer(q *question) bool {
+	return slices.ContainsFunc(q.peers, func(peer model.PeerState) bool {
+		return slices.Contains(q.waiting, peer.Name) && peer.Heard && peer.Last.Demotion < model.Stopping && !qs.Dead(peer.Addresses[0]) &&
+			slices.ContainsFunc(q.port.Backends, func(b model.Backend) bool { return b.Node == peer.Name })
+	})
+}
+
+// lastCandidate returns the one node that can still have a TCP connection, if its agent is silent and its kernel is not.
+// The packets can go there unasked: that kernel serves a connection that it has, and resets none that it lacks.
+func (qs *questions) lastCandidate(q *question) string {
+	names := qs.doubtful(q)
+	if len(names) != 1 || q.port.Key.Protocol != model.TCP {
+		return ""
+	}
+	isOpen := slices.ContainsFunc(q.port.Tiers.Hops, func(hop model.Hop) bool { return hop.Node == names[0] && hop.Verdict == model.Open && hop.Via.Direct })
+	if !isOpen || slices.ContainsFunc(q.peers, func(peer model.PeerState) bool { return peer.Name == names[0] && qs.Dead(peer.Addresses[0]) }) {
+		return ""
+	}
+	return names[0]
+}
+
+// better picks between two claims, of which one is left from an earlier use of the client's port.
+func better(a, b firewall.Tracked) bool {
+	if a.Open != b.Open {
+		return a.Open
+	}
+	return a.Age < b.Age
+}
+
+// outdated reports whether a peer's claim is better than this node's own, if it has one.
+func (qs *questions) outdated(flow firewall.Flow, claim firewall.Tracked) bool {
+	own, has := qs.ends(flow)
+	return claim.Open && (!has || better(claim, own))
+}

@@ -1,0 +1,114 @@
+package lookup
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lbctl/lbctl/internal/linux/firewall"
+	"github.com/lbctl/lbctl/internal/model"
+	"github.com/lbctl/lbctl/pkg/ipvs"
+)
+
+// decide ends a question, if it can.
+func (qs *questions) decide(q *question) {
+	if qs.waits(q) {
+		return
+	}
+	delete(qs.open, q.Flow)
+	if q.isStray() && !qs.outdated(q.Flow, q.claim) {
+		qs.giveUp(q, len(qs.doubtful(q)) == 0)
+		return
+	}
+	q.node = cmp.Or(q.node, qs.lastCandidate(q))
+	to, verdict := q.destination()
+	if verdict != model.Open {
+		qs.giveUp(q, q.node == "" && len(qs.doubtful(q)) == 0 || q.node != "" && verdict != model.Untested)
+		return
+	}
+	// After a reset, the entry could replace that of the client's next connection.
+	if over := slices.ContainsFunc(q.packets, func(p firewall.Packet) bool { return p.Last && !p.Stray }); !over {
+		qs.route(q.Flow, q.port, to)
+	}
+	qs.found = append(qs.found, found{q, to, time.Now().Add(settleTime)})
+	qs.Lookups.WithLabelValues("found").Inc()
+}
+
+// route has IPVS pass a flow on from now on.
+func (qs *questions) route(flow firewall.Flow, port model.Port, to model.Destination) {
+	c := ipvs.Connection{Service: ipvs.Key{Protocol: ipvs.ProtocolOf(flow.Protocol), Address: flow.Server}, Client: flow.Client, To: ipvs.Destination(to)}
+	if qs.connections = append(qs.connections, c); port.Persistence > 0 {
+		c.Client = netip.AddrPortFrom(c.Client.Addr(), 0)
+		qs.connections = append(qs.connections, c)
+	}
+}
+
+// destination returns one that leads to the node of the claim, and what is known of that way.
+func (q *question) destination() (model.Destination, model.Verdict) {
+	if q.node == "" {
+		return model.Destination{}, model.Blocked
+	}
+	for i, b := range q.port.Backends {
+		if d := q.port.Destinations[i]; b.Address.Addr() == q.claim.Backend && b.Node == q.node && d.Direct && (d.Weight > 0 || d.Kept) {
+			return d, model.Open
+		}
+	}
+	hops := q.port.Tiers.Hops
+	i := slices.IndexFunc(hops, func(hop model.Hop) bool { return hop.Node == q.node })
+	switch {
+	case i >= 0 && hops[i].Via.Direct:
+		return hops[i].Via, model.Open
+	case i >= 0 && hops[i].Verdict != model.Open && hops[i].Verdict != model.Lagging:
+		return hops[i].Via, hops[i].Verdict
+	case slices.ContainsFunc(q.port.Backends, func(b model.Backend) bool { return b.Address.Addr() == q.claim.Backend && b.Node != q.node }):
+		return model.Destination{}, model.Blocked // A former holder has sent it there by NAT.
+	}
+	// The node has no pod that takes new connections. With no port, this is none of the service's destinations.
+	for _, peer := range q.peers {
+		if far := (model.Node{Addresses: peer.Addresses}).AddressLike(q.claim.Backend); i < 0 && peer.Name == q.node && far.IsValid() && slices.ContainsFunc(hops, func(hop model.Hop) bool { return hop.Via.Tunnel }) {
+			return model.Destination{Address: netip.AddrPortFrom(far, 0), Direct: true, Tunnel: true}, model.Open
+		}
+	}
+	return model.Destination{Address: netip.AddrPortFrom(q.claim.Backend, 0), Direct: true}, model.Open
+}
+
+// giveUp ends a question whose packets go to no other node. Unless it is sure of that, it resets nothing.
+func (qs *questions) giveUp(q *question, sure bool) {
+	for _, p := range q.packets {
+		switch {
+		case p.Error, (p.Stray || p.Protocol == unix.IPPROTO_UDP) && (sure || q.port.Tiers == nil): // With UDP, it is a new flow.
+			qs.verdicts.Accept(p)
+		case sure:
+			qs.verdicts.Reset(p)
+		default:
+			qs.verdicts.Drop(p)
+		}
+	}
+	qs.Lookups.WithLabelValues(map[bool]string{true: "none", false: "unanswered"}[sure]).Inc()
+}
+
+// release lets the packets of answered questions go on, once the kernel has their connections.
+func (qs *questions) release() {
+	if len(qs.found) == 0 || qs.backup.Busy() && time.Since(qs.found[0].at) < patience {
+		return
+	}
+	for ; len(qs.found) > 0 && !time.Now().Before(qs.found[0].at); qs.found = qs.found[1:] {
+		for _, p := range qs.found[0].packets {
+			if p.Protocol == unix.IPPROTO_UDP && !p.Error { // It has yet to pass IPVS.
+				qs.verdicts.Accept(p)
+				continue
+			}
+			if qs.verdicts.Drop(p); !p.Stray {
+				qs.passOn(p, qs.found[0].to)
+			}
+		}
+	}
+}
+
+// passOn ignores a failure, since the client sends the packet again.
+func (qs *questions) passOn(p firewall.Packet, to model.Destination) {
+	_ = map[bool]func([]byte, netip.Addr) error{false: qs.SendVia, true: qs.SendWrapped}[to.Tunnel](p.Data, to.Address.Addr())
+}

@@ -68,12 +68,15 @@ type Finder struct {
 	Problems *problem.Board
 	Lookups  *prometheus.CounterVec
 
-	guesses atomic.Pointer[string]
-	packets chan firewall.Packet
+	guesses  atomic.Pointer[string]
+	packets  chan firewall.Packet
+	releases chan release
+
+	// These are set before the first packet, once some port needs them.
+	verdicts Verdicts
+	backup   Backup
 
 	// The rest belongs to Run.
-	verdicts  Verdicts // nil until some port needs them
-	backup    Backup
 	questions questions
 	served    map[netip.Addr]bool
 	gone      map[string]bool
@@ -104,10 +107,12 @@ func (f *Finder) Run(ctx context.Context) {
 		}
 	})
 	go f.answer(ctx, asked)
-	f.packets, f.questions = make(chan firewall.Packet, firewall.QueueLength), newQuestions(f)
+	f.packets, f.releases, f.questions = make(chan firewall.Packet, firewall.QueueLength), make(chan release, firewall.QueueLength), newQuestions(f)
+	go f.release(ctx)
 	upkeep := time.NewTicker(upkeepPace)
 	defer upkeep.Stop()
 	for tick := (<-chan time.Time)(nil); ; {
+		ticked := false
 		select {
 		case <-ctx.Done():
 			return
@@ -124,11 +129,17 @@ func (f *Finder) Run(ctx context.Context) {
 		case l := <-answered:
 			f.questions.hear(l.from, l.records)
 		case <-tick:
+			ticked, tick = true, nil
+		}
+		for range len(answered) { // No question may run out of time while its answer waits here.
+			l := <-answered
+			f.questions.hear(l.from, l.records)
+		}
+		if ticked {
 			f.questions.tick()
-			tick = nil
 		}
 		if f.questions.flush(); tick == nil && f.questions.busy() {
-			tick = time.After(settleTime)
+			tick = time.After(tickPace)
 		}
 	}
 }

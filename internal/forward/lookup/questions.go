@@ -15,8 +15,7 @@ import (
 )
 
 const (
-	// settleTime lets the kernel add a connection before its packets go on.
-	settleTime = 10 * time.Millisecond
+	tickPace = 10 * time.Millisecond
 	// A peer that has not answered is asked again after repeatAfter. A claim of an open connection then waits for it no longer, and any other a little.
 	repeatAfter, doubtfulClaim = 50 * time.Millisecond, 250 * time.Millisecond
 	// slowAnswer takes their place while that peer is up and has backends, since its claim may be the better one.
@@ -47,23 +46,16 @@ type question struct {
 	claim firewall.Tracked
 }
 
-// found is a question that has been answered. Its packets go on at a time.
-type found struct {
-	*question
-	to model.Destination
-	at time.Time
-}
-
 type questions struct {
 	*Finder
 	open map[firewall.Flow]*question
 	// unasked wait for room in the window, of which so much is taken.
 	unasked []*question
 	taken   int
-	found   []found
 	// These wait for the next flush.
 	outbox      map[string][]record
 	connections []ipvs.Connection
+	found       []found
 	startedAt   time.Time
 }
 
@@ -71,7 +63,7 @@ func newQuestions(f *Finder) questions {
 	return questions{Finder: f, open: map[firewall.Flow]*question{}, outbox: map[string][]record{}, startedAt: time.Now()}
 }
 
-func (qs *questions) busy() bool { return len(qs.open)+len(qs.found) > 0 }
+func (qs *questions) busy() bool { return len(qs.open) > 0 }
 
 // add takes a packet in. The next flush asks about it.
 func (qs *questions) add(p firewall.Packet) {
@@ -79,6 +71,10 @@ func (qs *questions) add(p firewall.Packet) {
 	if q == nil {
 		q = &question{Flow: p.Flow, id: rand.Uint32()}
 		qs.open[p.Flow], qs.unasked = q, append(qs.unasked, q)
+	}
+	if last := len(q.packets) - 1; last >= 0 && p.Repeats(q.packets[last]) {
+		qs.verdicts.Drop(q.packets[last])
+		q.packets = q.packets[:last]
 	}
 	q.packets = append(q.packets, p)
 }
@@ -144,7 +140,6 @@ func (qs *questions) tick() {
 		}
 		qs.decide(q)
 	}
-	qs.release()
 }
 
 // waits reports whether a question has yet to end, and notes for how long.
@@ -182,5 +177,9 @@ func (qs *questions) flush() {
 	if clear(qs.outbox); len(qs.connections) > 0 {
 		_ = qs.backup.Add(qs.connections) // If that fails, the next packet asks again.
 		qs.connections = nil
+	}
+	if len(qs.found) > 0 {
+		qs.releases <- release{qs.found, time.Now()}
+		qs.found = nil
 	}
 }

@@ -26,7 +26,7 @@ func (f *Finder) upkeep(ctx context.Context) {
 		return
 	}
 	peers := f.Peers.Peers()
-	why, err := whyGuess(ports, peers), f.open(ctx)
+	why, err := whyGuess(ports, peers, time.Since(f.questions.startedAt) < goneAfter), f.open(ctx)
 	if err != nil {
 		why = "the node cannot look connections up: " + err.Error()
 	}
@@ -41,10 +41,10 @@ func (f *Finder) upkeep(ctx context.Context) {
 }
 
 // whyGuess says why IPVS must place unknown connections by its hash, or returns "". That is one setting for all ports.
-func whyGuess(ports []*model.Port, peers []model.PeerState) string {
+func whyGuess(ports []*model.Port, peers []model.PeerState, starting bool) string {
 	answers := map[string]bool{}
 	for _, peer := range peers {
-		answers[peer.Name] = peer.Last.Lookups
+		answers[peer.Name] = peer.Last.Lookups || starting && !peer.Met
 	}
 	for _, p := range ports {
 		if !p.Tiers.LooksUp {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"net/netip"
 	"slices"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -33,7 +32,7 @@ func (qs *questions) decide(q *question) {
 	if over := slices.ContainsFunc(q.packets, func(p firewall.Packet) bool { return p.Last && !p.Stray }); !over {
 		qs.route(q.Flow, q.port, to)
 	}
-	qs.found = append(qs.found, found{q, to, time.Now().Add(settleTime)})
+	qs.found = append(qs.found, found{q.packets, to})
 	qs.Lookups.WithLabelValues("found").Inc()
 }
 
@@ -88,27 +87,4 @@ func (qs *questions) giveUp(q *question, sure bool) {
 		}
 	}
 	qs.Lookups.WithLabelValues(map[bool]string{true: "none", false: "unanswered"}[sure]).Inc()
-}
-
-// release lets the packets of answered questions go on, once the kernel has their connections.
-func (qs *questions) release() {
-	if len(qs.found) == 0 || qs.backup.Busy() && time.Since(qs.found[0].at) < patience {
-		return
-	}
-	for ; len(qs.found) > 0 && !time.Now().Before(qs.found[0].at); qs.found = qs.found[1:] {
-		for _, p := range qs.found[0].packets {
-			if p.Protocol == unix.IPPROTO_UDP && !p.Error { // It has yet to pass IPVS.
-				qs.verdicts.Accept(p)
-				continue
-			}
-			if qs.verdicts.Drop(p); !p.Stray {
-				qs.passOn(p, qs.found[0].to)
-			}
-		}
-	}
-}
-
-// passOn ignores a failure, since the client sends the packet again.
-func (qs *questions) passOn(p firewall.Packet, to model.Destination) {
-	_ = map[bool]func([]byte, netip.Addr) error{false: qs.SendVia, true: qs.SendWrapped}[to.Tunnel](p.Data, to.Address.Addr())
 }

@@ -1,6 +1,7 @@
 package firewall
 
 import (
+	"bytes"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -27,6 +28,13 @@ type Packet struct {
 	Last bool
 	// Stray means that IPVS gives the Flow to a pod of this node, which seems not to have it. The packet goes to that pod, or is its reset.
 	Stray bool
+	// sequence is its number, if it is a TCP segment.
+	sequence []byte
+}
+
+// Repeats reports whether a TCP segment says all that an earlier one of its Flow does.
+func (p Packet) Repeats(earlier Packet) bool {
+	return p.sequence != nil && bytes.Equal(p.sequence, earlier.sequence) && len(p.Data) >= len(earlier.Data) && p.Stray == earlier.Stray
 }
 
 // Queue has the packets that the table of lookups sends to the agent.
@@ -84,7 +92,9 @@ func parsePacket(id uint32, data []byte) (p Packet, ok bool) {
 		flow, _ = parseFlow(body[8:]) // It quotes a reply.
 		flow = flow.reversed()
 	}
-	p.Flow, p.Last = flow, !p.Error && flow.Protocol == unix.IPPROTO_TCP && len(body) > tcpFlags && body[tcpFlags]&rst != 0
+	if p.Flow = flow; !p.Error && flow.Protocol == unix.IPPROTO_TCP && len(body) > tcpFlags {
+		p.sequence, p.Last = body[4:8], body[tcpFlags]&rst != 0
+	}
 	return p, flow.Protocol == unix.IPPROTO_TCP || flow.Protocol == unix.IPPROTO_UDP
 }
 

@@ -22,14 +22,15 @@ const (
 	// hello goes straight to the node, and gets running. So does an ask about other pods than the node has.
 	hello
 	running
-	// arrived answers an ask by tunnel, whose yes has the VIP as its source and may be dropped for that.
+	// arrived answers an ask whose yes has the VIP as its source and may be dropped for that.
 	arrived
 	// differs is never sent. It stands for running in answer to an ask.
 	differs
 )
 
 // byTunnel is added to the kind in a message about a tunnel. The first release ignores those.
-const byTunnel = 0x80
+// fromVIP is added to that of any other yes that has the VIP as its source.
+const byTunnel, fromVIP = 0x80, 0x40
 
 const (
 	magic       = "LBPP"
@@ -44,17 +45,25 @@ type message struct {
 	pods uint32
 	// token is the asker's secret, which an answer repeats.
 	token [8]byte
+	// asVIP is that of model.PathProbe. In an ask it is one more byte, which the first release ignores.
+	asVIP bool
 }
 
 func (m message) question() bool { return m.kind == ask || m.kind == hello }
 
 func (m message) encode() []byte {
 	port, vip, node := m.path.Port, m.path.Port.Address.Addr().As16(), m.path.Node.As16()
-	if m.path.Tunnel {
+	var more []byte
+	switch {
+	case m.path.Tunnel:
 		m.kind |= byTunnel
+	case m.asVIP && m.kind == yes:
+		m.kind |= fromVIP
+	case m.asVIP && m.kind == ask:
+		more = []byte{1}
 	}
 	head := binary.BigEndian.AppendUint16(append([]byte(magic), version, byte(m.kind), ipvs.Protocol(port.Protocol).Number()), port.Address.Port())
-	return slices.Concat(head, vip[:], node[:], binary.BigEndian.AppendUint32(nil, m.pods), m.token[:])
+	return slices.Concat(head, vip[:], node[:], binary.BigEndian.AppendUint32(nil, m.pods), m.token[:], more)
 }
 
 // decode ignores bytes past the end, which later versions may use.
@@ -64,5 +73,8 @@ func decode(data []byte) (m message, ok bool) {
 	}
 	address := func(at int) netip.Addr { return netip.AddrFrom16([16]byte(data[at:])).Unmap() }
 	port := model.PortKey{Protocol: model.Protocol(ipvs.ProtocolOf(data[6])), Address: netip.AddrPortFrom(address(9), binary.BigEndian.Uint16(data[7:]))}
-	return message{kind(data[5] &^ byTunnel), model.Path{Port: port, Node: address(25), Tunnel: data[5]&byTunnel != 0}, binary.BigEndian.Uint32(data[41:]), [8]byte(data[45:])}, true
+	return message{
+		kind: kind(data[5] &^ (byTunnel | fromVIP)), path: model.Path{Port: port, Node: address(25), Tunnel: data[5]&byTunnel != 0},
+		pods: binary.BigEndian.Uint32(data[41:]), token: [8]byte(data[45:]), asVIP: len(data) > messageSize && data[messageSize]&1 != 0,
+	}, true
 }

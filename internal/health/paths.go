@@ -57,8 +57,10 @@ type route struct {
 
 func (p *path) route() route { return route{p.Node, p.Tunnel} }
 
+func (p *path) undecided() bool { return p.verdict == model.Untested || p.verdict == model.Interrupted }
+
 func (p *path) urgent() bool {
-	return p.doubted || p.verdict == model.Untested || p.verdict == model.Open && p.misses > 0
+	return p.doubted || p.undecided() || p.verdict == model.Open && p.misses > 0
 }
 
 // paths decides which paths to probe, and judges the results.
@@ -145,7 +147,8 @@ func (ps paths) pick(dead, applied func(netip.Addr) bool) (picked []path, change
 		}
 		switch p.rest--; {
 		case dead(p.Node): // It may come back with an empty kernel.
-			p.verdict, p.misses, p.rest, p.arrivals, p.grace = model.Untested, 0, 0, 0, ps.grace(p.Path)
+			p.verdict = map[bool]model.Verdict{false: model.Untested, true: model.Interrupted}[was.Carries()]
+			p.misses, p.rest, p.arrivals, p.grace = 0, 0, 0, ps.grace(p.Path)
 		case p.rest <= 0:
 			if urgent := p.urgent() || ps.resting[p.route()] == 0; room[urgent] > 0 && applied(p.Port.Address.Addr()) {
 				room[urgent], ps.resting[p.route()] = room[urgent]-1, calmPace
@@ -169,14 +172,15 @@ func (ps paths) note(p *path, was model.Verdict) bool {
 func (p *path) probed() {
 	limit, pace := missesWhenNew, doubtfulPace
 	switch {
-	case p.verdict != model.Open && p.verdict != model.Untested:
+	case p.verdict != model.Open && !p.undecided():
 		pace = calmPace
 	case p.verdict == model.Open && p.patient:
 		limit, pace = missesWhenRestarting, calmPace
 	case p.verdict == model.Open:
 		limit, pace = missesWhenRunning, calmPace/2
 	}
-	if p.misses >= limit {
+	// Pods do not change on a node that is cut off, so one of the two is only catching up.
+	if catchingUp := p.verdict == model.Interrupted && p.lags > 0 && p.settling(); p.misses >= limit && !catchingUp {
 		p.verdict = map[bool]model.Verdict{false: model.Blocked, true: model.OneWay}[p.arrivals > 1]
 		if p.lags > 0 {
 			p.verdict = model.Lagging

@@ -13,7 +13,7 @@ var toNode2 = model.Path{Port: model.PortKey{Protocol: model.TCP, Address: netip
 // The bytes are a promise to agents of other versions. Never update them.
 func TestPathProbeOnTheWire(t *testing.T) {
 	const wire = "4c425050" + "0101" + "060050" + "20010db8000000000000000000000010" + "00000000000000000000ffffc0000202" + "00000009" + "0102030405060708"
-	want := message{ask, toNode2, 9, [8]byte{1, 2, 3, 4, 5, 6, 7, 8}}
+	want := message{ask, toNode2, 9, [8]byte{1, 2, 3, 4, 5, 6, 7, 8}, false}
 	data := want.encode()
 	if got, ok := decode(append(data, "later"...)); hex.EncodeToString(data) != wire || !ok || got != want {
 		t.Errorf("%x decodes to %v", data, got)
@@ -43,7 +43,8 @@ func TestPathVerdicts(t *testing.T) {
 		{name: "its agent knows of other pods", wasOpen: true, answer: differs, afterTicks: 100, want: model.Lagging},
 		{name: "its pods change with no agent", wasOpen: true, newPods: true, afterTicks: 30, want: model.Blocked},
 		{name: "this node has no rules yet", wasOpen: true, unapplied: true, answer: no, afterTicks: 1000, want: model.Open},
-		{name: "its node dies", wasOpen: true, dead: true, afterTicks: 1, want: model.Untested},
+		{name: "its node dies", wasOpen: true, dead: true, afterTicks: 1, want: model.Interrupted},
+		{name: "its node dies before any answer", dead: true, afterTicks: 1, want: model.Untested},
 	} {
 		ps, probes := newPaths(map[bool][]model.Path{true: {toNode2}}[c.wasOpen]), []model.PathProbe{{Path: toNode2}}
 		if ps.replace(nil, probes, false); c.newPods {
@@ -93,6 +94,31 @@ func TestManyPathsFollowTheirNode(t *testing.T) {
 		}
 		if open != c.open {
 			t.Errorf("%+v: %d are open", c, open)
+		}
+	}
+}
+
+func TestHowLongASilentPathSettles(t *testing.T) {
+	for _, c := range []struct {
+		name              string
+		wasOpen, starting bool
+		ticks             int
+	}{
+		{name: "to a new node", ticks: graceWhenNew},
+		{name: "to one that it has reached", wasOpen: true, ticks: graceWhenProven},
+		{name: "that had failed before a restart", starting: true},
+	} {
+		ps := newPaths(map[bool][]model.Path{true: {toNode2}}[c.wasOpen])
+		ps.replace(nil, []model.PathProbe{{Path: toNode2}}, c.starting)
+		ticks := 0
+		for range 1000 {
+			if ps.watched[toNode2].settling() {
+				ticks++
+			}
+			ps.pick(func(netip.Addr) bool { return false }, func(netip.Addr) bool { return true })
+		}
+		if ticks != c.ticks {
+			t.Errorf("a path %s settles for %d ticks, want %d", c.name, ticks, c.ticks)
 		}
 	}
 }

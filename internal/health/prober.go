@@ -51,10 +51,10 @@ func (m *Monitor) ProbePaths(ctx context.Context) error {
 				m.Tunnels.Send(p.Node)
 			}
 			if c := channels[p.Via.Is4()]; c != nil && p.From.IsValid() {
-				c.sendVia(message{ask, p.Path, p.Pods, token}, p.From, p.Via)
+				c.sendVia(message{ask, p.Path, p.Pods, token, p.AsVIP}, p.From, p.Via)
 			}
 			if c := channels[p.Node.Is4()]; c != nil && (p.misses > 1 || p.Tunnel && p.verdict != model.Open) {
-				c.send(message{hello, p.Path, p.Pods, forHello(token)}, p.Node)
+				c.send(message{hello, p.Path, p.Pods, forHello(token), false}, p.Node)
 			}
 		}
 		if !idle { // Most nodes have no paths, and need not wake.
@@ -72,7 +72,7 @@ func (m *Monitor) listen(c *channel, token [8]byte) {
 		case err != nil:
 		case heard.question():
 			wantsTunnel := heard.kind == hello && heard.path.Tunnel
-			if heard.kind = m.answer(heard, came); heard.kind == yes && heard.path.Tunnel {
+			if heard.kind = m.answer(heard, came); heard.kind == yes && (heard.path.Tunnel || heard.asVIP) {
 				c.sendAsVIP(heard, came.from)
 				heard.kind = arrived
 			}

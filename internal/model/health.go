@@ -25,6 +25,8 @@ type PathProbe struct {
 	From, Via netip.Addr
 	// Pods is what that node's Tiers.Pods should be.
 	Pods uint32
+	// AsVIP asks for an answer that has the VIP as its source. A tunnel's always has.
+	AsVIP bool
 }
 
 // Verdict is what is known of a Path.
@@ -35,11 +37,16 @@ const (
 	Untested Verdict = iota
 	Open
 	Blocked
-	// OneWay means that a tunnel is open, and that replies with the VIP as their source do not come back.
+	// OneWay means that the path is open, and that replies with the VIP as their source do not come back.
 	OneWay
 	// Lagging means that the path is open, and that the node at its end knows of other pods.
 	Lagging
+	// Interrupted means that the path was open until its node stopped answering, and has not failed since. It may be this node that was away.
+	Interrupted
 )
+
+// Carries reports whether packets can be expected to get through.
+func (v Verdict) Carries() bool { return v == Open || v == Interrupted }
 
 // PodProbe says how to test whether this node reaches the pods of a node, which may be itself.
 type PodProbe struct {

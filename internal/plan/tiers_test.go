@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/lbctl/lbctl/internal/model"
 )
@@ -36,6 +37,36 @@ func TestTiers(t *testing.T) {
 		got = strings.NewReplacer("10.0.0.1:80=", "", "10.0.0.2:80=", "").Replace(got)
 		if want := fmt.Sprintf("[%s] [%s] %t [10.0.0.1]", c.first, c.second, c.warns); got != want {
 			t.Errorf("%s: got %s, want %s", c.name, got, want)
+		}
+	}
+}
+
+func TestASettlingNodeGetsNoConnectionsByNAT(t *testing.T) {
+	for _, c := range []struct {
+		name, pods string
+		path       model.Verdict
+		affinity   time.Duration
+		want       string
+	}{
+		{"its first pod has just come", "1 a rs, 2 b rs", model.Untested, 0, "[1 0] false"},
+		{"it was open before", "1 a rs, 2 b rs", model.Interrupted, 0, "[1 0d] false"},
+		{"and has the only ready pod", "1 a st, 2 b rs", model.Interrupted, 0, "[0 1d] false"},
+		{"it has yet to learn of its pods", "1 a rs, 2 b rs", model.Lagging, 0, "[1 0] false"},
+		{"its agent restarts", "1 a rs, 2 b rs", model.Blocked, 0, "[1 0] false"},
+		{"no other pod is ready", "1 a st, 2 b rs", model.Lagging, 0, "[0 1] true"},
+		{"its clients stick to it", "1 a rs, 2 b rs", model.Lagging, time.Hour, "[1 1] true"},
+	} {
+		w := world{ports: []model.ServicePort{{Protocol: "TCP", Number: 80}}, paths: map[string]model.Verdict{"192.0.2.2": c.path}}
+		for text := range strings.SplitSeq(c.pods, ",") {
+			w.endpoints = append(w.endpoints, pod(text))
+		}
+		entry := model.Entry{Address: addr("192.0.2.10"), Method: model.DSR, Affinity: c.affinity, Services: []model.Name{{Name: "web"}}}
+		in := w.snapshot("a", entry)
+		in.Health.Started = true
+		vip := Forward(entry, in, nil)
+		got := strings.NewReplacer("10.0.0.1:80=", "", "10.0.0.2:80=", "").Replace(fmt.Sprint(listed(vip.Ports[0].Balancer), len(vip.Problems) > 0))
+		if got != c.want {
+			t.Errorf("%s: got %s, want %s", c.name, got, c.want)
 		}
 	}
 }

@@ -42,6 +42,12 @@ func (w ways) routeToNodes() {
 			s.Scheduler, s.HashPort = "mh", s.Persistence == 0
 		}
 	}
+	for _, b := range p.Backends {
+		if pod := w.claim.backends[b.Address]; !pod.own(w.in) && pod.state() != unusable {
+			w.to(pod, b.Address.Addr())
+		}
+	}
+	w.awaitSettling()
 	vias := map[string]model.Destination{}
 	for i := range p.Backends {
 		first, second := &p.Destinations[i], &p.Tiers.Second.Destinations[i]
@@ -49,41 +55,49 @@ func (w ways) routeToNodes() {
 		if b.state() == unusable {
 			// Its open connections need their tunnel still.
 			if p.Key.Protocol == model.TCP && !b.own(w.in) && len(b.node.Addresses) > 0 {
-				if way := w.to(b, first.Address.Addr()); way.verdict == model.Open && way.tunnel.IsValid() {
+				if way := w.to(b, first.Address.Addr()); way.verdict.Carries() && !way.dead && way.tunnel.IsValid() {
 					vias[b.node.Name] = model.Destination{Address: way.tunnel, Weight: vias[b.node.Name].Weight, Direct: true, Tunnel: true, Kept: true}
 				}
 			}
 			continue
 		}
 		// A UDP flow stays with a terminating pod, as a TCP connection does.
-		stays := b.state() == terminating && (len(b.node.Addresses) == 0 || !w.in.Health.Dead[b.node.Addresses[0]])
+		way := w.known[b.node.Name]
+		stays := b.state() == terminating && !way.dead
 		if first.Reserved, second.Reserved = hashes, hashes; b.own(w.in) {
 			first.Kept, second.Kept = stays, stays
 			continue
 		}
-		switch way := w.to(b, first.Address.Addr()); {
+		switch {
 		case way.verdict == model.Lagging:
 			vias[b.node.Name] = model.Destination{Address: cmp.Or(way.tunnel, netip.AddrPortFrom(first.Address.Addr(), 0)), Direct: true, Tunnel: way.tunnel.IsValid()}
-		case way.verdict != model.Open:
+		case !way.verdict.Carries(), way.dead && first.Weight == 0:
 		case way.tunnel.IsValid():
 			vias[b.node.Name] = model.Destination{Address: way.tunnel, Weight: vias[b.node.Name].Weight + first.Weight, Direct: true, Tunnel: true, Kept: true}
 			*first, p.Backends[i].Tunnel = model.Destination{Address: first.Address}, way.tunnel
 		default:
-			first.Direct, first.Kept = true, stays || b.tier == unusable
+			first.Direct, first.Kept = true, first.Kept || stays || b.tier == unusable
 			if first.Weight > 0 || first.Kept {
 				vias[b.node.Name] = *first
 			}
 		}
 	}
-	w.awaitSettling()
 	for _, node := range slices.Sorted(maps.Keys(w.known)) {
-		if p.Tiers.Hops = append(p.Tiers.Hops, model.Hop{Node: node, Verdict: w.known[node].verdict, Via: vias[node]}); vias[node].Tunnel && vias[node].Kept {
+		if p.Tiers.Hops = append(p.Tiers.Hops, model.Hop{Node: node, Verdict: w.known[node].forLookups(), Via: vias[node]}); vias[node].Tunnel && vias[node].Kept {
 			p.Destinations = append(p.Destinations, vias[node])
 		}
 	}
 }
 
-// awaitSettling gives no new connections to the nodes whose way is settling, since by NAT those would not outlive this node.
+// forLookups is the verdict, or Untested while a failure may pass: a connection that has to go this way must not be reset yet.
+func (w way) forLookups() model.Verdict {
+	if w.verdict == model.Interrupted || w.settling && w.verdict != model.Lagging {
+		return model.Untested
+	}
+	return w.verdict
+}
+
+// awaitSettling gives no new connections to the nodes whose way is settling, since those might fail, or go by NAT and not outlive this node.
 // It does nothing if no backend would be left, if the rest would be overrun, or if clients would lose their affinity.
 func (w ways) awaitSettling() {
 	p, nodes, spare := w.port, map[string]bool{}, false
@@ -121,17 +135,18 @@ func (w ways) find(node model.Node, via netip.Addr) way {
 	probe := model.PathProbe{
 		Path: model.Path{Port: w.port.Key, Node: node.Addresses[0]},
 		From: model.Node{Addresses: w.in.Own}.AddressLike(w.Address), Via: via, Pods: w.pods[node.Name],
+		// The network must let a node that may hold the VIP send from it, but may not know of this one.
+		AsVIP: node.ForwardsOnly && (w.Address.Is6() || node.Addresses[0].Is4()),
 	}
 	w.Paths = append(w.Paths, probe)
 	health, far := w.in.Health, node.AddressLike(w.Address)
 	direct := way{verdict: health.Paths[probe.Path], dead: health.Dead[probe.Node]}
-	if direct.verdict == model.Open || direct.dead {
+	if direct.settling = direct.verdict != model.Open && health.Settles(probe.Path); direct.verdict.Carries() {
 		return direct
 	}
-	direct.settling = health.Settles(probe.Path)
 	probe.Node, probe.Via, probe.Tunnel = far, far, true
-	tunnel := way{verdict: health.Paths[probe.Path], tunnel: netip.AddrPortFrom(far, 0)}
-	if !w.port.Tiers.LooksUp || w.in.NoTunnels || !far.IsValid() || direct.verdict == model.Lagging || direct.verdict != model.Blocked && tunnel.verdict != model.Open {
+	tunnel := way{verdict: health.Paths[probe.Path], tunnel: netip.AddrPortFrom(far, 0), dead: direct.dead}
+	if !w.port.Tiers.LooksUp || w.in.NoTunnels || !far.IsValid() || direct.verdict == model.Lagging || direct.verdict != model.Blocked && !tunnel.verdict.Carries() {
 		return direct
 	}
 	w.Paths = append(w.Paths, probe)

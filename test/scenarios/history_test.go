@@ -48,9 +48,10 @@ func TestConnectionsOutliveAnyHistory(t *testing.T) {
 	h.router.Routes(routed, h.members...)
 	h.joiner = h.AddNode()
 
+	serving := h.Pods
 	for seed := *historySeed; seed < *historySeed+*historyRounds; seed++ {
 		h.random = rand.New(rand.NewPCG(uint64(seed), 0))
-		serving := h.changePods()
+		serving = h.changePods(serving)
 		for h.tcp.Len() < 1000 {
 			h.tcp = h.tcp.And(h.Connect(web, 16)).And(h.Connect(routed+":80", 16)).And(h.Connect(local, 8))
 		}
@@ -64,12 +65,10 @@ func TestConnectionsOutliveAnyHistory(t *testing.T) {
 
 func (h *history) use() { h.tcp.And(h.udp).Use() }
 
-// changePods gives each pod a random state, and the Local Service a scheduler. It returns the pods that serve.
-// One is ready and not on the last victim, since a node that is still catching up is a last resort, by NAT.
-func (h *history) changePods() (serving []*lab.Pod) {
+// changePods gives each pod a random state, and the Local Service a scheduler. One pod that served is ready afterwards. It returns those that serve.
+func (h *history) changePods(served []*lab.Pod) (serving []*lab.Pod) {
 	var listed []*lab.Pod
-	others := podsOff(h.Lab, h.victim)
-	ready := others[h.random.IntN(len(others))]
+	ready := served[h.random.IntN(len(served))]
 	for _, p := range h.Pods {
 		state := h.random.IntN(6)
 		if p == ready {

@@ -111,3 +111,23 @@ func TestTheTunnelIsSignedWithTheKey(t *testing.T) {
 		n.Sh("lbctl cleanup --state-dir %s; ! (ip xfrm state; ip xfrm policy; nft list tables) | grep -E 'proto ah|lbctl'", lab.StateDir)
 	}
 }
+
+// The worker is on the edge's LAN, and needs no tunnel.
+func TestASwitchThatDropsAWorkersRepliesIsFound(t *testing.T) {
+	l := forwarding(t, lab.Options{Nodes: 2})
+	edge, worker, pod := l.Nodes[0], l.Nodes[1], l.Pods[1]
+	l.Kubectl("label", "node", edge.Name, "role=edge")
+	l.Service("web", l.Pods[1:], lab.HTTP)
+	l.Configure(full(dsr(vip), dsr(vip6)))
+	l.StartAgents("--announce-selector", "role=edge")
+	podSees := func(ipv4, ipv6 string) {
+		l.Client.Answers(web+"/who", lab.Sees(ipv4, pod)...)
+		l.Client.Answers(web6+"/who", lab.Sees(ipv6, pod)...)
+	}
+	podSees(client, client6)
+	l.Switch(`nft 'table netdev guard { chain sources { type filter hook ingress device %s-a priority 0; ip saddr %s drop; ip6 saddr %s drop; }; }'`, worker, vip, vip6)
+	edge.AwaitLog("ReachedByNAT", vip, "with the VIP as its source")
+	podSees(edge.IPv4, edge.IPv6)
+	l.Switch("nft delete table netdev guard")
+	podSees(client, client6)
+}

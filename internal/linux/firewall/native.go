@@ -51,7 +51,7 @@ func tableOf(sets Sets, layer Layer, marks Marks) table {
 	case Base:
 		return table{Table: newTable(layer.Family, sets.Prefix), chains: repliesTable(h, marks)}
 	case Relay:
-		return table{Table: newTable(layer.Family, sets.Prefix+"-tiers"), chains: append(tiersTable(h, marks), tunnelAnswers(h)...), maps: []Set{Inside, Second}}
+		return table{Table: newTable(layer.Family, sets.Prefix+"-tiers"), chains: append(tiersTable(h, marks), probeAnswers(h)...), maps: []Set{Inside, Second}}
 	case Lookup:
 		return table{Table: newTable(layer.Family, sets.Prefix+"-lookup"), chains: lookupTable(h, marks), maps: []Set{Sought}}
 	}
@@ -98,6 +98,24 @@ func tiersTable(h header, marks Marks) []baseChain {
 		{"sent-on", nftables.ChainHookOutput, *nftables.ChainPriorityRaw - 1, []nativeRule{unmark}},
 		{"kept-here", nftables.ChainHookOutput, ipvsOutput + 2, []nativeRule{unmark}},
 	}
+}
+
+// probeAnswers lets in the answers to path probes whose source is the VIP, which IPv4 drops on a node that has
+// that address too. So each gets the address of its sender, which it carries. docs/architecture.md has the format.
+func probeAnswers(h header) []baseChain {
+	const payload, sender = 8, 8 + 37
+	if h.checksum == 0 {
+		return nil
+	}
+	rewrite := func(comment string, kind byte) nativeRule {
+		return newRule(comment, isProtocol(h.icmp), []expr.Any{
+			load(expr.PayloadBaseTransportHeader, 0, 1, 1), equals(8), // an echo request
+			load(expr.PayloadBaseTransportHeader, payload, 6, 1), equals('L', 'B', 'P', 'P', 1, kind),
+			load(expr.PayloadBaseTransportHeader, sender, h.size, 1),
+			&expr.Payload{OperationType: expr.PayloadWrite, SourceRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: h.source, Len: h.size, CsumType: expr.CsumTypeInet, CsumOffset: h.checksum},
+		})
+	}
+	return []baseChain{{"answers", nftables.ChainHookPrerouting, *nftables.ChainPriorityRaw - 1, []nativeRule{rewrite("from the far end of a tunnel", 0x82), rewrite("from a node that only forwards", 0x42)}}}
 }
 
 // header has the offsets in a family's IP header. The destination follows the source.

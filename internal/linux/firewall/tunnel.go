@@ -117,18 +117,3 @@ func (r *TunnelRules) guardTable(signedOnly bool) table {
 		{"passing", nftables.ChainHookForward, 0, []nativeRule{newRule("not for a VIP", unwrapped, drop)}},
 	}}
 }
-
-// tunnelAnswers lets in the answer to a probe of a tunnel. Its source is the VIP, which IPv4 drops on a node that has
-// that address too. So it gets the address of its sender, which it carries. docs/architecture.md has the format.
-func tunnelAnswers(h header) []baseChain {
-	const payload, sender = 8, 8 + 37
-	if h.checksum == 0 {
-		return nil
-	}
-	write := &expr.Payload{OperationType: expr.PayloadWrite, SourceRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: h.source, Len: h.size, CsumType: expr.CsumTypeInet, CsumOffset: h.checksum}
-	return []baseChain{{"answers", nftables.ChainHookPrerouting, *nftables.ChainPriorityRaw - 1, []nativeRule{newRule("from the far end of a tunnel", isProtocol(h.icmp), []expr.Any{
-		load(expr.PayloadBaseTransportHeader, 0, 1, 1), equals(8), // an echo request
-		load(expr.PayloadBaseTransportHeader, payload, 6, 1), equals('L', 'B', 'P', 'P', 1, 0x82),
-		load(expr.PayloadBaseTransportHeader, sender, h.size, 1), write,
-	})}}}
-}

@@ -17,11 +17,11 @@ func TestTiers(t *testing.T) {
 		first, second      string
 		warns              bool
 	}{
-		{"an open path", "1 a rs, 2 b rs", "", model.DSR, model.Open, "1 1d", "1 0", false},
-		{"an untested path", "1 a rs, 2 b rs", "", model.DSR, model.Untested, "1 1", "1 0", false},
-		{"a blocked path", "1 a rs, 2 b rs", "", model.DSR, model.Blocked, "1 1", "1 0", true},
-		{"a node that knows of other pods", "1 a rs, 2 b rs", "", model.DSR, model.Lagging, "1 1", "1 0", true},
-		{"a dead node", "1 a rs, 2 b rs", "192.0.2.2", model.DSR, model.Blocked, "1 0", "1 0", false},
+		{"an open path", "1 a rs, 2 b rs", "", model.DSR, model.Open, "1 1d", "1 0d", false},
+		{"an untested path", "1 a rs, 2 b rs", "", model.DSR, model.Untested, "1 1", "1 0d", false},
+		{"a blocked path", "1 a rs, 2 b rs", "", model.DSR, model.Blocked, "1 1", "1 0d", true},
+		{"a node that knows of other pods", "1 a rs, 2 b rs", "", model.DSR, model.Lagging, "1 1", "1 0d", true},
+		{"a dead node", "1 a rs, 2 b rs", "192.0.2.2", model.DSR, model.Blocked, "1 0", "1 0d", false},
 		{"no pod here", "1 a st, 2 b rs", "", model.DSR, model.Open, "0 1d", "0 1d", false},
 		{"classic", "1 a rs, 2 b rs", "", model.DR, model.Open, "1d 1d", "1d 0", false},
 		{"classic, blocked", "1 a rs, 2 b rs", "", model.DR, model.Blocked, "1d 1", "1d 0", true},

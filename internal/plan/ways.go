@@ -68,6 +68,11 @@ func (w ways) routeToNodes() {
 			first.Kept, second.Kept = stays, stays
 			continue
 		}
+		// IPVS gives a place in the hash only to what has had some weight, so a reserved destination has that for an instant.
+		// A connection that comes just then must not go by NAT.
+		if second.Direct = true; way.settling && !way.verdict.Carries() && !way.dead {
+			first.Reserved = false
+		}
 		switch {
 		case way.verdict == model.Lagging:
 			vias[b.node.Name] = model.Destination{Address: cmp.Or(way.tunnel, netip.AddrPortFrom(first.Address.Addr(), 0)), Direct: true, Tunnel: way.tunnel.IsValid()}

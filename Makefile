@@ -88,7 +88,7 @@ chaos: lab ## random faults under traffic; SEED=n replays a run
 	$(LAB) -timeout 0 ./test/scenarios -run TestChaos -chaos.steps $(STEPS) -chaos.seed $(or $(SEED),0)
 
 histories: lab ## random changes of pods under 1,000 open connections, each followed by a fault
-	$(LAB) -timeout 0 ./test/scenarios -run TestConnectionsOutliveAnyHistory -history.rounds $(STEPS)
+	$(LAB) -timeout 0 ./test/scenarios -run TestConnectionsOutliveAnyHistory -history.rounds $(STEPS) -history.seed $(or $(SEED),0)
 
 ROUNDS ?= 5
 SATURATE ?= 10m

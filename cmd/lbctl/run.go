@@ -58,7 +58,7 @@ func runCommand(o *agent.Options) *cobra.Command {
 	f.BoolVar(&o.ProbeAddresses, "probe-addresses", true, "claim a VIP only when no other machine answers for it")
 	f.BoolVar(&o.ProbePods, "probe-pods", true, "test whether this node reaches other nodes' pods, and yield the VIPs if it alone does not")
 	f.Uint16Var(&o.HeartbeatPort, "heartbeat-port", 9412, "UDP port of the heartbeat, the same on all nodes")
-	f.StringVar(&o.HeartbeatKeyFile, "heartbeat-key-file", "", "`FILE` with a shared key that signs heartbeats")
+	f.StringVar(&o.HeartbeatKeyFile, "heartbeat-key-file", "", "`FILE` with a shared key that signs heartbeats, lookups and tunnels")
 	f.DurationVar(&o.DrainTimeout, "drain-timeout", 2*time.Minute, "how long a backend that is no longer listed keeps its connections")
 	f.DurationVar(&o.IdleTimeout, "idle-timeout", 24*time.Hour, "how long an idle TCP connection lasts")
 	f.BoolVar(&o.Recirculate, "recirculate", true, "let the CNI judge clients whose address the pod sees, so that a NetworkPolicy holds")

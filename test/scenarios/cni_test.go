@@ -65,8 +65,8 @@ func TestBesideCalico(t *testing.T) {
 	node.StartAgent("--recirculate=false")
 	stranger.Reaches("192.0.2.100:80", l.Pods[0])
 	says(l, onNode(node, "lbctl doctor"), 2, `^PolicyBypassed DR.*use DSR`, `^method Local +limited +clients pass`)
-	awaitDirect(2+3, node) // With DR, that includes a node's own pod, in two tiers.
-	awaitDirect(2+3+2*2, l.Nodes[1])
+	awaitDirect(2+2, node) // With DR, that includes a node's own pod.
+	awaitDirect(2+2+2*2, l.Nodes[1])
 
 	// A neighbour that does break the path breaks the probes too.
 	holder := l.Holder(vip)

@@ -18,10 +18,10 @@ var dnsPort = lab.Port{Protocol: "UDP", Number: 53, Target: wire.UDPPort}
 
 func dsr(addr string) string { return entry(addr) + ", method: DSR" }
 
-// awaitDirect waits until the nodes route that many backends directly.
+// awaitDirect waits until the nodes' first tiers route that many backends directly.
 func awaitDirect(count int, nodes ...*lab.Node) {
 	for _, n := range nodes {
-		n.Await("test $(ipvsadm -Ln | grep -c 'Route *1') = %d", count)
+		n.Await("test $(ipvsadm -Sn | grep -c '^-a -[^f].* -g -w 1') = %d", count)
 	}
 }
 

@@ -32,7 +32,7 @@ updateStrategy:
 restricted: false
 # Closes :9412/status. "kubectl lb" then needs the Role lbctl-viewer.
 privateStatus: false
-# A Secret whose entry "key" signs the heartbeats. To change the key, name another Secret.
+# A Secret whose entry "key" signs the heartbeats, the lookups and the tunnels. To change the key, name another Secret.
 heartbeatSecret: ""
 # Opens the VIPs in firewalld, over the host's D-Bus.
 firewalld: false

@@ -55,23 +55,21 @@ func (s *serviceSync) syncSettings() (exists bool, err error) {
 }
 
 func (s *serviceSync) syncDestinations(have map[netip.AddrPort]*moby.Destination) error {
-	// Add before retiring, so that the service is never empty in between.
+	// Give weight before taking any, so that the service turns no client away in between.
 	listed := make(map[netip.AddrPort]bool, len(s.want.Destinations))
 	var errs []error
-	for _, d := range s.want.Destinations {
-		listed[d.Address] = true
-		if !d.stays(s.want.Key.Protocol) {
-			continue
+	for _, weighted := range []bool{true, false} {
+		for _, d := range s.want.Destinations {
+			if (d.Weight > 0) != weighted {
+				continue
+			}
+			if listed[d.Address] = true; d.stays(s.want.Key.Protocol) {
+				if err := s.write(d, have[d.Address]); err != nil {
+					errs = append(errs, err)
+				}
+				delete(have, d.Address)
+			}
 		}
-		switch current, want := have[d.Address], d.encode(); {
-		case current == nil && d.Weight == 0 && d.Reserved:
-			errs = append(errs, s.reserve(want))
-		case current == nil:
-			errs = append(errs, s.count(s.kernel.NewDestination(s.service, want)))
-		case !sameDestination(current, want):
-			errs = append(errs, s.count(s.kernel.UpdateDestination(s.service, want)))
-		}
-		delete(have, d.Address)
 	}
 	for addr := range have {
 		if !s.prune && !listed[addr] {
@@ -79,6 +77,19 @@ func (s *serviceSync) syncDestinations(have map[netip.AddrPort]*moby.Destination
 		}
 	}
 	return errors.Join(append(errs, s.retire(have, listed))...)
+}
+
+// write brings one destination up to date. current is nil if the kernel lacks it.
+func (s *serviceSync) write(d Destination, current *moby.Destination) error {
+	switch want := d.encode(); {
+	case current == nil && d.Weight == 0 && d.Reserved:
+		return s.reserve(want)
+	case current == nil:
+		return s.count(s.kernel.NewDestination(s.service, want))
+	case !sameDestination(current, want):
+		return s.count(s.kernel.UpdateDestination(s.service, want))
+	}
+	return nil
 }
 
 // reserve adds a destination of weight 0. mh gives a place only to one that has

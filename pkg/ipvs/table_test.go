@@ -168,3 +168,19 @@ func TestFollowSparesTheConnectionsOfADestinationThatWasOnlyKept(t *testing.T) {
 	}
 	f.has("0s " + a + "=1 " + b + "=0")
 }
+
+func TestSomeDestinationHasWeightBetweenAnyTwoWrites(t *testing.T) {
+	f := newFixture(t, ipvs.TCP)
+	f.sync(map[string]int{a: 1}, a+"=1")
+	f.kernel.Fail = func() error {
+		if table := f.kernel.Dump()[0]; !strings.Contains(table, "=1") {
+			t.Errorf("a client would be refused: %s", table)
+		}
+		return nil
+	}
+	f.want.Destinations = []ipvs.Destination{{Address: netip.MustParseAddrPort(a), Kept: true}, {Address: netip.MustParseAddrPort(b), Weight: 1}}
+	if _, err := f.table.Sync(f.want); err != nil {
+		t.Fatal(err)
+	}
+	f.has(a + "=0 " + b + "=1")
+}

@@ -144,7 +144,7 @@ func (a *agent) assembleLookups() {
 	if a.forwarding = append(a.forwarding, f.Run); a.Tunnels {
 		tunnels := forwardipvs.NewTunnels(a.sets(), a.Marks)
 		tunnels.Nodes, tunnels.Signing, tunnels.Problems = a.controller.NodeAddresses, a.announcer.Mesh().Signing, a.problems
-		a.controller.Health().Tunnels = tunnels
+		a.controller.Health().Tunnels, f.Tunnels = tunnels, tunnels
 		a.forwarding = append(a.forwarding, tunnels.Run)
 	}
 }

@@ -4,6 +4,7 @@ package health
 
 import (
 	"context"
+	"maps"
 	"net/netip"
 	"slices"
 	"sync"
@@ -34,6 +35,8 @@ type Monitor struct {
 	// ownPods counts those of all VIPs.
 	ownPods                          int
 	bypassed, conntrackFull, leaving bool
+	// resumes means that it is being given the paths that an earlier agent has tested.
+	resumes bool
 	// What this node tells others who probe their paths to it. own is nil until it knows.
 	own     []netip.Addr
 	offered map[netip.Addr]model.VIP
@@ -46,7 +49,7 @@ func NewMonitor(answered []netip.Addr, open []model.Path, bypassed bool, onChang
 	return &Monitor{
 		onChange: onChange, byVIP: map[netip.Addr]model.VIP{}, nodes: newRoster(answered), checks: map[model.BackendCheck]*checker{},
 		paths: newPaths(open), offered: map[netip.Addr]model.VIP{}, links: map[int]linkLook{},
-		pods: pods{}, bypassed: bypassed, firstPath: wake.New(), firstOwnPod: wake.New(),
+		pods: pods{}, bypassed: bypassed, resumes: len(answered) > 0, firstPath: wake.New(), firstOwnPod: wake.New(),
 	}
 }
 
@@ -65,7 +68,7 @@ func (m *Monitor) Watch(ctx context.Context, vip model.VIP) {
 	if len(m.paths.watched) == 0 && len(vip.Paths) > 0 {
 		m.firstPath.Raise()
 	}
-	m.paths.replace(old.Paths, vip.Paths, m.own == nil)
+	m.paths.replace(old.Paths, vip.Paths, m.resumes)
 	m.pods.replace(old.Pods, vip.Pods)
 	if m.ownPods == 0 && len(vip.OwnPods) > 0 {
 		m.firstOwnPod.Raise()
@@ -117,18 +120,18 @@ func (m *Monitor) Leave() {
 func (m *Monitor) AnswerAs(own []netip.Addr) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.own == nil && own != nil {
-		defer m.onChange()
+	if m.own = own; m.resumes {
+		m.resumes = false
+		m.onChange()
 	}
-	m.own = own
 }
 
 // Health returns the current verdicts.
 func (m *Monitor) Health() model.Health {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	h := model.Health{Dead: map[netip.Addr]bool{}, Failing: map[model.BackendCheck]error{}, Paths: map[model.Path]model.Verdict{}, Settling: map[model.Path]bool{}}
-	h.Unreachable, h.Bypassed, h.Started = m.unreachable(), m.bypassed, m.own != nil
+	h := model.Health{Dead: map[netip.Addr]bool{}, Failing: map[model.BackendCheck]error{}, Paths: map[model.Path]model.Verdict{}, Settling: map[model.Path]bool{}, Tunnelled: maps.Clone(m.paths.tunnelled)}
+	h.Unreachable, h.Bypassed, h.Started = m.unreachable(), m.bypassed, !m.resumes
 	for _, n := range m.nodes.order {
 		if n.dead {
 			h.Dead[n.address] = true

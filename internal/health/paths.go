@@ -68,15 +68,17 @@ type paths struct {
 	watched    map[model.Path]*path
 	remembered map[model.Path]bool // open when the last agent stopped
 	proven     map[end]bool        // by some path that has been open
+	tunnelled  map[netip.Addr]bool // likewise, by a tunnel
 	// resting has the ticks until a route is owed its next probe, and news its latest verdict since the last tick.
 	resting map[route]int
 	news    map[route]model.Verdict
 }
 
 func newPaths(open []model.Path) paths {
-	ps := paths{map[model.Path]*path{}, map[model.Path]bool{}, map[end]bool{}, map[route]int{}, map[route]model.Verdict{}}
+	ps := paths{map[model.Path]*path{}, map[model.Path]bool{}, map[end]bool{}, map[netip.Addr]bool{}, map[route]int{}, map[route]model.Verdict{}}
 	for _, p := range open {
-		ps.remembered[p], ps.proven[endOf(p)] = true, true
+		ps.remembered[p] = true
+		ps.prove(p)
 	}
 	return ps
 }
@@ -90,6 +92,12 @@ func (ps paths) verdict(key model.Path) model.Verdict {
 	return model.Untested
 }
 
+func (ps paths) prove(p model.Path) {
+	if ps.proven[endOf(p)] = true; p.Tunnel {
+		ps.tunnelled[p.Node] = true
+	}
+}
+
 func (ps paths) grace(key model.Path) int {
 	switch {
 	case ps.proven[endOf(key)]:
@@ -100,14 +108,14 @@ func (ps paths) grace(key model.Path) int {
 	return graceWhenNew
 }
 
-// replace watches the next paths in place of the old. While the agent starts, one that is not remembered has failed before.
-func (ps paths) replace(old, next []model.PathProbe, starting bool) {
+// replace watches the next paths in place of the old. If an earlier agent has tested them, one that is not remembered has failed.
+func (ps paths) replace(old, next []model.PathProbe, tested bool) {
 	kept := map[model.Path]bool{}
 	for _, probe := range next {
 		p := ps.watched[probe.Path]
 		if p == nil {
 			p = &path{PathProbe: probe, verdict: ps.verdict(probe.Path), patient: true}
-			if !starting || p.verdict == model.Open {
+			if !tested || p.verdict == model.Open {
 				p.grace = ps.grace(probe.Path)
 			}
 			delete(ps.remembered, probe.Path)
@@ -202,7 +210,8 @@ func (ps paths) hear(m message) (changed bool) {
 	switch {
 	case m.kind == yes:
 		p.verdict, p.misses, p.patient, p.arrivals, p.lags = model.Open, 0, true, 0, 0
-		p.grace, ps.proven[endOf(p.Path)] = graceWhenProven, true
+		p.grace = graceWhenProven
+		ps.prove(p.Path)
 	case m.kind == arrived:
 		p.arrivals++
 	case m.kind == no && was == model.Open: // A new path gets time for its other end to catch up.

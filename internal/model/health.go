@@ -67,6 +67,8 @@ type Health struct {
 	// Settling says of each watched path whether it is expected to open soon. Started means that a new one would be.
 	Settling map[Path]bool
 	Started  bool
+	// Tunnelled are the nodes that a tunnel has reached.
+	Tunnelled map[netip.Addr]bool
 	// Unreachable are the nodes whose pods this node cannot reach.
 	Unreachable map[netip.Addr]bool
 	// Bypassed means that the packets of this node's pods leave it without passing IPVS.

@@ -123,9 +123,14 @@ type Tiers struct {
 type Hop struct {
 	Node    string
 	Verdict Verdict
-	// Via is one of the port's Destinations that leads there, if the Verdict is Open. If that is Lagging, it has no port.
+	// Settling means that it is expected to open soon.
+	Settling bool
+	// Via is one of the port's Destinations that leads there, if the Verdict carries. If that is Lagging, it has no port.
 	Via Destination
 }
+
+// Closed reports whether the way has failed, and is not about to open.
+func (h Hop) Closed() bool { return (h.Verdict == Blocked || h.Verdict == OneWay) && !h.Settling }
 
 // Backend says how a backend stands.
 type Backend struct {

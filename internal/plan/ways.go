@@ -88,18 +88,10 @@ func (w ways) routeToNodes() {
 		}
 	}
 	for _, node := range slices.Sorted(maps.Keys(w.known)) {
-		if p.Tiers.Hops = append(p.Tiers.Hops, model.Hop{Node: node, Verdict: w.known[node].forLookups(), Via: vias[node]}); vias[node].Tunnel && vias[node].Kept {
+		if p.Tiers.Hops = append(p.Tiers.Hops, model.Hop{Node: node, Verdict: w.known[node].verdict, Settling: w.known[node].settling, Via: vias[node]}); vias[node].Tunnel && vias[node].Kept {
 			p.Destinations = append(p.Destinations, vias[node])
 		}
 	}
-}
-
-// forLookups is the verdict, or Untested while a failure may pass: a connection that has to go this way must not be reset yet.
-func (w way) forLookups() model.Verdict {
-	if w.verdict == model.Interrupted || w.settling && w.verdict != model.Lagging {
-		return model.Untested
-	}
-	return w.verdict
 }
 
 // awaitSettling gives no new connections to the nodes whose way is settling, since those might fail, or go by NAT and not outlive this node.
@@ -151,7 +143,8 @@ func (w ways) find(node model.Node, via netip.Addr) way {
 	}
 	probe.Node, probe.Via, probe.Tunnel = far, far, true
 	tunnel := way{verdict: health.Paths[probe.Path], tunnel: netip.AddrPortFrom(far, 0), dead: direct.dead}
-	if !w.port.Tiers.LooksUp || w.in.NoTunnels || !far.IsValid() || direct.verdict == model.Lagging || direct.verdict != model.Blocked && !tunnel.verdict.Carries() {
+	needed := direct.verdict == model.Blocked || direct.verdict == model.Untested && (tunnel.verdict.Carries() || health.Tunnelled[far])
+	if !needed || !w.port.Tiers.LooksUp || w.in.NoTunnels || !far.IsValid() {
 		return direct
 	}
 	w.Paths = append(w.Paths, probe)
@@ -180,5 +173,6 @@ var causesOfNAT = map[model.Verdict]string{
 	model.Lagging: "lbctl there knows of other pods; check that it reaches the API server",
 	model.OneWay:  "the network drops what that node sends with the VIP as its source; allow that in its router's or switch's check of sources",
 	model.Blocked: "a packet for the VIP does not get to lbctl there; " +
-		"check that it runs and is ready, that rp_filter is not strict, that no firewall drops untracked packets, and that IP in IP passes any router between",
+		"check that it runs and is ready, that rp_filter is not strict, that no firewall drops untracked packets, and that IP in IP passes any router between; " +
+		"with a key, so must IPsec's AH, which needs the modules ah4 and ah6, and no other IP in IP link on this node",
 }

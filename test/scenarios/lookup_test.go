@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/lbctl/lbctl/test/lab"
+	"github.com/lbctl/lbctl/test/lab/wire"
 )
 
 const dns = vip + ":53"
@@ -106,13 +107,13 @@ func TestLocalConnectionsOutliveTheirVIPsMove(t *testing.T) {
 	tcp.AreReset()
 }
 
-// forgedACKs sends more packets of unknown connections than may wait for an agent, as if a holder had passed them on.
-const forgedACKs = `python3 - <<END
+// flood sends more packets than may wait for an agent, from a first port on and with some TCP flags, as if a holder had passed them on.
+const flood = `python3 - <<END
 import socket, struct
 s = socket.socket(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_TCP)
 s.setsockopt(socket.IPPROTO_IP, socket.IP_TTL, 192)
-for port in range(20000, 29000):
-    s.sendto(struct.pack("!HHIIBBHHH", port, 80, 1, 1, 0x50, 0x10, 1000, 0, 0), ("192.0.2.10", 0))
+for port in range(%[1]d, %[1]d + 9000):
+    s.sendto(struct.pack("!HHIIBBHHH", port, 80, 1, 1, 0x50, %[2]d, 1000, 0, 0), ("192.0.2.10", 0))
 END`
 
 func TestAFloodOfUnknownPacketsIsBounded(t *testing.T) {
@@ -123,12 +124,42 @@ func TestAFloodOfUnknownPacketsIsBounded(t *testing.T) {
 	awaitSurvival(l, web, l.Nodes...)
 	open, holder := l.Connect(web, 10), l.Holder(vip)
 	other, stranger := l.Others(holder)[0], l.AddHost("stranger", 201)
+	const syn, ack = 0x02, 0x10
+	transitions := l.Metric("lbctl_vrrp_transitions_total")
+	stranger.Sh(flood, 30000, syn)
+	open.Use()
+	equal(t, "packets that new connections have sent to an agent", holder.Sh("awk '{print $8}' /proc/net/netfilter/nfnetlink_queue"), "0\n")
+	equal(t, "VRRP transitions", l.Metric("lbctl_vrrp_transitions_total"), transitions)
+
 	sendTo(stranger, other)
 	resume := other.Agent().Pause()
-	stranger.Sh(forgedACKs)
+	stranger.Sh(flood, 20000, ack)
 	other.Prints("awk '{print $3, $6}' /proc/net/netfilter/nfnetlink_queue", "8192 808\n") // waiting, and dropped
 	open.Use()
 	resume()
 	other.Prints("awk '{print $3}' /proc/net/netfilter/nfnetlink_queue", "0\n")
 	open.Use()
+}
+
+func TestAClientKeepsItsPodOverMorePodsAndAMove(t *testing.T) {
+	l := forwarding(t, lab.Options{})
+	const target = vip + ":8080"
+	first := l.Pods[0]
+	service := l.Service("web", l.Pods[:1], lab.Port{Protocol: "TCP", Number: wire.HTTPPort, Target: wire.HTTPPort})
+	service.Patch(`{"spec": {"sessionAffinity": "ClientIP"}}`)
+	l.Configure(full(dsr(vip)))
+	l.StartAgents()
+	awaitSurvival(l, target, l.Nodes...)
+	l.Nodes[1].Await("lbctl move %s", vip)
+	open := l.Connect(target, 1)
+	for range 3 {
+		l.Pods = append(l.Pods, l.Nodes[0].AddPod(), l.Nodes[1].AddPod(), l.Nodes[2].AddPod())
+	}
+	service.SetEndpoints(l.Pods...)
+	awaitDirect(8, l.Nodes...)
+	l.Nodes[2].Await("lbctl move %s", vip)
+	open.Use()
+	tally, err := l.Client.Tally(target, 8)
+	equal(t, "error", err, nil)
+	equal(t, "new connections to its pod", tally[first.Name], 8)
 }

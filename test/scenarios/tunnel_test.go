@@ -16,13 +16,16 @@ func TestDSRThroughATunnel(t *testing.T) {
 	l.AddUsualRules()
 	far, router := l.AddFarClient(), worker.PutBehindARouter()
 	l.Kubectl("label", "node", "node1", "node2", "role=edge")
-	l.Service("web", l.Pods[2:], lab.HTTP, dnsPort)
+	service := l.Service("web", l.Pods[2:], lab.HTTP, dnsPort)
 	local := l.LoadBalancer("local", localOnly, l.Pods[2:], lab.HTTP)
 	l.Configure(lab.Data{"lbctl.yaml": lanPool + vips(dsr(vip), dsr(vip6))})
 	l.StartAgents("--announce-selector", "role=edge")
-	for _, n := range edges {
-		n.Await("test $(ipvsadm -Ln | grep -c 'Tunnel *1') = 10")
+	isTunnelled := func() {
+		for _, n := range edges {
+			n.Await("test $(ipvsadm -Ln | grep -c 'Tunnel *1') = 10") // both tiers of five ports
+		}
 	}
+	isTunnelled()
 	for target, addr := range map[string]string{web: client, web6: client6, "udp/" + dns: client, local.Await("Allocated")[0] + ":80": client} {
 		l.Client.Answers(target+"/who", lab.Sees(addr, pod)...)
 	}
@@ -47,6 +50,21 @@ func TestDSRThroughATunnel(t *testing.T) {
 	// A machine that is no node cannot use the tunnel.
 	neighbour.Sh("ip link add tunnel up type ipip remote %s; ip route add %s dev tunnel src 192.0.2.201", worker.IPv4, vip)
 	neighbour.NeverGets(web, 3)
+	// One of its own goes on working.
+	worker.Sh("ip link add own up type ipip remote 192.0.2.201; ip address add 10.9.8.1 dev own")
+	neighbour.Sh("ip route add 10.9.8.1 dev tunnel src 192.0.2.201")
+	neighbour.Await("ping -c 1 -W 1 10.9.8.1")
+	worker.Sh("ip link delete own")
+
+	// The worker's last pod has left the Service, so no probe says how to reach it.
+	draining := l.Connect(web, 10)
+	service.SetEndpoints(l.Pods[0])
+	l.Client.Answers(web+"/who", lab.Sees(client, l.Pods[0])...)
+	other.Await("lbctl move %s", vip)
+	draining.Use()
+	first.Await("lbctl move %s", vip)
+	service.SetEndpoints(pod)
+	isTunnelled()
 
 	open := l.Connect(web, 10).And(l.Connect(web6, 10)).And(l.Flows(dns, 4))
 	first.Unplug()
@@ -97,7 +115,7 @@ func TestTheTunnelIsSignedWithTheKey(t *testing.T) {
 			n.AwaitReady()
 			open.Use()
 		}
-		worker.Await("! grep until %s/keys.json && test $(ip xfrm state | grep -c 'proto ah') = 2 && nft list table ip lbctl-tunnel | grep 'not signed'", lab.StateDir)
+		worker.Await("! grep until %s/keys.json && test $(ip xfrm state | grep -c 'proto ah') = 2 && nft list table ip lbctl-tunnel | grep 'and signed'", lab.StateDir)
 		open.Use()
 		forger.NeverGets(web, 3)
 		isTunnelled()

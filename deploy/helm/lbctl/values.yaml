@@ -8,6 +8,9 @@ image:
   pullSecrets: []
 
 # The full form of the config: method, vips, pools and bgp. If it is empty, the ConfigMap is left to you.
+# config:
+#   method: DSR  # pods see the client, and connections survive a failover
+#   pools: [{name: lan, addresses: 192.0.2.100-150}]
 config: {}
 
 # The nodes that match are each other's peers. In layer 2, those that hold VIPs must share a LAN.

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"k8s.io/apimachinery/pkg/util/wait"
 
@@ -32,6 +33,7 @@ type tunnelEnd struct {
 	signatures      host.Signatures
 	rules           firewall.TunnelRules
 	receives, sends bool
+	linked          atomic.Bool
 }
 
 // NewTunnels takes over the ends that an earlier agent has made.
@@ -39,7 +41,8 @@ func NewTunnels(sets firewall.Sets, marks firewall.Marks) *Tunnels {
 	t := &Tunnels{ends: map[firewall.Family]*tunnelEnd{}}
 	for _, family := range []firewall.Family{firewall.IPv4, firewall.IPv6} {
 		link, rules := host.TunnelEnd{Name: sets.TunnelLink(family), IPv4: family == firewall.IPv4}, firewall.TunnelRules{Sets: sets, Family: family, Marks: marks}
-		t.ends[family] = &tunnelEnd{link, host.Signatures{TunnelEnd: link, Mark: marks.Signed()}, rules, link.Exists(), rules.Signs()}
+		t.ends[family] = &tunnelEnd{link: link, signatures: host.Signatures{TunnelEnd: link, Mark: marks.Tunnel()}, rules: rules, receives: link.Exists(), sends: rules.Signs()}
+		t.ends[family].linked.Store(link.Exists())
 	}
 	return t
 }
@@ -52,6 +55,11 @@ func (t *Tunnels) Receive(from netip.Addr) {
 		end.receives = true
 		t.repair()
 	}
+}
+
+// Receives reports whether the node has the end of a family's tunnels.
+func (t *Tunnels) Receives(like netip.Addr) bool {
+	return t.ends[firewall.FamilyOf(like)].linked.Load()
 }
 
 // Send prepares for packets to another node.
@@ -82,6 +90,7 @@ func (t *Tunnels) repair() {
 		nodes, signing := slices.DeleteFunc(t.Nodes(), func(addr netip.Addr) bool { return firewall.FamilyOf(addr) != family }), t.Signing()
 		if len(nodes) > 0 && len(signing.Own) > 0 {
 			err = errors.Join(err, end.ensure(nodes, signing))
+			end.linked.Store(end.link.Exists())
 		}
 	}
 	t.Problems.Report("tunnels", problem.ApplyFailed, "the tunnels' end", err)

@@ -19,6 +19,18 @@ const (
 	lastWords = 600 * time.Millisecond
 )
 
+// awaits reports whether a question waits for a peer. One of the first release never answers, so a connection that it may have is not reset.
+func (qs *questions) awaits(peer model.PeerState, port model.Port) bool {
+	switch tcp := port.Key.Protocol == model.TCP; {
+	case peer.Last.Lookups:
+		return tcp || qs.mayHave(peer, port)
+	case !peer.Met:
+		return qs.mayHave(peer, port)
+	default:
+		return tcp && slices.ContainsFunc(port.Tiers.Hops, func(hop model.Hop) bool { return hop.Node == peer.Name && !hop.Closed() })
+	}
+}
+
 // mayHave reports whether a peer may have one of a port's connections. Its kernel keeps them while its agent restarts.
 func (qs *questions) mayHave(peer model.PeerState, port model.Port) bool {
 	i := slices.IndexFunc(port.Tiers.Hops, func(hop model.Hop) bool { return hop.Node == peer.Name })
@@ -43,7 +55,7 @@ func (qs *questions) doubtful(q *question) (names []string) {
 // expectsAnswer reports whether a peer with backends is up, and has yet to answer.
 func (qs *questions) expectsAnswer(q *question) bool {
 	return slices.ContainsFunc(q.peers, func(peer model.PeerState) bool {
-		return slices.Contains(q.waiting, peer.Name) && peer.Heard && peer.Last.Demotion < model.Stopping && !qs.Dead(peer.Addresses[0]) &&
+		return slices.Contains(q.waiting, peer.Name) && peer.Last.Lookups && !qs.exchanges[peer.Name].mute() && peer.Heard && peer.Last.Demotion < model.Stopping && !qs.Dead(peer.Addresses[0]) &&
 			slices.ContainsFunc(q.port.Backends, func(b model.Backend) bool { return b.Node == peer.Name })
 	})
 }

@@ -1,5 +1,5 @@
 // Package lookup finds the node on which a connection ends, when its packets come to one that has not seen it.
-// That node's conntrack is the only record of it. So nothing is copied between nodes beforehand, and nothing can be out of date.
+// That node's conntrack is the only record of it. So nothing is copied between nodes beforehand.
 package lookup
 
 import (
@@ -24,6 +24,12 @@ type Peers interface {
 	Peers() []model.PeerState
 	Tell(name string, message []byte)
 	OnMessage(func(name string, message []byte))
+}
+
+// Tunnels is that of package forward/ipvs.
+type Tunnels interface {
+	Receives(like netip.Addr) bool
+	Send(to netip.Addr)
 }
 
 // Verdicts is a firewall.Queue.
@@ -56,6 +62,8 @@ type Kernel struct {
 type Finder struct {
 	Kernel
 	Peers Peers
+	// Tunnels is nil if they are off.
+	Tunnels Tunnels
 	// Needed receives when a port is about to need lookups.
 	Needed wake.Signal
 	// Plans returns those that have been applied, and Plan one of them.
@@ -152,6 +160,7 @@ func (f *Finder) answer(ctx context.Context, asked <-chan letter) {
 		case l := <-asked:
 			for i, r := range l.records {
 				l.records[i].Tracked, _ = f.ends(r.Flow)
+				l.records[i].tunnel = f.Tunnels != nil && f.Tunnels.Receives(r.Server.Addr())
 			}
 			for _, message := range encode(kindAnswers, l.records) {
 				f.Peers.Tell(l.from, message)

@@ -27,7 +27,7 @@ var (
 )
 
 // world is a kernel and two peers. Each peer is "open", "slow", "busy", "stale", "closed", "none", "silent", "gone", "old",
-// "unmet", "stopping", "lagging" or "masquerading".
+// "unmet", "stopping", "lagging", "masquerading", "tunnelled" or "untested-old".
 type world struct {
 	peers   map[string]string
 	handle  func(string, []byte)
@@ -58,7 +58,7 @@ func (w *world) Add(added []ipvs.Connection) error {
 
 func (w *world) Peers() (states []model.PeerState) {
 	for name, is := range w.peers {
-		s := model.PeerState{Peer: model.Peer{Name: name, Addresses: []netip.Addr{vip.Addr()}}, Met: true, Last: model.Heartbeat{Lookups: is != "old"}}
+		s := model.PeerState{Peer: model.Peer{Name: name, Addresses: []netip.Addr{vip.Addr()}}, Met: true, Last: model.Heartbeat{Lookups: !strings.HasSuffix(is, "old")}}
 		if s.Heard = is != "gone" && is != "unmet"; s.Heard {
 			s.HeardAt = time.Now()
 		}
@@ -78,6 +78,8 @@ func (w *world) Tell(name string, message []byte) {
 	switch is := w.peers[name]; is {
 	case "open", "closed", "stopping", "lagging":
 		records[0].Tracked = firewall.Tracked{Backend: pods[name].Addr(), Open: is != "closed", Age: time.Hour}
+	case "tunnelled":
+		records[0].Tracked, records[0].tunnel = firewall.Tracked{Backend: pods[name].Addr(), Open: true}, true
 	case "stale":
 		records[0].Tracked = firewall.Tracked{Backend: pods[name].Addr(), Open: true, Age: 2 * time.Hour}
 	case "slow":
@@ -105,9 +107,9 @@ func (w *world) finder(protocol model.Protocol) *Finder {
 	for name, pod := range pods {
 		hop := model.Hop{Node: name, Verdict: model.Open, Via: model.Destination{Address: pod, Weight: 1, Direct: true}}
 		switch w.peers[name] {
-		case "masquerading":
+		case "masquerading", "tunnelled":
 			continue
-		case "gone", "unmet":
+		case "gone", "unmet", "untested-old":
 			hop = model.Hop{Node: name}
 		case "lagging":
 			hop = model.Hop{Node: name, Verdict: model.Lagging, Via: model.Destination{Address: netip.AddrPortFrom(pod.Addr(), 0), Direct: true}}
@@ -124,7 +126,8 @@ func (w *world) finder(protocol model.Protocol) *Finder {
 				w.queue = handle
 				return w, w, nil
 			},
-			SendVia: func(_ []byte, via netip.Addr) error { w.note("send via ", via); return nil },
+			SendVia:     func(_ []byte, via netip.Addr) error { w.note("send via ", via); return nil },
+			SendWrapped: func(_ []byte, to netip.Addr) error { w.note("wrap for ", to); return nil },
 			Track: func(firewall.Flow) (firewall.Tracked, bool) {
 				return firewall.Tracked{Backend: netip.MustParseAddr("10.0.0.3"), Open: true, Age: 90 * time.Minute}, true
 			},
@@ -144,9 +147,10 @@ func TestWhatBecomesOfAnUnknownPacket(t *testing.T) {
 		"TCP none unmet": "drop", "TCP none masquerading": "reset", "TCP none lagging": "add 10.0.0.2:0, drop, send via 10.0.0.2",
 		"TCP stale slow": toB, "TCP closed slow": toB,
 		"TCP none open stray": "add 10.0.0.2:8080, drop", "TCP none closed stray": "accept", "TCP none silent stray": "drop", "TCP none stale stray": "accept",
-		"TCP none open last": "drop, send via 10.0.0.2",
-		"UDP none stopping":  "add 10.0.0.2:8080, accept",
-		"UDP none open":      "add 10.0.0.2:8080, accept", "UDP none none": "accept", "UDP gone none": "accept", "UDP silent none": "drop",
+		"TCP none open last": "drop, send via 10.0.0.2", "TCP none slow last": "drop",
+		"TCP none tunnelled": "add 192.0.2.10:0, drop, wrap for 192.0.2.10", "TCP none untested-old": "drop",
+		"UDP none stopping": "add 10.0.0.2:8080, accept",
+		"UDP none open":     "add 10.0.0.2:8080, accept", "UDP none none": "accept", "UDP gone none": "accept", "UDP silent none": "drop",
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			words := strings.Fields(given)
@@ -154,7 +158,7 @@ func TestWhatBecomesOfAnUnknownPacket(t *testing.T) {
 			go w.finder(model.Protocol(words[0])).Run(t.Context())
 			time.Sleep(2 * upkeepPace)
 			synctest.Wait()
-			w.queue(firewall.Packet{Stray: slices.Contains(words, "stray"), Last: slices.Contains(words, "last"), Flow: firewall.Flow{Protocol: ipvs.Protocol(words[0]).Number(), Client: netip.MustParseAddrPort("192.0.2.200:4000"), Server: vip}})
+			w.queue(firewall.Packet{At: time.Now(), Stray: slices.Contains(words, "stray"), Last: slices.Contains(words, "last"), Flow: firewall.Flow{Protocol: ipvs.Protocol(words[0]).Number(), Client: netip.MustParseAddrPort("192.0.2.200:4000"), Server: vip}})
 			time.Sleep(2 * patience)
 			synctest.Wait()
 			if got := strings.Join(w.log, ", "); got != want {
@@ -176,28 +180,37 @@ func TestANodeGuessesOnlyBesideOneThatCannotBeAsked(t *testing.T) {
 // These bytes are a promise to other versions.
 func TestTheFormatOfAMessage(t *testing.T) {
 	const mapped = "00000000000000000000ffff"
-	const want = "02" + "00000007" + "06" + mapped + "c00002c8" + "0fa0" + mapped + "c000020a" + "0050" + "01" + "0036ee80" + mapped + "0a000001"
-	r := record{7, firewall.Flow{Protocol: 6, Client: netip.MustParseAddrPort("192.0.2.200:4000"), Server: vip}, firewall.Tracked{Backend: pods["a"].Addr(), Open: true, Age: time.Hour}}
+	const want = "02" + "00000007" + "06" + mapped + "c00002c8" + "0fa0" + mapped + "c000020a" + "0050" + "03" + "0036ee80" + mapped + "0a000001"
+	r := record{7, firewall.Flow{Protocol: 6, Client: netip.MustParseAddrPort("192.0.2.200:4000"), Server: vip}, firewall.Tracked{Backend: pods["a"].Addr(), Open: true, Age: time.Hour}, true}
 	message := encode(kindAnswers, []record{r})[0]
 	if kind, back := decode(message); hex.EncodeToString(message) != want || kind != kindAnswers || back[0] != r {
 		t.Errorf("%x reads as %v", message, back)
 	}
 }
 
-// The peer takes longer for all than any one question waits.
-func TestABurstDoesNotOverrunASlowPeer(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		const flows = 3000
-		w := &world{peers: map[string]string{"a": "none", "b": "busy"}}
-		go w.finder(model.TCP).Run(t.Context())
-		time.Sleep(2 * upkeepPace)
-		for port := range uint16(flows) {
-			w.queue(firewall.Packet{Flow: firewall.Flow{Protocol: ipvs.TCP.Number(), Client: netip.AddrPortFrom(netip.MustParseAddr("192.0.2.200"), port), Server: vip}})
-		}
-		time.Sleep(time.Minute)
-		synctest.Wait()
-		if sent := strings.Count(strings.Join(w.log, ", "), "send via 10.0.0.2"); sent != flows {
-			t.Errorf("%d of %d packets went on", sent, flows)
-		}
-	})
+func TestABurstGetsThrough(t *testing.T) {
+	for _, c := range []struct {
+		name, a, b string
+		within     time.Duration
+	}{
+		{"a peer that takes longer for all than any one question waits", "none", "busy", time.Minute},
+		{"a peer that is up and never answers", "silent", "busy", 4 * patience},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			const flows = 3000
+			w := &world{peers: map[string]string{"a": c.a, "b": c.b}}
+			go w.finder(model.TCP).Run(t.Context())
+			time.Sleep(2 * upkeepPace)
+			synctest.Wait()
+			for port := range uint16(flows) {
+				w.queue(firewall.Packet{Flow: firewall.Flow{Protocol: ipvs.TCP.Number(), Client: netip.AddrPortFrom(netip.MustParseAddr("192.0.2.200"), port), Server: vip}})
+			}
+			time.Sleep(c.within)
+			synctest.Wait()
+			if sent := strings.Count(strings.Join(w.log, ", "), "send via 10.0.0.2"); sent != flows {
+				t.Errorf("beside %s, %d of %d packets went on", c.name, sent, flows)
+			}
+			time.Sleep(time.Minute) // for the last answers
+		})
+	}
 }

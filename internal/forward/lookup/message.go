@@ -12,6 +12,7 @@ import (
 // A message is its kind and some records. Agents of all versions must agree on the encoding.
 const (
 	kindQuestions, kindAnswers = 1, 2
+	isOpen, hasTunnel          = 1, 2
 
 	recordSize = 4 + 1 + 2*(16+2) + 1 + 4 + 16
 	// perMessage keeps one within the least MTU of IPv6.
@@ -25,6 +26,8 @@ type record struct {
 	firewall.Flow
 	// Tracked is zero unless the connection ends on the sender.
 	firewall.Tracked
+	// tunnel means that the sender has the end of one.
+	tunnel bool
 }
 
 func encode(kind byte, records []record) (messages [][]byte) {
@@ -37,7 +40,7 @@ func encode(kind byte, records []record) (messages [][]byte) {
 				address(end.Addr())
 				message = binary.BigEndian.AppendUint16(message, end.Port())
 			}
-			message = binary.BigEndian.AppendUint32(append(message, map[bool]byte{true: 1}[r.Open]), uint32(r.Age/time.Millisecond))
+			message = binary.BigEndian.AppendUint32(append(message, map[bool]byte{true: isOpen}[r.Open]|map[bool]byte{true: hasTunnel}[r.tunnel]), uint32(r.Age/time.Millisecond))
 			address(r.Backend)
 		}
 		messages = append(messages, message)
@@ -56,7 +59,8 @@ func decode(message []byte) (kind byte, records []record) {
 		}
 		r := record{id: binary.BigEndian.Uint32(data), Flow: firewall.Flow{Protocol: data[4], Client: end(5), Server: end(23)}}
 		if backend := address(46); !backend.IsUnspecified() {
-			r.Tracked = firewall.Tracked{Backend: backend, Open: data[41] == 1, Age: time.Duration(binary.BigEndian.Uint32(data[42:])) * time.Millisecond}
+			r.tunnel = data[41]&hasTunnel != 0
+			r.Tracked = firewall.Tracked{Backend: backend, Open: data[41]&isOpen != 0, Age: time.Duration(binary.BigEndian.Uint32(data[42:])) * time.Millisecond}
 		}
 		records = append(records, r)
 	}

@@ -43,15 +43,22 @@ type question struct {
 	peers   []model.PeerState
 	// node has made the best claim so far.
 	node  string
-	claim firewall.Tracked
+	claim record
 }
+
+// exchange is when a peer last answered, and from when to when it has been asked since.
+type exchange struct{ answered, firstAsked, lastAsked time.Time }
+
+// mute reports whether the peer has stopped answering altogether.
+func (e exchange) mute() bool { return e.lastAsked.Sub(e.firstAsked) >= patience }
 
 type questions struct {
 	*Finder
 	open map[firewall.Flow]*question
 	// unasked wait for room in the window, of which so much is taken.
-	unasked []*question
-	taken   int
+	unasked   []*question
+	taken     int
+	exchanges map[string]exchange
 	// These wait for the next flush.
 	outbox      map[string][]record
 	connections []ipvs.Connection
@@ -60,7 +67,7 @@ type questions struct {
 }
 
 func newQuestions(f *Finder) questions {
-	return questions{Finder: f, open: map[firewall.Flow]*question{}, outbox: map[string][]record{}, startedAt: time.Now()}
+	return questions{Finder: f, open: map[firewall.Flow]*question{}, exchanges: map[string]exchange{}, outbox: map[string][]record{}, startedAt: time.Now()}
 }
 
 func (qs *questions) busy() bool { return len(qs.open) > 0 }
@@ -87,7 +94,7 @@ func (qs *questions) ask(q *question, peers []model.PeerState) {
 		return
 	}
 	for _, peer := range peers {
-		if peer.Last.Lookups && q.Protocol == unix.IPPROTO_TCP || (peer.Last.Lookups || !peer.Met) && qs.mayHave(peer, port) {
+		if qs.awaits(peer, port) {
 			q.waiting = append(q.waiting, peer.Name)
 		}
 	}
@@ -99,23 +106,32 @@ func (qs *questions) ask(q *question, peers []model.PeerState) {
 func (q *question) isStray() bool { return q.packets[0].Stray }
 
 func (qs *questions) send(q *question) {
+	now := time.Now()
 	for _, peer := range q.peers {
-		if peer.Last.Lookups && slices.Contains(q.waiting, peer.Name) {
-			qs.outbox[peer.Name] = append(qs.outbox[peer.Name], record{id: q.id, Flow: q.Flow})
+		e := qs.exchanges[peer.Name]
+		behind := !q.askedAt.IsZero() && now.Sub(e.answered) < repeatAfter && now.Sub(q.began) < slowAnswer/3 // It is at work on earlier ones.
+		if !peer.Last.Lookups || behind || !slices.Contains(q.waiting, peer.Name) {
+			continue
 		}
+		if now.Sub(e.lastAsked) > patience {
+			e.firstAsked = now
+		}
+		e.lastAsked = now
+		qs.outbox[peer.Name], qs.exchanges[peer.Name] = append(qs.outbox[peer.Name], record{id: q.id, Flow: q.Flow}), e
 	}
-	q.askedAt = time.Now()
+	q.askedAt = now
 }
 
 func (qs *questions) hear(from string, answers []record) {
+	qs.exchanges[from] = exchange{answered: time.Now()}
 	for _, a := range answers {
 		q := qs.open[a.Flow]
 		if q == nil || q.id != a.id || q.due.IsZero() {
 			continue
 		}
 		q.waiting = slices.DeleteFunc(q.waiting, func(name string) bool { return name == from })
-		if a.Backend.IsValid() && (q.node == "" || better(a.Tracked, q.claim)) {
-			q.node, q.claim = from, a.Tracked
+		if a.Backend.IsValid() && (q.node == "" || better(a.Tracked, q.claim.Tracked)) {
+			q.node, q.claim = from, a
 		}
 		qs.decide(q)
 	}

@@ -10,8 +10,12 @@ import (
 	"github.com/lbctl/lbctl/internal/model"
 )
 
-// settleTime lets the kernel add a connection before its packets go on.
-const settleTime = 10 * time.Millisecond
+const (
+	// settleTime lets the kernel add a connection before its packets go on.
+	settleTime = 10 * time.Millisecond
+	// A reset is dropped after resetLife. IPVS heeds one whatever its sequence number, and by then the port may have a new connection.
+	resetLife = 100 * time.Millisecond
+)
 
 // found is the packets of a question that has been answered, and where they go.
 type found struct {
@@ -54,7 +58,7 @@ func (f *Finder) passOn(p firewall.Packet, to model.Destination) {
 	if to.Tunnel {
 		send = f.SendWrapped
 	}
-	if f.verdicts.Drop(p); !p.Stray {
+	if f.verdicts.Drop(p); !p.Stray && (!p.Last || time.Since(p.At) < resetLife) {
 		_ = send(p.Data, to.Address.Addr()) // If that fails, the client sends it again.
 	}
 }

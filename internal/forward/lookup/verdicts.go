@@ -18,7 +18,7 @@ func (qs *questions) decide(q *question) {
 		return
 	}
 	delete(qs.open, q.Flow)
-	if q.isStray() && !qs.outdated(q.Flow, q.claim) {
+	if q.isStray() && !qs.outdated(q.Flow, q.claim.Tracked) {
 		qs.giveUp(q, len(qs.doubtful(q)) == 0)
 		return
 	}
@@ -27,6 +27,9 @@ func (qs *questions) decide(q *question) {
 	if verdict != model.Open {
 		qs.giveUp(q, q.node == "" && len(qs.doubtful(q)) == 0 || q.node != "" && verdict != model.Untested)
 		return
+	}
+	if to.Tunnel && qs.Tunnels != nil {
+		qs.Tunnels.Send(to.Address.Addr())
 	}
 	// After a reset, the entry could replace that of the client's next connection.
 	if over := slices.ContainsFunc(q.packets, func(p firewall.Packet) bool { return p.Last && !p.Stray }); !over {
@@ -60,14 +63,16 @@ func (q *question) destination() (model.Destination, model.Verdict) {
 	switch {
 	case i >= 0 && hops[i].Via.Direct:
 		return hops[i].Via, model.Open
-	case i >= 0 && hops[i].Verdict != model.Open && hops[i].Verdict != model.Lagging:
-		return hops[i].Via, hops[i].Verdict
+	case i >= 0 && hops[i].Closed():
+		return model.Destination{}, model.Blocked
+	case i >= 0 && hops[i].Verdict != model.Open:
+		return model.Destination{}, model.Untested
 	case slices.ContainsFunc(q.port.Backends, func(b model.Backend) bool { return b.Address.Addr() == q.claim.Backend && b.Node != q.node }):
 		return model.Destination{}, model.Blocked // A former holder has sent it there by NAT.
 	}
 	// The node has no pod that takes new connections. With no port, this is none of the service's destinations.
 	for _, peer := range q.peers {
-		if far := (model.Node{Addresses: peer.Addresses}).AddressLike(q.claim.Backend); i < 0 && peer.Name == q.node && far.IsValid() && slices.ContainsFunc(hops, func(hop model.Hop) bool { return hop.Via.Tunnel }) {
+		if far := (model.Node{Addresses: peer.Addresses}).AddressLike(q.claim.Backend); i < 0 && peer.Name == q.node && far.IsValid() && q.claim.tunnel {
 			return model.Destination{Address: netip.AddrPortFrom(far, 0), Direct: true, Tunnel: true}, model.Open
 		}
 	}

@@ -70,7 +70,7 @@ const Ageless = math.MaxUint32 * time.Millisecond
 type Tracked struct {
 	// Backend is who answers it. That is the Server, unless this node rewrites its packets.
 	Backend netip.Addr
-	// Open is false for a TCP connection that is not established yet, or has been closed.
+	// Open is false for a TCP connection that has had no answer, is not established yet, or has been closed.
 	Open bool
 	// Age is the time since its first packet, or Ageless.
 	Age time.Duration
@@ -116,10 +116,13 @@ func serverBehind(f Flow) (server netip.AddrPort, found bool) {
 // Track looks a Flow up. It returns false if conntrack does not have it.
 func Track(f Flow) (t Tracked, found bool) {
 	t.Open, t.Age = true, Ageless
+	answered := false
 	err := f.get(func(kind uint16, value []byte) {
 		switch kind {
 		case nl.CTA_TUPLE_REPLY:
 			t.Backend, _ = netip.AddrFromSlice(inner(inner(value, nl.CTA_TUPLE_IP), f.sourceAttribute()))
+		case nl.CTA_STATUS:
+			answered = binary.BigEndian.Uint32(value)&statusSeenReply != 0
 		case nl.CTA_TIMESTAMP:
 			if start := inner(value, nl.CTA_TIMESTAMP_START); len(start) == 8 {
 				t.Age = min(max(0, time.Since(time.Unix(0, int64(binary.BigEndian.Uint64(start))))), Ageless)
@@ -129,6 +132,7 @@ func Track(f Flow) (t Tracked, found bool) {
 			t.Open = len(state) == 1 && state[0] >= nl.TCP_CONNTRACK_ESTABLISHED && state[0] <= nl.TCP_CONNTRACK_CLOSE_WAIT
 		}
 	})
+	t.Open = t.Open && (answered || f.Protocol != unix.IPPROTO_TCP)
 	return t, err == nil
 }
 

@@ -17,7 +17,7 @@ type Marks struct {
 	Tiers uint32
 }
 
-// TierMarks is how many marks direct routing has. The first is Signed, and the second is Reset. After them,
+// TierMarks is how many marks direct routing has. The first is Tunnel, and the second is Reset. After them,
 // each port has an even one for its second tier, and the next for its clients on this node.
 const TierMarks = 1 << 14
 

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/florianl/go-nfqueue/v2"
 	"github.com/mdlayher/netlink"
@@ -19,7 +20,9 @@ const QueueLength = 8192
 
 // Packet waits in the kernel until it gets one verdict.
 type Packet struct {
-	ID   uint32
+	ID uint32
+	// At is when the agent got it.
+	At   time.Time
 	Data []byte
 	// Flow is its own, or with Error the one that this ICMP message is about.
 	Flow
@@ -32,7 +35,7 @@ type Packet struct {
 	sequence []byte
 }
 
-// Repeats reports whether a TCP segment says all that an earlier one of its Flow does.
+// Repeats reports whether a TCP segment starts where an earlier one of its Flow does, and is no shorter.
 func (p Packet) Repeats(earlier Packet) bool {
 	return p.sequence != nil && bytes.Equal(p.sequence, earlier.sequence) && len(p.Data) >= len(earlier.Data) && p.Stray == earlier.Stray
 }
@@ -86,7 +89,7 @@ func (q *Queue) Reset(p Packet) {
 }
 
 func parsePacket(id uint32, data []byte) (p Packet, ok bool) {
-	p = Packet{ID: id, Data: data}
+	p = Packet{ID: id, At: time.Now(), Data: data}
 	flow, body := parseFlow(data)
 	if p.Error = flow.Protocol == unix.IPPROTO_ICMP || flow.Protocol == unix.IPPROTO_ICMPV6; p.Error && len(body) > 8 {
 		flow, _ = parseFlow(body[8:]) // It quotes a reply.

@@ -43,8 +43,8 @@ func relayLayout(m matches, marks Marks) []chain {
 			{"and route", "", m.chain("ROUTE")},
 			{"keep others from changing the mark", "", "ACCEPT"},
 		}},
-		// A second tier passes nothing on, but a former holder may still have the
-		// connection in its first. One more hop is of use; a third could be a loop.
+		// The next node may have lost its pods, or have found the connection on a third.
+		// One more hop is of use; a third could be a loop.
 		{"mangle", m.chain("RELAY"), []string{"POSTROUTING"}, []rule{
 			others,
 			{"conntrack will not see it close", "-p tcp " + tiered, fmt.Sprintf("CONNMARK --set-xmark %#x/%#x", marks.direct(), marks.Connection)},

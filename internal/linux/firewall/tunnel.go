@@ -17,8 +17,8 @@ func (s Sets) TunnelLink(family Family) string {
 	return fmt.Sprint(strings.TrimSuffix(out, "out"), "t", family)
 }
 
-// Signed marks a tunnel's packet that is to be signed, or whose signature has been checked.
-func (m Marks) Signed() uint32 { return m.Tiers }
+// Tunnel marks a wrapped packet that is to be signed, or that has been admitted.
+func (m Marks) Tunnel() uint32 { return m.Tiers }
 
 // TunnelRules keeps the tables of a family's tunnels.
 type TunnelRules struct {
@@ -81,7 +81,7 @@ func (r *TunnelRules) Signs() bool { return HasTable(r.signerTable().Family, r.s
 // signerTable marks them. IPVS routes a packet without regard to IPsec, but a new mark has it routed anew.
 func (r *TunnelRules) signerTable() table {
 	return table{Table: newTable(r.Family, r.Prefix+"-sign"), reroutes: true, chains: []baseChain{
-		{"wrapped", nftables.ChainHookOutput, 1, []nativeRule{newRule("to be signed", isProtocol(headers[r.Family].tunnel), setMark(r.Marks.Signed()))}},
+		{"wrapped", nftables.ChainHookOutput, 1, []nativeRule{newRule("to be signed", isProtocol(headers[r.Family].tunnel), setMark(r.Marks.Tunnel()))}},
 	}}
 }
 
@@ -99,17 +99,18 @@ func (r *TunnelRules) guardTable(signedOnly bool) table {
 		setTTL.Len, setTTL.CsumType, setTTL.CsumOffset = 2, expr.CsumTypeInet, h.checksum
 		ttl = []expr.Any{load(expr.PayloadBaseNetworkHeader, h.ttl, 2, 1), &expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: 2, Mask: []byte{0, 0xff}, Xor: []byte{RelayTTL, 0}}, setTTL}
 	}
-	arriving := []nativeRule{newRule("not from a node", isProtocol(h.tunnel), []expr.Any{
-		load(expr.PayloadBaseNetworkHeader, h.source, h.size, 1), &expr.Lookup{SourceRegister: 1, SetName: "nodes", Invert: true},
-	}, drop)}
-	// The sender cannot set the TTL inside the wrapping, as it does for a packet that it routes directly.
+	admitted := append(isProtocol(h.tunnel), load(expr.PayloadBaseNetworkHeader, h.source, h.size, 1), &expr.Lookup{SourceRegister: 1, SetName: "nodes"})
+	if signedOnly {
+		admitted = append(admitted, &expr.Meta{Key: metaSecpath, Register: 1}, equals(1))
+	}
+	// Other programs' tunnels must go on working. Only the link tells whose a packet is, and only a mark outlasts the unwrapping.
+	arriving := []nativeRule{newRule(map[bool]string{false: "from a node", true: "from a node, and signed"}[signedOnly], admitted, setMark(r.Marks.Tunnel()))}
 	arrived := []nativeRule{
+		newRule("not admitted", unwrapped, markIs(expr.CmpOpNeq, r.Marks.Tunnel()), drop),
+		newRule("admitted, so unmark", markIs(expr.CmpOpEq, r.Marks.Tunnel()), setMark(0)),
+		// The sender cannot set the TTL inside the wrapping, as it does for a packet that it routes directly.
 		newRule("passed on twice already", unwrapped, h.ttlIn(expr.CmpOpEq, lowestRelayTTL-1, RelayTTL-2), drop),
 		newRule("for a second tier", unwrapped, h.ttlIn(expr.CmpOpNeq, RelayTTL-1, RelayTTL-1), ttl),
-	}
-	if signedOnly { // Only the mark outlasts the unwrapping, and other programs' tunnels need no signature.
-		arriving = append(arriving, newRule("signed", isProtocol(h.tunnel), []expr.Any{&expr.Meta{Key: metaSecpath, Register: 1}, equals(1)}, setMark(r.Marks.Signed())))
-		arrived = append(arrived, newRule("not signed", unwrapped, markIs(expr.CmpOpNeq, r.Marks.Signed()), drop), newRule("checked, so unmark", unwrapped, setMark(0)))
 	}
 	return table{Table: newTable(r.Family, r.Prefix+"-tunnel"), chains: []baseChain{
 		{"wrapped", nftables.ChainHookInput, ipvsInput - 3, arriving},

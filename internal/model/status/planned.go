@@ -2,6 +2,7 @@ package status
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/lbctl/lbctl/internal/model"
 )
@@ -30,7 +31,8 @@ func fragile(port model.Port) string {
 		return "only a hash finds their backends again, which takes the scheduler mh and the same backends"
 	}
 	for _, hop := range port.Tiers.Hops {
-		if hop.Verdict != model.Open && hop.Verdict != model.Untested {
+		inUse := slices.ContainsFunc(port.Backends, func(b model.Backend) bool { return b.Node == hop.Node && b.InUse })
+		if !hop.Verdict.Carries() && (inUse || hop.Verdict != model.Untested && !hop.Settling) {
 			return "packets cannot be passed on unchanged to " + cmp.Or(hop.Node, "backends on no known node") + "; see what DSR needs"
 		}
 	}

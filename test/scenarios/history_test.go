@@ -57,6 +57,9 @@ func TestConnectionsOutliveAnyHistory(t *testing.T) {
 		}
 		h.udp = h.udp.And(h.Flows(dns, 5)).And(h.Flows(routed+":53", 5)).To(serving...) // A flow leaves any other pod.
 		h.router.Routes(routed, h.members...)
+		if h.random.IntN(4) == 0 {
+			h.changeScheduler(local)
+		}
 		h.fault(seed)
 		h.use()
 		h.tcp = h.tcp.CloseFirst(80)
@@ -65,7 +68,7 @@ func TestConnectionsOutliveAnyHistory(t *testing.T) {
 
 func (h *history) use() { h.tcp.And(h.udp).Use() }
 
-// changePods gives each pod a random state, and the Local Service a scheduler. One pod that served is ready afterwards. It returns those that serve.
+// changePods gives each pod a random state. One pod that served is ready afterwards. It returns those that serve.
 func (h *history) changePods(served []*lab.Pod) (serving []*lab.Pod) {
 	var listed []*lab.Pod
 	ready := served[h.random.IntN(len(served))]
@@ -83,8 +86,16 @@ func (h *history) changePods(served []*lab.Pod) (serving []*lab.Pod) {
 	}
 	h.cluster.SetEndpoints(listed...)
 	h.local.SetEndpoints(listed...)
-	h.local.Patch(fmt.Sprintf(`{"metadata": {"annotations": {"lbctl.io/scheduler": %q}}}`, []string{"rr", "lc", "mh"}[h.random.IntN(3)]))
 	return serving
+}
+
+// changeScheduler waits for the change, since the kernel refuses new connections for an instant while it makes one.
+func (h *history) changeScheduler(target string) {
+	scheduler := []string{"rr", "lc", "mh"}[h.random.IntN(3)]
+	h.local.Patch(fmt.Sprintf(`{"metadata": {"annotations": {"lbctl.io/scheduler": %q}}}`, scheduler))
+	for _, n := range h.members {
+		n.Await("ipvsadm -Ln -t %s | grep '%[1]s %s'", target, scheduler)
+	}
 }
 
 func (h *history) fault(seed int) {

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/lbctl/lbctl/test/lab"
+	"github.com/lbctl/lbctl/test/lab/wire"
 )
 
 var (
@@ -27,7 +28,8 @@ type history struct {
 	members        []*lab.Node
 	joiner, victim *lab.Node
 	router         *lab.Router
-	cluster, local *lab.Service
+	services       []*lab.Service
+	local          *lab.Service
 	tcp, udp       lab.Connections
 }
 
@@ -40,8 +42,11 @@ func TestConnectionsOutliveAnyHistory(t *testing.T) {
 			h.Pods = append(h.Pods, n.AddPod())
 		}
 	}
-	h.cluster, h.local = h.Service("web", h.Pods, lab.HTTP, dnsPort), h.LoadBalancer("local", localOnly, h.Pods, lab.HTTP)
-	h.Configure(lab.Data{"lbctl.yaml": "bgp: {asn: 64512, peers: {address: 192.0.2.250, asn: 64513, bfd: {interval: 1s}}}\n" + lanPool + vips(dsr(vip), byBGP(routed)+", method: DSR, services: web")})
+	// Each has a target port of its own. IPVS mixes up the ends of two VIPs' connections from one port to one pod's.
+	to := func(target int32) lab.Port { return lab.Port{Protocol: "TCP", Number: 80, Target: target} }
+	h.local = h.LoadBalancer("local", localOnly, h.Pods, to(wire.ThirdPort))
+	h.services = []*lab.Service{h.Service("web", h.Pods, lab.HTTP, dnsPort), h.Service("routed", h.Pods, to(wire.OtherPort), dnsPort), h.local}
+	h.Configure(lab.Data{"lbctl.yaml": "bgp: {asn: 64512, peers: {address: 192.0.2.250, asn: 64513, bfd: {interval: 1s}}}\n" + lanPool + vips(dsr(vip), byBGP(routed)+", method: DSR, services: routed")})
 	h.StartAgents(historyFlags)
 	local := h.local.Await("Allocated")[0] + ":80"
 	awaitSurvival(h.Lab, web, h.members...)
@@ -84,8 +89,9 @@ func (h *history) changePods(served []*lab.Pod) (serving []*lab.Pod) {
 			serving = append(serving, p)
 		}
 	}
-	h.cluster.SetEndpoints(listed...)
-	h.local.SetEndpoints(listed...)
+	for _, s := range h.services {
+		s.SetEndpoints(listed...)
+	}
 	return serving
 }
 

@@ -61,7 +61,7 @@ func (m *Machine) Serve(want wire.Server, _ *bool) error {
 func (s *server) listen(ports []int) error {
 	pod := ports == nil
 	if pod {
-		ports = []int{wire.HTTPPort, wire.OtherPort, wire.TLSPort}
+		ports = []int{wire.HTTPPort, wire.OtherPort, wire.ThirdPort, wire.TLSPort}
 	}
 	for _, port := range ports {
 		listener, err := net.Listen("tcp", fmt.Sprint(":", port))

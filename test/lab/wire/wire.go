@@ -23,6 +23,7 @@ const Address = "192.0.2.253:7000"
 const (
 	HTTPPort  = 8080
 	OtherPort = 9090
+	ThirdPort = 9091
 	TLSPort   = 8443
 	UDPPort   = 5353
 	SCTPPort  = 9999

@@ -23,11 +23,24 @@ const (
 func (qs *questions) awaits(peer model.PeerState, port model.Port) bool {
 	switch tcp := port.Key.Protocol == model.TCP; {
 	case peer.Last.Lookups:
-		return tcp || qs.mayHave(peer, port)
+		return tcp || qs.mayHave(peer, port) || qs.missed(peer, port)
 	case !peer.Met:
 		return qs.mayHave(peer, port)
 	default:
 		return tcp && slices.ContainsFunc(port.Tiers.Hops, func(hop model.Hop) bool { return hop.Node == peer.Name && !hop.Closed() })
+	}
+}
+
+// missed reports whether a peer with backends may only seem to be gone, since this node has lost all of its peers. It may have been cut off until now.
+func (qs *questions) missed(peer model.PeerState, port model.Port) bool {
+	return time.Since(qs.aloneAt) < patience && !qs.exchanges[peer.Name].mute() &&
+		slices.ContainsFunc(port.Backends, func(b model.Backend) bool { return b.Node == peer.Name })
+}
+
+// notePeers notes if none is up. The silence of a single one is more likely its own fault.
+func (qs *questions) notePeers(peers []model.PeerState) {
+	if len(peers) > 1 && !slices.ContainsFunc(peers, func(peer model.PeerState) bool { return peer.Fresh && !qs.Dead(peer.Addresses[0]) }) {
+		qs.aloneAt = time.Now()
 	}
 }
 
@@ -39,7 +52,7 @@ func (qs *questions) mayHave(peer model.PeerState, port model.Port) bool {
 	}
 	silence := min(time.Since(peer.HeardAt), time.Since(qs.startedAt))
 	restarts := (silence < restartTime || peer.Heard) && !qs.Dead(peer.Addresses[0]) && slices.ContainsFunc(port.Backends, func(b model.Backend) bool { return b.Node == peer.Name })
-	return time.Since(peer.HeardAt) < goneAfter || restarts || i >= 0 && port.Tiers.Hops[i].Verdict == model.Open
+	return time.Since(peer.HeardAt) < goneAfter || restarts || qs.missed(peer, port) || i >= 0 && port.Tiers.Hops[i].Verdict == model.Open
 }
 
 // doubtful returns the peers that have not answered, and may have the connection.

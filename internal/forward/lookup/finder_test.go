@@ -27,7 +27,7 @@ var (
 )
 
 // world is a kernel and two peers. Each peer is "open", "slow", "busy", "stale", "closed", "none", "silent", "gone", "old",
-// "unmet", "stopping", "lagging", "masquerading", "tunnelled" or "untested-old".
+// "unmet", "stopping", "lagging", "masquerading", "missed", "tunnelled" or "untested-old".
 type world struct {
 	peers   map[string]string
 	handle  func(string, []byte)
@@ -59,8 +59,8 @@ func (w *world) Add(added []ipvs.Connection) error {
 func (w *world) Peers() (states []model.PeerState) {
 	for name, is := range w.peers {
 		s := model.PeerState{Peer: model.Peer{Name: name, Addresses: []netip.Addr{vip.Addr()}}, Met: true, Last: model.Heartbeat{Lookups: !strings.HasSuffix(is, "old")}}
-		if s.Heard = is != "gone" && is != "unmet"; s.Heard {
-			s.HeardAt = time.Now()
+		if s.Heard = is != "gone" && is != "unmet" && is != "missed"; s.Heard {
+			s.HeardAt, s.Fresh = time.Now(), true
 		}
 		switch is {
 		case "unmet":
@@ -82,7 +82,7 @@ func (w *world) Tell(name string, message []byte) {
 		records[0].Tracked, records[0].tunnel = firewall.Tracked{Backend: pods[name].Addr(), Open: true}, true
 	case "stale":
 		records[0].Tracked = firewall.Tracked{Backend: pods[name].Addr(), Open: true, Age: 2 * time.Hour}
-	case "slow":
+	case "slow", "missed":
 		records[0].Tracked = firewall.Tracked{Backend: pods[name].Addr(), Open: true, Age: time.Hour}
 		time.AfterFunc(slowAnswer/2, func() { w.handle(name, encode(kindAnswers, records)[0]) })
 		return
@@ -149,6 +149,7 @@ func TestWhatBecomesOfAnUnknownPacket(t *testing.T) {
 		"TCP none open stray": "add 10.0.0.2:8080, drop", "TCP none closed stray": "accept", "TCP none silent stray": "drop", "TCP none stale stray": "accept",
 		"TCP none open last": "drop, send via 10.0.0.2", "TCP none slow last": "drop",
 		"TCP none tunnelled": "add 192.0.2.10:0, drop, wrap for 192.0.2.10", "TCP none untested-old": "drop",
+		"UDP missed gone": "add 10.0.0.1:8080, accept", "UDP none missed": "accept",
 		"UDP none stopping": "add 10.0.0.2:8080, accept",
 		"UDP none open":     "add 10.0.0.2:8080, accept", "UDP none none": "accept", "UDP gone none": "accept", "UDP silent none": "drop",
 	} {

@@ -63,7 +63,8 @@ type questions struct {
 	outbox      map[string][]record
 	connections []ipvs.Connection
 	found       []found
-	startedAt   time.Time
+
+	startedAt, aloneAt time.Time
 }
 
 func newQuestions(f *Finder) questions {
@@ -150,7 +151,9 @@ func (qs *questions) tick() {
 		}
 		if !now.Before(q.repeatAt()) {
 			if q.peers = peers(); q.Protocol == unix.IPPROTO_UDP {
-				q.waiting = qs.doubtful(q)
+				q.waiting = slices.DeleteFunc(q.waiting, func(name string) bool {
+					return !slices.ContainsFunc(q.peers, func(peer model.PeerState) bool { return peer.Name == name && qs.awaits(peer, q.port) })
+				})
 			}
 			qs.send(q)
 		}

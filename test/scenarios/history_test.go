@@ -51,6 +51,9 @@ func TestConnectionsOutliveAnyHistory(t *testing.T) {
 	local := h.local.Await("Allocated")[0] + ":80"
 	awaitSurvival(h.Lab, web, h.members...)
 	h.router.Routes(routed, h.members...)
+	for _, n := range h.members { // A slow round leaves a flow idle for longer than the default.
+		n.Sh("sysctl -w net.netfilter.nf_conntrack_udp_timeout=120")
+	}
 	h.joiner = h.AddNode()
 
 	serving := h.Pods

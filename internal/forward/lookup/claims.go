@@ -39,7 +39,7 @@ func (qs *questions) missed(peer model.PeerState, port model.Port) bool {
 
 // notePeers notes if none is up. The silence of a single one is more likely its own fault.
 func (qs *questions) notePeers(peers []model.PeerState) {
-	if len(peers) > 1 && !slices.ContainsFunc(peers, func(peer model.PeerState) bool { return peer.Fresh && !qs.Dead(peer.Addresses[0]) }) {
+	if len(peers) > 1 && !slices.ContainsFunc(peers, func(peer model.PeerState) bool { return peer.Heard && !qs.Dead(peer.Addresses[0]) }) {
 		qs.aloneAt = time.Now()
 	}
 }

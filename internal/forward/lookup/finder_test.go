@@ -60,7 +60,7 @@ func (w *world) Peers() (states []model.PeerState) {
 	for name, is := range w.peers {
 		s := model.PeerState{Peer: model.Peer{Name: name, Addresses: []netip.Addr{vip.Addr()}}, Met: true, Last: model.Heartbeat{Lookups: !strings.HasSuffix(is, "old")}}
 		if s.Heard = is != "gone" && is != "unmet" && is != "missed"; s.Heard {
-			s.HeardAt, s.Fresh = time.Now(), true
+			s.HeardAt = time.Now()
 		}
 		switch is {
 		case "unmet":
@@ -172,6 +172,7 @@ func TestWhatBecomesOfAnUnknownPacket(t *testing.T) {
 func TestANodeGuessesOnlyBesideOneThatCannotBeAsked(t *testing.T) {
 	for is, guesses := range map[string]bool{"old": true, "none": false, "gone": false} {
 		f := (&world{peers: map[string]string{"a": is, "b": "none"}}).finder(model.TCP)
+		f.questions = newQuestions(f)
 		if f.upkeep(t.Context()); (f.Guesses() != "") != guesses {
 			t.Errorf("beside a peer that is %s: %q", is, f.Guesses())
 		}

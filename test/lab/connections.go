@@ -122,6 +122,9 @@ func askWho(conn net.Conn, timeout time.Duration) (answer string, err error) {
 	if _, udp := conn.(*net.UDPConn); !udp {
 		return wire.Get(conn, "/who", timeout)
 	}
+	for late := make([]byte, 1); err == nil; _, err = conn.Read(late) { // An answer to an earlier question must not count.
+		_ = conn.SetReadDeadline(time.Now().Add(time.Millisecond))
+	}
 	err = poll(timeout, func() (err error) { // A datagram may be lost.
 		answer, err = wire.Exchange(conn, "who", time.Second)
 		return err

@@ -52,7 +52,7 @@ func TestConnectionsOutliveAnyHistory(t *testing.T) {
 	awaitSurvival(h.Lab, web, h.members...)
 	h.router.Routes(routed, h.members...)
 	for _, n := range h.members { // A slow round leaves a flow idle for longer than the default.
-		n.Sh("sysctl -w net.netfilter.nf_conntrack_udp_timeout=120")
+		n.Sh("sysctl -w net.netfilter.nf_conntrack_udp_timeout=300 net.netfilter.nf_conntrack_udp_timeout_stream=300")
 	}
 	h.joiner = h.AddNode()
 

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	moby "github.com/moby/ipvs"
+	"golang.org/x/sys/unix"
 )
 
 // ExpiryPause lets the kernel drop the connections of a deleted destination. It does so in
@@ -34,4 +35,15 @@ func (t *Table) Forget(keys []Key, forgets func(Key, netip.AddrPort, Destination
 		}
 	}
 	return err
+}
+
+// AddDraining adds a destination of weight 0 to a service, unless it is there. Like any that is not listed, it stays until it has drained.
+func (t *Table) AddDraining(key Key, d Destination) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	d.Weight = 0
+	if err := t.kernel.NewDestination(key.encode(), d.encode()); !errors.Is(err, unix.EEXIST) {
+		return err
+	}
+	return nil
 }

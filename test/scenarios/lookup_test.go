@@ -107,6 +107,24 @@ func TestLocalConnectionsOutliveTheirVIPsMove(t *testing.T) {
 	tcp.AreReset()
 }
 
+// The holder has looked them up after their pod left the Service.
+func TestConnectionsToADrainingPodAreResetWhenItsNodeDies(t *testing.T) {
+	l := forwarding(t, lab.Options{Nodes: 2})
+	survivor, victim := l.Nodes[0], l.Nodes[1]
+	service := l.Service("web", l.Pods[1:], lab.HTTP)
+	l.Configure(full(dsr(vip)))
+	l.StartAgents("--drain-timeout", "1h")
+	victim.Await("lbctl move %s", vip)
+	open, unready := l.Connect(web, 10), victim.AddPod()
+	unready.Unready = true
+	service.SetEndpoints(l.Pods[0], unready)
+	l.Client.Answers(web+"/who", lab.Sees(client, l.Pods[0])...)
+	survivor.Await("lbctl move %s", vip)
+	open.Use()
+	victim.Unplug()
+	open.AreReset()
+}
+
 // flood sends more packets than may wait for an agent, from a first port on and with some TCP flags, as if a holder had passed them on.
 const flood = `python3 - <<END
 import socket, struct

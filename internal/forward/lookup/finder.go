@@ -54,6 +54,7 @@ type Kernel struct {
 	SendWrapped func(packet []byte, to netip.Addr) error
 	SetGuessing func(bool) error
 	Forget      func([]ipvs.Key, func(ipvs.Key, netip.AddrPort, ipvs.DestinationReading) bool) error
+	AddDraining func(ipvs.Key, ipvs.Destination) error
 	// LacksRules reports whether the rules that queue the packets cannot be written.
 	LacksRules func() bool
 }
@@ -87,7 +88,7 @@ type Finder struct {
 	// The rest belongs to Run.
 	questions questions
 	served    map[netip.Addr]bool
-	gone      map[string]bool
+	dead      map[string]bool
 }
 
 // Guesses says why the node goes by a hash in place of lookups, or returns "".

@@ -128,6 +128,7 @@ func (w *world) finder(protocol model.Protocol) *Finder {
 			},
 			SendVia:     func(_ []byte, via netip.Addr) error { w.note("send via ", via); return nil },
 			SendWrapped: func(_ []byte, to netip.Addr) error { w.note("wrap for ", to); return nil },
+			AddDraining: func(_ ipvs.Key, d ipvs.Destination) error { w.note("drain ", d.Address); return nil },
 			Track: func(firewall.Flow) (firewall.Tracked, bool) {
 				return firewall.Tracked{Backend: netip.MustParseAddr("10.0.0.3"), Open: true, Age: 90 * time.Minute}, true
 			},
@@ -144,11 +145,11 @@ func TestWhatBecomesOfAnUnknownPacket(t *testing.T) {
 	for given, want := range map[string]string{
 		"TCP none open": toB, "TCP closed open": toB, "TCP silent open": toB, "TCP gone closed": toB,
 		"TCP none none": "reset", "TCP none gone": "reset", "TCP none silent": toB, "TCP gone silent": toB, "TCP silent silent": "drop",
-		"TCP none unmet": "drop", "TCP none masquerading": "reset", "TCP none lagging": "add 10.0.0.2:0, drop, send via 10.0.0.2",
+		"TCP none unmet": "drop", "TCP none masquerading": "reset", "TCP none lagging": "drain 10.0.0.2:0, add 10.0.0.2:0, drop, send via 10.0.0.2",
 		"TCP stale slow": toB, "TCP closed slow": toB,
 		"TCP none open stray": "add 10.0.0.2:8080, drop", "TCP none closed stray": "accept", "TCP none silent stray": "drop", "TCP none stale stray": "accept",
 		"TCP none open last": "drop, send via 10.0.0.2", "TCP none slow last": "drop",
-		"TCP none tunnelled": "add 192.0.2.10:0, drop, wrap for 192.0.2.10", "TCP none untested-old": "drop",
+		"TCP none tunnelled": "drain 192.0.2.10:0, add 192.0.2.10:0, drop, wrap for 192.0.2.10", "TCP none untested-old": "drop",
 		"UDP missed gone": "add 10.0.0.1:8080, accept", "UDP none missed": "accept",
 		"UDP none stopping": "add 10.0.0.2:8080, accept",
 		"UDP none open":     "add 10.0.0.2:8080, accept", "UDP none none": "accept", "UDP gone none": "accept", "UDP silent none": "drop",

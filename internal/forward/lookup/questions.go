@@ -194,8 +194,7 @@ func (qs *questions) flush() {
 		}
 	}
 	if clear(qs.outbox); len(qs.connections) > 0 {
-		_ = qs.backup.Add(qs.connections) // If that fails, the next packet asks again.
-		qs.connections = nil
+		qs.addConnections()
 	}
 	if len(qs.found) > 0 {
 		qs.releases <- release{qs.found, time.Now()}

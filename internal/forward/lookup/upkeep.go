@@ -61,36 +61,32 @@ func whyGuess(ports []*model.Port, peers []model.PeerState, starting bool) strin
 }
 
 // forget has IPVS forget where it has passed TCP connections on to, once that may be wrong: for a VIP that has left
-// this node, and for a node that has gone. Any that is still open is looked up again, or reset if it has died.
+// this node, and for a node that has died. Any that is still open is looked up again, or reset if it has died.
 func (f *Finder) forget(ports []*model.Port, peers []model.PeerState) error {
-	serving, gone, lost := f.Serving(), map[string]bool{}, map[string][]netip.Addr{}
+	serving, dead, someDied := f.Serving(), map[string]bool{}, false
 	for _, peer := range peers {
-		if gone[peer.Name] = peer.Met && time.Since(peer.HeardAt) > goneAfter; gone[peer.Name] && !f.gone[peer.Name] {
-			lost[peer.Name] = peer.Addresses
-		}
+		dead[peer.Name] = peer.Met && time.Since(peer.HeardAt) > goneAfter && f.Dead(peer.Addresses[0])
+		someDied = someDied || dead[peer.Name] && !f.dead[peer.Name]
 	}
 	var keys []ipvs.Key
-	left, dead := map[ipvs.Key]bool{}, map[netip.Addr]bool{}
+	lives := map[netip.Addr]bool{}
 	for _, p := range ports {
-		key, ails := ipvs.Key{Protocol: ipvs.TCP, Address: p.Key.Address}, false
+		if vip := p.Key.Address.Addr(); p.Key.Protocol != model.TCP || !someDied && (serving[vip] || !f.served[vip]) {
+			continue
+		}
+		keys = append(keys, ipvs.Key{Protocol: ipvs.TCP, Address: p.Key.Address})
 		for _, b := range p.Backends {
-			if addresses, isLost := lost[b.Node]; isLost && f.Dead(addresses[0]) {
-				dead[b.Address.Addr()], ails = true, true
-				dead[model.Node{Addresses: addresses}.AddressLike(b.Address.Addr())] = true
-			}
+			lives[b.Address.Addr()] = !dead[b.Node]
 		}
-		if vip := p.Key.Address.Addr(); p.Key.Protocol == model.TCP && (ails || f.served[vip] && !serving[vip]) {
-			keys, left[key] = append(keys, key), !serving[vip]
+		for _, hop := range p.Tiers.Hops {
+			lives[hop.Via.Address.Addr()] = !dead[hop.Node]
 		}
 	}
-	for name, addresses := range lost { // One whose kernel still answers may yet die.
-		gone[name] = f.Dead(addresses[0])
-	}
-	f.served, f.gone = serving, gone
-	if len(keys) == 0 {
+	if f.served, f.dead = serving, dead; len(keys) == 0 {
 		return nil
 	}
 	return f.Forget(keys, func(key ipvs.Key, to netip.AddrPort, d ipvs.DestinationReading) bool {
-		return dead[to.Addr()] || d.Direct && left[key]
+		alive, known := lives[to.Addr()] // One that is draining may be on any node.
+		return known && !alive || d.Direct && (!known || !serving[key.Address.Addr()])
 	})
 }

@@ -48,6 +48,19 @@ func (qs *questions) route(flow firewall.Flow, port model.Port, to model.Destina
 	}
 }
 
+// addConnections gives the kernel those that have been routed. If that fails, the next packet asks again.
+func (qs *questions) addConnections() {
+	// IPVS can be made to forget a connection only by way of its destination.
+	added := map[ipvs.Connection]bool{}
+	for _, c := range qs.connections {
+		if c.Client = (netip.AddrPort{}); c.To.Address.Port() == 0 && c.Service.Protocol == ipvs.TCP && !added[c] {
+			_, added[c] = qs.AddDraining(c.Service, c.To), true
+		}
+	}
+	_ = qs.backup.Add(qs.connections)
+	qs.connections = nil
+}
+
 // destination returns one that leads to the node of the claim, and what is known of that way.
 func (q *question) destination() (model.Destination, model.Verdict) {
 	if q.node == "" {
@@ -70,7 +83,7 @@ func (q *question) destination() (model.Destination, model.Verdict) {
 	case slices.ContainsFunc(q.port.Backends, func(b model.Backend) bool { return b.Address.Addr() == q.claim.Backend && b.Node != q.node }):
 		return model.Destination{}, model.Blocked // A former holder has sent it there by NAT.
 	}
-	// The node has no pod that takes new connections. With no port, this is none of the service's destinations.
+	// The node has no pod that takes new connections. With no port, this is none of the planned destinations.
 	for _, peer := range q.peers {
 		if far := (model.Node{Addresses: peer.Addresses}).AddressLike(q.claim.Backend); i < 0 && peer.Name == q.node && far.IsValid() && q.claim.tunnel {
 			return model.Destination{Address: netip.AddrPortFrom(far, 0), Direct: true, Tunnel: true}, model.Open

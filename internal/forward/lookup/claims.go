@@ -48,7 +48,8 @@ func (qs *questions) notePeers(peers []model.PeerState) {
 func (qs *questions) mayHave(peer model.PeerState, port model.Port) bool {
 	i := slices.IndexFunc(port.Tiers.Hops, func(hop model.Hop) bool { return hop.Node == peer.Name })
 	if port.Key.Protocol == model.UDP { // Each new flow waits for the answers, and a flow ends with its backend.
-		return i >= 0 && peer.Heard && (peer.Last.Demotion < model.Stopping || time.Since(peer.HeardAt) < lastWords) && !qs.Dead(peer.Addresses[0])
+		silence := time.Since(peer.HeardAt)
+		return i >= 0 && silence < goneAfter && (peer.Last.Demotion < model.Stopping || silence < lastWords) && !qs.Dead(peer.Addresses[0])
 	}
 	silence := min(time.Since(peer.HeardAt), time.Since(qs.startedAt))
 	restarts := (silence < restartTime || peer.Heard) && !qs.Dead(peer.Addresses[0]) && slices.ContainsFunc(port.Backends, func(b model.Backend) bool { return b.Node == peer.Name })

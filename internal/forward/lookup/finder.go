@@ -77,9 +77,9 @@ type Finder struct {
 	Problems *problem.Board
 	Lookups  *prometheus.CounterVec
 
-	guesses  atomic.Pointer[string]
-	packets  chan firewall.Packet
-	releases chan release
+	guesses atomic.Pointer[string]
+	packets chan firewall.Packet
+	found   chan found
 
 	// These are set before the first packet, once some port needs them.
 	verdicts Verdicts
@@ -116,7 +116,7 @@ func (f *Finder) Run(ctx context.Context) {
 		}
 	})
 	go f.answer(ctx, asked)
-	f.packets, f.releases, f.questions = make(chan firewall.Packet, firewall.QueueLength), make(chan release, firewall.QueueLength), newQuestions(f)
+	f.packets, f.found, f.questions = make(chan firewall.Packet, firewall.QueueLength), make(chan found, firewall.QueueLength), newQuestions(f)
 	go f.release(ctx)
 	upkeep := time.NewTicker(upkeepPace)
 	defer upkeep.Stop()

@@ -11,7 +11,6 @@ import (
 
 	"github.com/lbctl/lbctl/internal/linux/firewall"
 	"github.com/lbctl/lbctl/internal/model"
-	"github.com/lbctl/lbctl/pkg/ipvs"
 )
 
 const (
@@ -59,10 +58,8 @@ type questions struct {
 	unasked   []*question
 	taken     int
 	exchanges map[string]exchange
-	// These wait for the next flush.
-	outbox      map[string][]record
-	connections []ipvs.Connection
-	found       []found
+	// outbox waits for the next flush.
+	outbox map[string][]record
 
 	startedAt, aloneAt time.Time
 }
@@ -193,11 +190,5 @@ func (qs *questions) flush() {
 			qs.Peers.Tell(name, message)
 		}
 	}
-	if clear(qs.outbox); len(qs.connections) > 0 {
-		qs.addConnections()
-	}
-	if len(qs.found) > 0 {
-		qs.releases <- release{qs.found, time.Now()}
-		qs.found = nil
-	}
+	clear(qs.outbox)
 }

@@ -2,50 +2,79 @@ package lookup
 
 import (
 	"context"
+	"net/netip"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/lbctl/lbctl/internal/linux/firewall"
 	"github.com/lbctl/lbctl/internal/model"
+	"github.com/lbctl/lbctl/pkg/ipvs"
 )
 
 const (
 	// settleTime lets the kernel add a connection before its packets go on.
 	settleTime = 10 * time.Millisecond
+	// perBatch connections fit the buffer from which the kernel reads them.
+	perBatch = 512
 	// A reset is dropped after resetLife. IPVS heeds one whatever its sequence number, and by then the port may have a new connection.
 	resetLife = 100 * time.Millisecond
 )
 
-// found is the packets of a question that has been answered, and where they go.
+// found is a question that has been answered, and where its packets go.
 type found struct {
-	packets []firewall.Packet
-	to      model.Destination
+	*question
+	to model.Destination
 }
 
-// release is those whose connections were given to the kernel at one time.
-type release struct {
-	found   []found
-	addedAt time.Time
-}
-
-// release lets packets go on. That takes longer than all else, so it must not keep answers from being read.
+// release lets those packets go on. That takes longer than all else, so it must not keep answers from being read.
 func (f *Finder) release(ctx context.Context) {
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case r := <-f.releases:
-			time.Sleep(settleTime - time.Since(r.addedAt))
-			for time.Since(r.addedAt) < patience && f.backup.Busy() {
-				time.Sleep(settleTime)
+		case first := <-f.found:
+			batch := []found{first}
+			for len(batch) < perBatch && len(f.found) > 0 {
+				batch = append(batch, <-f.found)
 			}
-			for _, found := range r.found {
-				for _, p := range found.packets {
-					f.passOn(p, found.to)
+			f.route(batch)
+			for _, one := range batch {
+				for _, p := range one.packets {
+					f.passOn(p, one.to)
 				}
 			}
 		}
+	}
+}
+
+// route has IPVS pass the flows on from now on, and waits until it does. If that fails, a TCP connection's next packet asks again.
+func (f *Finder) route(batch []found) {
+	var connections []ipvs.Connection
+	drained := map[ipvs.Connection]bool{}
+	for _, one := range batch {
+		if slices.ContainsFunc(one.packets, func(p firewall.Packet) bool { return p.Last && !p.Stray }) {
+			continue // After a reset, the entry could replace that of the client's next connection.
+		}
+		c := ipvs.Connection{Service: ipvs.Key{Protocol: ipvs.ProtocolOf(one.Protocol), Address: one.Server}, To: ipvs.Destination(one.to)}
+		// IPVS can be made to forget a connection only by way of its destination.
+		if c.To.Address.Port() == 0 && c.Service.Protocol == ipvs.TCP && !drained[c] {
+			_, drained[c] = f.AddDraining(c.Service, c.To), true
+		}
+		c.Client = one.Client
+		if connections = append(connections, c); one.port.Persistence > 0 {
+			c.Client = netip.AddrPortFrom(c.Client.Addr(), 0)
+			connections = append(connections, c)
+		}
+	}
+	if len(connections) == 0 {
+		return
+	}
+	_ = f.backup.Add(connections)
+	deadline := time.Now().Add(patience)
+	for time.Sleep(settleTime); f.backup.Busy() && time.Now().Before(deadline); {
+		time.Sleep(settleTime)
 	}
 }
 

@@ -7,9 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lbctl/lbctl/internal/linux/firewall"
 	"github.com/lbctl/lbctl/internal/model"
-	"github.com/lbctl/lbctl/pkg/ipvs"
 )
 
 // decide ends a question, if it can.
@@ -31,34 +29,8 @@ func (qs *questions) decide(q *question) {
 	if to.Tunnel && qs.Tunnels != nil {
 		qs.Tunnels.Send(to.Address.Addr())
 	}
-	// After a reset, the entry could replace that of the client's next connection.
-	if over := slices.ContainsFunc(q.packets, func(p firewall.Packet) bool { return p.Last && !p.Stray }); !over {
-		qs.route(q.Flow, q.port, to)
-	}
-	qs.found = append(qs.found, found{q.packets, to})
+	qs.found <- found{q, to}
 	qs.Lookups.WithLabelValues("found").Inc()
-}
-
-// route has IPVS pass a flow on from now on.
-func (qs *questions) route(flow firewall.Flow, port model.Port, to model.Destination) {
-	c := ipvs.Connection{Service: ipvs.Key{Protocol: ipvs.ProtocolOf(flow.Protocol), Address: flow.Server}, Client: flow.Client, To: ipvs.Destination(to)}
-	if qs.connections = append(qs.connections, c); port.Persistence > 0 {
-		c.Client = netip.AddrPortFrom(c.Client.Addr(), 0)
-		qs.connections = append(qs.connections, c)
-	}
-}
-
-// addConnections gives the kernel those that have been routed. If that fails, the next packet asks again.
-func (qs *questions) addConnections() {
-	// IPVS can be made to forget a connection only by way of its destination.
-	added := map[ipvs.Connection]bool{}
-	for _, c := range qs.connections {
-		if c.Client = (netip.AddrPort{}); c.To.Address.Port() == 0 && c.Service.Protocol == ipvs.TCP && !added[c] {
-			_, added[c] = qs.AddDraining(c.Service, c.To), true
-		}
-	}
-	_ = qs.backup.Add(qs.connections)
-	qs.connections = nil
 }
 
 // destination returns one that leads to the node of the claim, and what is known of that way.

@@ -26,6 +26,7 @@ const (
 	attrDaemon                            = 3
 	attrState, attrInterface, attrSyncID  = 1, 2, 3
 	stateBackup                           = 2
+	tcpEstablished, tcpClosed             = 1, 6
 	flagNoOutput, flagTemplate            = 0x80, 0x1000
 	syncID, syncVersion, loopback, perMsg = 108, 1, "lo", 16
 )
@@ -40,6 +41,14 @@ type Connection struct {
 	Client netip.AddrPort
 	// To must be Direct. If the service has that destination, the connection ends with it.
 	To Destination
+
+	closed bool
+}
+
+// Closed returns a TCP connection that ends the one which IPVS has. It leads to this machine, and a SYN replaces it.
+func Closed(service Key, client netip.AddrPort) Connection {
+	here := map[bool]netip.Addr{true: netip.AddrFrom4([4]byte{127, 0, 0, 1}), false: netip.IPv6Loopback()}[client.Addr().Is4()]
+	return Connection{Service: service, Client: client, To: Destination{Address: netip.AddrPortFrom(here, 0), Direct: true}, closed: true}
 }
 
 // Backup adds connections to IPVS. The kernel takes a moment for each, and does not acknowledge it.
@@ -140,7 +149,7 @@ func syncMessage(connections []Connection) []byte {
 		if entry[1] = c.Service.Protocol.Number(); c.Client.Port() == 0 {
 			flags |= flagTemplate
 		} else if c.Service.Protocol == TCP {
-			entry[9] = 1 // established
+			entry[9] = map[bool]byte{false: tcpEstablished, true: tcpClosed}[c.closed]
 		}
 		big.PutUint32(entry[4:], flags)
 		for i, end := range []netip.AddrPort{c.Client, c.Service.Address, c.To.Address} {

@@ -3,6 +3,7 @@
 package scenarios
 
 import (
+	"fmt"
 	"slices"
 	"testing"
 
@@ -105,6 +106,24 @@ func TestLocalConnectionsOutliveTheirVIPsMove(t *testing.T) {
 	// The holder has passed these on, and now their node dies.
 	old.Node.Unplug()
 	tcp.AreReset()
+}
+
+func TestANodeForgetsTheConnectionsThatWereResetInItsAbsence(t *testing.T) {
+	l := forwarding(t, lab.Options{Nodes: 2})
+	survivor, victim := l.Nodes[0], l.Nodes[1]
+	l.Service("web", l.Pods, lab.HTTP)
+	l.Configure(full(dsr(vip), dsr(vip6)))
+	l.StartAgents()
+	awaitDirect(2, l.Nodes...)
+	survivor.Await("lbctl move %s", vip)
+	open := l.Connect(web, 20).And(l.Connect(web6, 20)).To(l.Pods[1])
+	const count = "ipvsadm -Lnc | grep -c ESTABLISHED || true"
+	l.Pods[1].Sh("nft 'table inet no-keepalives { chain out { type filter hook output priority 0; tcp flags == ack drop; }; }'")
+	victim.Prints(count, fmt.Sprintln(open.Len()))
+	victim.Unplug()
+	open.AreReset()
+	victim.Plug()
+	victim.Prints(count, "0\n")
 }
 
 // The holder has looked them up after their pod left the Service.

@@ -107,11 +107,11 @@ type letter struct {
 // Run works until ctx ends.
 func (f *Finder) Run(ctx context.Context) {
 	const backlog = 1024
-	asked, answered := make(chan letter, backlog), make(chan letter, backlog)
+	asked, answered, told := make(chan letter, backlog), make(chan letter, backlog), make(chan letter, backlog)
 	f.Peers.OnMessage(func(from string, message []byte) {
 		kind, records := decode(message)
 		select {
-		case map[byte]chan letter{kindQuestions: asked, kindAnswers: answered}[kind] <- letter{from, records}:
+		case map[byte]chan letter{kindQuestions: asked, kindAnswers: answered, kindResets: told}[kind] <- letter{from, records}:
 		default: // The question will come again.
 		}
 	})
@@ -137,6 +137,8 @@ func (f *Finder) Run(ctx context.Context) {
 			}
 		case l := <-answered:
 			f.questions.hear(l.from, l.records)
+		case l := <-told:
+			f.endReset(l.records)
 		case <-tick:
 			ticked, tick = true, nil
 		}

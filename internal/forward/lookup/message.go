@@ -11,15 +11,15 @@ import (
 
 // A message is its kind and some records. Agents of all versions must agree on the encoding.
 const (
-	kindQuestions, kindAnswers = 1, 2
-	isOpen, hasTunnel          = 1, 2
+	kindQuestions, kindAnswers, kindResets = 1, 2, 3
+	isOpen, hasTunnel                      = 1, 2
 
 	recordSize = 4 + 1 + 2*(16+2) + 1 + 4 + 16
 	// perMessage keeps one within the least MTU of IPv6.
 	perMessage = 18
 )
 
-// record is a question, or with what the sender knows an answer.
+// record is a question, or with what the sender knows an answer. In word of a reset, Age is the time since that.
 type record struct {
 	// id ties an answer to its question.
 	id uint32

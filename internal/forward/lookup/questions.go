@@ -58,6 +58,7 @@ type questions struct {
 	unasked   []*question
 	taken     int
 	exchanges map[string]exchange
+	resets    []reset
 	// outbox waits for the next flush.
 	outbox map[string][]record
 

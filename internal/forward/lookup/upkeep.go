@@ -27,6 +27,7 @@ func (f *Finder) upkeep(ctx context.Context) {
 	}
 	peers := f.Peers.Peers()
 	f.questions.notePeers(peers)
+	f.questions.tellResets(peers)
 	why, err := whyGuess(ports, peers, time.Since(f.questions.startedAt) < goneAfter), f.open(ctx)
 	if err != nil {
 		why = "the node cannot look connections up: " + err.Error()

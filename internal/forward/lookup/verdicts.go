@@ -66,6 +66,9 @@ func (q *question) destination() (model.Destination, model.Verdict) {
 
 // giveUp ends a question whose packets go to no other node. Unless it is sure of that, it resets nothing.
 func (qs *questions) giveUp(q *question, sure bool) {
+	if sure && q.Protocol == unix.IPPROTO_TCP && !q.isStray() && !q.packets[0].Error {
+		qs.noteReset(q)
+	}
 	for _, p := range q.packets {
 		switch {
 		case p.Error, (p.Stray || p.Protocol == unix.IPPROTO_UDP) && (sure || q.port.Tiers == nil): // With UDP, it is a new flow.

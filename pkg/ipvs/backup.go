@@ -9,6 +9,8 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
+	"time"
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
@@ -51,8 +53,12 @@ func Closed(service Key, client netip.AddrPort) Connection {
 	return Connection{Service: service, Client: client, To: Destination{Address: netip.AddrPortFrom(here, 0), Direct: true}, closed: true}
 }
 
-// Backup adds connections to IPVS. The kernel takes a moment for each, and does not acknowledge it.
-type Backup struct{ conn *net.UDPConn }
+// Backup adds connections to IPVS. The kernel takes a moment for each, and does not acknowledge it. It is safe for concurrent use.
+type Backup struct {
+	mu sync.Mutex
+	// echo gets each message just when the daemon does.
+	conn, echo *net.UDPConn
+}
 
 // OpenBackup starts the kernel's backup daemon, unless an earlier call has. It outlasts the process.
 func OpenBackup() (*Backup, error) {
@@ -73,10 +79,28 @@ func OpenBackup() (*Backup, error) {
 	if err == nil {
 		err = ipv4.NewPacketConn(conn).SetMulticastInterface(lo)
 	}
+	b := &Backup{conn: conn}
+	if err == nil {
+		b.echo, err = listenBeside(lo)
+	}
 	if err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
-	return &Backup{conn}, nil
+	return b, nil
+}
+
+// listenBeside hears what the daemon does, and nothing from other machines.
+func listenBeside(lo *net.Interface) (*net.UDPConn, error) {
+	conn, err := net.ListenMulticastUDP("udp4", lo, net.UDPAddrFromAddrPort(syncGroup))
+	if err != nil {
+		return nil, err
+	}
+	raw, _ := conn.SyscallConn() // An open one has it.
+	_ = raw.Control(func(fd uintptr) { err = unix.BindToDevice(int(fd), lo.Name) })
+	if err != nil {
+		return nil, errors.Join(err, conn.Close())
+	}
+	return conn, nil
 }
 
 // StopBackup stops the daemon that OpenBackup has started, if there is one.
@@ -115,12 +139,31 @@ func askDaemons(command uint8, flags int) ([][]byte, error) {
 }
 
 // Add adds the connections. Each replaces any that IPVS has of the same client and service.
-func (b *Backup) Add(connections []Connection) (err error) {
+// A busy machine drops packets even on loopback, so it sends each message until that has arrived.
+func (b *Backup) Add(connections []Connection) error {
+	const tries, pause = 5, 200 * time.Millisecond
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	missing, buffer := map[string]bool{}, make([]byte, 1500)
 	for batch := range slices.Chunk(connections, perMsg) {
-		_, failure := b.conn.WriteToUDPAddrPort(syncMessage(batch), syncGroup)
-		err = errors.Join(err, failure)
+		missing[string(syncMessage(batch))] = true
 	}
-	return err
+	for range tries {
+		for message := range missing {
+			if _, err := b.conn.WriteToUDPAddrPort([]byte(message), syncGroup); err != nil {
+				return err
+			}
+		}
+		for err := b.echo.SetReadDeadline(time.Now().Add(pause)); err == nil && len(missing) > 0; {
+			var n int
+			n, err = b.echo.Read(buffer)
+			delete(missing, string(buffer[:max(0, n)]))
+		}
+	}
+	if len(missing) > 0 {
+		return errors.New("the backup daemon of IPVS does not get its messages")
+	}
+	return nil
 }
 
 // Busy reports whether the daemon has yet to read some of what has been added.
@@ -134,7 +177,7 @@ func (*Backup) Busy() bool {
 }
 
 // Close leaves the daemon running.
-func (b *Backup) Close() error { return b.conn.Close() }
+func (b *Backup) Close() error { return errors.Join(b.conn.Close(), b.echo.Close()) }
 
 // syncMessage has the format of net/netfilter/ipvs/ip_vs_sync.c.
 func syncMessage(connections []Connection) []byte {

@@ -278,7 +278,7 @@ neighbours)
 native) native ;;
 lab)
 	native
-	need wrk:wrk
+	need wrk:wrk wireguard-tools:wg
 	firewalld
 	if [ -z "${LBCTL_LAB_GUEST:-}" ] && { [ -e /proc/net/ip_vs ] || $sudo modprobe -q ip_vs; }; then
 		rm -f bin/use-guest

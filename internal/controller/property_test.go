@@ -191,7 +191,7 @@ func (m oracle) verify(r *rig) {
 		mark := fmt.Sprint("mark-", member.Key.Mark, " ")
 		member.Key.Mark = 0
 		for i, line := range dump {
-			if member.Set != firewall.Sought { // It has the mark of Second.
+			if !member.Set.IsForLookups() {
 				dump[i] = strings.Replace(line, mark, fmt.Sprint(member.Set, "-of-", member.Key, " "), 1)
 			}
 		}

@@ -115,6 +115,8 @@ type Tiers struct {
 	Pods uint32
 	// LooksUp means that each connection ends on a node, which can be asked about it. With DR, only the backend knows.
 	LooksUp bool
+	// Sticky means that they are asked about a new connection's client too, which keeps its pod on any node.
+	Sticky bool
 	// Hops are the other nodes that have usable backends, in order.
 	Hops []Hop
 }

@@ -14,6 +14,7 @@ import (
 func (v *draft) addTiers(p *model.Port, c claim, in model.Snapshot) {
 	v.KeepsClient = true
 	p.Tiers = &model.Tiers{Second: p.Balancer, Inside: p.Balancer, LooksUp: c.local || c.request.Method != model.DR}
+	p.Tiers.Sticky = p.Tiers.LooksUp && p.Persistence > 0 && (!c.local || c.remote)
 	p.Destinations, p.Tiers.Second.Destinations = slices.Clone(p.Destinations), slices.Clone(p.Destinations)
 	first, second := p.Destinations, p.Tiers.Second.Destinations
 
@@ -42,7 +43,7 @@ func (v *draft) addTiers(p *model.Port, c claim, in model.Snapshot) {
 	w.warn()
 
 	// IPVS forgets the backend's port when it makes a client stick to a service that
-	// it finds by mark. A hash of the client's address has to do there.
+	// it finds by mark. A hash of the client's address has to do there, where the agent has not placed the connection.
 	if p.Persistence > 0 && slices.ContainsFunc(first, func(d model.Destination) bool { return d.Address.Port() != p.Key.Address.Port() }) {
 		for _, s := range []*model.Balancer{&p.Tiers.Second, &p.Tiers.Inside} {
 			s.Scheduler, s.Persistence = "mh", 0

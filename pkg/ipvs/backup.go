@@ -28,21 +28,24 @@ const (
 	attrDaemon                            = 3
 	attrState, attrInterface, attrSyncID  = 1, 2, 3
 	stateBackup                           = 2
-	tcpEstablished, tcpClosed             = 1, 6
+	tcpEstablished, tcpOpening, tcpClosed = 1, 3, 6
 	flagNoOutput, flagTemplate            = 0x80, 0x1000
 	syncID, syncVersion, loopback, perMsg = 108, 1, "lo", 16
 )
 
 var syncGroup = netip.MustParseAddrPort("224.0.0.81:8848") // the kernel's default
 
-// Connection is one that this machine passes on unchanged.
+// Connection is one that IPVS has not scheduled itself.
 type Connection struct {
 	// Service has no Mark.
 	Service Key
-	// Client has the port 0 for the template that makes a client stick.
-	Client netip.AddrPort
-	// To must be Direct. If the service has that destination, the connection ends with it.
+	// Client has the port 0 for the template that makes a client stick. Timeout is how long that lasts.
+	Client  netip.AddrPort
+	Timeout time.Duration
+	// To must be Direct, unless the connection is New. If the service has that destination, the connection ends with it.
 	To Destination
+	// New means that its first packet is yet to come.
+	New bool
 
 	closed bool
 }
@@ -53,7 +56,7 @@ func Closed(service Key, client netip.AddrPort) Connection {
 	return Connection{Service: service, Client: client, To: Destination{Address: netip.AddrPortFrom(here, 0), Direct: true}, closed: true}
 }
 
-// Backup adds connections to IPVS. The kernel takes a moment for each, and does not acknowledge it. It is safe for concurrent use.
+// Backup adds connections to IPVS. It is safe for concurrent use.
 type Backup struct {
 	mu sync.Mutex
 	// echo gets each message just when the daemon does.
@@ -138,14 +141,28 @@ func askDaemons(command uint8, flags int) ([][]byte, error) {
 	return request.Execute(unix.NETLINK_GENERIC, 0)
 }
 
-// Add adds the connections. Each replaces any that IPVS has of the same client and service.
-// A busy machine drops packets even on loopback, so it sends each message until that has arrived.
+// Add adds the connections, and waits until IPVS has them. Each replaces any of the same client and service, but a template does not.
 func (b *Backup) Add(connections []Connection) error {
-	const tries, pause = 5, 200 * time.Millisecond
+	const patience = 2 * time.Second
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	// The daemon acknowledges nothing. But once it has read an empty message, it is done with all before that.
+	if err := errors.Join(b.send(slices.Collect(slices.Chunk(connections, perMsg))...), b.send(nil)); err != nil {
+		return err
+	}
+	for deadline := time.Now().Add(patience); hasUnread(); time.Sleep(time.Millisecond) {
+		if time.Now().After(deadline) {
+			return errors.New("the backup daemon of IPVS does not read its messages")
+		}
+	}
+	return nil
+}
+
+// send sends each batch until it has arrived, since a busy machine drops packets even on loopback.
+func (b *Backup) send(batches ...[]Connection) error {
+	const tries, pause = 5, 200 * time.Millisecond
 	missing, buffer := map[string]bool{}, make([]byte, 1500)
-	for batch := range slices.Chunk(connections, perMsg) {
+	for _, batch := range batches {
 		missing[string(syncMessage(batch))] = true
 	}
 	for range tries {
@@ -166,8 +183,8 @@ func (b *Backup) Add(connections []Connection) error {
 	return nil
 }
 
-// Busy reports whether the daemon has yet to read some of what has been added.
-func (*Backup) Busy() bool {
+// hasUnread reports whether the daemon has yet to read some message.
+func hasUnread() bool {
 	socket := fmt.Sprintf(" %08X:%04X ", binary.NativeEndian.Uint32(syncGroup.Addr().AsSlice()), syncGroup.Port())
 	sockets, _ := os.ReadFile("/proc/net/udp")
 	_, rest, _ := strings.Cut(string(sockets), socket)
@@ -184,16 +201,26 @@ func syncMessage(connections []Connection) []byte {
 	big := binary.BigEndian
 	message := []byte{1: syncID, 4: byte(len(connections)), 5: syncVersion, 7: 0}
 	for _, c := range connections {
-		entry := make([]byte, 24) // Its mark and its timeout stay 0, for none and the default.
+		entry := make([]byte, 24) // Its mark stays 0, for none.
 		if c.Client.Addr().Is6() {
 			entry[0] = 1
 		}
-		flags := c.To.encode().ConnectionFlags | flagNoOutput
-		if entry[1] = c.Service.Protocol.Number(); c.Client.Port() == 0 {
-			flags |= flagTemplate
-		} else if c.Service.Protocol == TCP {
-			entry[9] = map[bool]byte{false: tcpEstablished, true: tcpClosed}[c.closed]
+		flags := c.To.encode().ConnectionFlags
+		if c.To.Direct {
+			flags |= flagNoOutput
 		}
+		switch entry[1] = c.Service.Protocol.Number(); {
+		case c.Client.Port() == 0:
+			flags |= flagTemplate
+		case c.Service.Protocol != TCP:
+		case c.New:
+			entry[9] = tcpOpening
+		case c.closed:
+			entry[9] = tcpClosed
+		default:
+			entry[9] = tcpEstablished
+		}
+		big.PutUint32(entry[20:], uint32(c.Timeout/time.Second)) // 0 is the default of its state.
 		big.PutUint32(entry[4:], flags)
 		for i, end := range []netip.AddrPort{c.Client, c.Service.Address, c.To.Address} {
 			big.PutUint16(entry[10+2*i:], end.Port())

@@ -59,6 +59,26 @@ END
 	}
 }
 
+// UseWireGuard moves the pod network into WireGuard, on a link of that name.
+func (l *Lab) UseWireGuard() {
+	l.T.Helper()
+	keys := map[*Node]string{}
+	for _, n := range l.Nodes {
+		keys[n] = strings.TrimSpace(n.Sh(`ip link add wireguard mtu 1420 up type wireguard
+			ip address add 10.244.%d.0/32 dev wireguard; ip address add fd00:10:244:%[1]d::ff/128 dev wireguard nodad
+			umask 077; wg genkey >/run/wireguard.key; wg set wireguard listen-port 51820 private-key /run/wireguard.key; wg show wireguard public-key`, n.Number))
+	}
+	for _, n := range l.Nodes {
+		for _, other := range l.Others(n) {
+			n.Sh(`wg set wireguard peer %s endpoint %s:51820 allowed-ips 10.244.%d.0/24,fd00:10:244:%[3]d::/64
+				ip route replace 10.244.%[3]d.0/24 dev wireguard; ip route replace fd00:10:244:%[3]d::/64 dev wireguard`, keys[other], other.IPv4, other.Number)
+		}
+	}
+	for _, p := range l.Pods {
+		p.Sh("ip link set eth0 mtu 1420")
+	}
+}
+
 // FarClient is behind two routers with a link of 1300 bytes between them, so that
 // neither end can know of it but by ICMP.
 type FarClient struct {

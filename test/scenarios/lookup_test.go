@@ -8,7 +8,6 @@ import (
 	"testing"
 
 	"github.com/lbctl/lbctl/test/lab"
-	"github.com/lbctl/lbctl/test/lab/wire"
 )
 
 const dns = vip + ":53"
@@ -144,6 +143,8 @@ func TestConnectionsToADrainingPodAreResetWhenItsNodeDies(t *testing.T) {
 	open.AreReset()
 }
 
+const syn, ack = 0x02, 0x10
+
 // flood sends more packets than may wait for an agent, from a first port on and with some TCP flags, as if a holder had passed them on.
 const flood = `python3 - <<END
 import socket, struct
@@ -161,7 +162,6 @@ func TestAFloodOfUnknownPacketsIsBounded(t *testing.T) {
 	awaitSurvival(l, web, l.Nodes...)
 	open, holder := l.Connect(web, 10), l.Holder(vip)
 	other, stranger := l.Others(holder)[0], l.AddHost("stranger", 201)
-	const syn, ack = 0x02, 0x10
 	transitions := l.Metric("lbctl_vrrp_transitions_total")
 	stranger.Sh(flood, 30000, syn)
 	open.Use()
@@ -178,25 +178,51 @@ func TestAFloodOfUnknownPacketsIsBounded(t *testing.T) {
 	open.Use()
 }
 
-func TestAClientKeepsItsPodOverMorePodsAndAMove(t *testing.T) {
-	l := forwarding(t, lab.Options{})
-	const target = vip + ":8080"
-	first := l.Pods[0]
-	service := l.Service("web", l.Pods[:1], lab.Port{Protocol: "TCP", Number: wire.HTTPPort, Target: wire.HTTPPort})
-	service.Patch(`{"spec": {"sessionAffinity": "ClientIP"}}`)
-	l.Configure(full(dsr(vip)))
+// insist sends on one UDP flow until it has an answer, and prints how many datagrams that took.
+const insist = `python3 - <<END
+import select, socket
+s = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+s.connect(("192.0.2.10", 53))
+for sent in range(1000, 1000000, 1000):
+    for _ in range(1000):
+        s.send(b"who")
+    if select.select([s], [], [], 0)[0]:
+        print(sent > 200000, file=open("/run/answered", "w"))
+        break
+END`
+
+// With the agent paused, only a packet that is past a limit gets to IPVS.
+func TestAFloodOfNewFlowsGoesByTheHash(t *testing.T) {
+	l := forwarding(t, lab.Options{Nodes: 2})
+	l.Service("web", l.Pods, lab.HTTP).Patch(affinity)
+	l.Service("dns", l.Pods, dnsPort)
+	l.Configure(full("address: " + vip + ", services: [web, dns], method: DSR"))
 	l.StartAgents()
-	awaitSurvival(l, target, l.Nodes...)
-	l.Nodes[1].Await("lbctl move %s", vip)
-	open := l.Connect(target, 1)
-	for range 3 {
-		l.Pods = append(l.Pods, l.Nodes[0].AddPod(), l.Nodes[1].AddPod(), l.Nodes[2].AddPod())
+	awaitSurvival(l, web, l.Nodes...)
+	other, stranger := l.Others(l.Holder(vip))[0], l.AddHost("stranger", 201)
+	sendTo(stranger, other)
+	defer other.Agent().Pause()()
+
+	stranger.Sh(flood, 20000, syn)
+	other.Sh("test $(awk '{print $3}' /proc/net/netfilter/nfnetlink_queue) -ge 2048 && ipvsadm -Lnc | grep -q 192.0.2.201")
+	stranger.Start(insist)
+	stranger.Prints("cat /run/answered", "True\n")
+}
+
+func TestConnectionsThatEndOnTheHolderAreResetByTheNext(t *testing.T) {
+	const tcpProxy, httpProxy = "192.0.2.13", "192.0.2.14"
+	l := forwarding(t, lab.Options{Nodes: 2})
+	victim := l.Nodes[0]
+	l.Service("web", l.Pods[1:], lab.HTTP)
+	l.Configure(full(entry(vip), proxied(tcpProxy), entry(httpProxy)+", method: HTTP"))
+	l.StartAgents("--vrrp-groups", "1")
+	victim.Await("lbctl move %s", vip)
+	var open lab.Connections
+	for _, addr := range []string{vip, tcpProxy, httpProxy} {
+		l.Client.Reaches(addr+":80", l.Pods[1])
+		open = open.And(l.Connect(addr+":80", 5))
 	}
-	service.SetEndpoints(l.Pods...)
-	awaitDirect(8, l.Nodes...)
-	l.Nodes[2].Await("lbctl move %s", vip)
-	open.Use()
-	tally, err := l.Client.Tally(target, 8)
-	equal(t, "error", err, nil)
-	equal(t, "new connections to its pod", tally[first.Name], 8)
+	victim.Unplug()
+	l.Holder(vip, victim)
+	open.AreReset()
 }

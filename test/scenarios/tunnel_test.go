@@ -149,3 +149,25 @@ func TestASwitchThatDropsAWorkersRepliesIsFound(t *testing.T) {
 	l.Switch("nft delete table netdev guard")
 	podSees(client, client6)
 }
+
+// WireGuard picks the peer by a packet's destination, so it cannot carry one that is still addressed to the VIP.
+func TestDSRBesideWireGuard(t *testing.T) {
+	l := forwarding(t, lab.Options{})
+	l.AddUsualRules()
+	l.UseWireGuard()
+	far := l.AddFarClient()
+	l.Service("web", l.Pods, lab.HTTP, dnsPort)
+	l.Configure(full(dsr(vip), dsr(vip6)))
+	l.StartAgents("--vrrp-groups", "1")
+	for _, n := range l.Nodes {
+		n.Await("test $(ipvsadm -Sn | grep -c '^-a -[^f].* -i -w 1') = %d", 2*2*2) // other nodes, ports, families
+	}
+	for target, addr := range map[string]string{web: client, web6: client6} {
+		l.Client.Answers(target+"/who", lab.Sees(addr, l.Pods...)...)
+		l.Pods[0].Reaches(target, l.Pods...) // by NAT, through WireGuard
+		far.Transfers(target, 1_000_000, l.Pods...)
+	}
+	open, victim := l.Connect(web, 20).And(l.Connect(web6, 20)).And(l.Flows(dns, 12)), l.Holder(vip)
+	victim.Unplug()
+	open.To(podsOff(l, victim)...).Use()
+}

@@ -50,6 +50,34 @@ func TestUpgradeFromTheReleaseAndBack(t *testing.T) {
 	r.roll(released, 1+2)
 }
 
+// With the same pods throughout, the release loses no connection to a pod that lives.
+func TestHoldersDieBesideTheRelease(t *testing.T) {
+	l := forwarding(t, lab.Options{})
+	old := l.Nodes[2]
+	old.Program = l.Released()
+	l.Service("web", l.Pods, lab.HTTP, dnsPort)
+	l.Configure(full(dsr(vip)))
+	l.StartAgents()
+	for _, move := range [][2]*lab.Node{{l.Nodes[0], old}, {old, l.Nodes[1]}, {l.Nodes[1], l.Nodes[0]}} {
+		victim, heir := move[0], move[1]
+		awaitDirect(2*2, l.Nodes...)
+		victim.Sh("'%s' undrain", victim.Program)
+		victim.AwaitPenalty(false)
+		for _, n := range l.Others(victim) {
+			n.Await("'%s' drain", n.Program)
+		}
+		l.Holder(vip, l.Others(victim)...)
+		heir.Sh("'%s' undrain", heir.Program)
+		heir.AwaitPenalty(false)
+		open := l.Connect(web, 30).And(l.Flows(dns, 12))
+		victim.Unplug()
+		equal(t, "the next holder", l.Holder(vip, victim), heir)
+		open.To(podsOff(l, victim)...).Use()
+		open.Close()
+		victim.Plug()
+	}
+}
+
 func (r rollout) allocate(name, extra string) {
 	service := r.LoadBalancer(name, extra, r.Pods, lab.HTTP)
 	r.allocated[service] = service.Await("Allocated")[0]

@@ -59,7 +59,8 @@ func Describe(vip model.VIP) (table []string, members []firewall.Member) {
 		in(firewall.Guarded, port.Restricted)
 		in(firewall.Second, port.Tiers != nil)
 		in(firewall.Inside, port.Tiers != nil)
-		in(firewall.Sought, port.Tiers != nil && port.Tiers.LooksUp && port.Key.Protocol != model.SCTP)
+		in(firewall.Sought, isSought(port))
+		in(firewall.Sticky, isSticky(port))
 		if in(firewall.Bundled, port.Bundled); !port.Bundled {
 			for _, source := range port.Sources {
 				add(firewall.Member{Set: firewall.Allowed, Key: keyOf(port), Source: source}, true)

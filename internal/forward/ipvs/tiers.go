@@ -55,12 +55,15 @@ func (a application) tiers(port model.Port) error {
 	if err := errors.Join(a.sync(inside), a.sync(second)); err != nil {
 		return err
 	}
-	sought := keyOf(port)
-	if port.Tiers.LooksUp && sought.Protocol != ipvs.SCTP {
-		sought = second.Key
-	}
-	return errors.Join(a.setMarked(firewall.Sought, sought), a.setMarked(firewall.Second, second.Key))
+	keys := map[bool]ipvs.Key{false: keyOf(port), true: second.Key}
+	return errors.Join(a.setMarked(firewall.Sought, keys[isSought(port)]), a.setMarked(firewall.Sticky, keys[isSticky(port)]), a.setMarked(firewall.Second, second.Key))
 }
+
+func isSought(port model.Port) bool {
+	return port.Tiers != nil && port.Tiers.LooksUp && port.Key.Protocol != model.SCTP
+}
+
+func isSticky(port model.Port) bool { return isSought(port) && port.Tiers.Sticky }
 
 // setMarked leaves a port in a set with the key's mark, or with no mark takes it out.
 func (a application) setMarked(set firewall.Set, key ipvs.Key) error {
@@ -75,7 +78,7 @@ func (a application) setMarked(set firewall.Set, key ipvs.Key) error {
 }
 
 func (a application) removeTiers(key ipvs.Key) error {
-	if err := errors.Join(a.setMarked(firewall.Second, key), a.setMarked(firewall.Sought, key)); err != nil {
+	if err := errors.Join(a.setMarked(firewall.Second, key), a.setMarked(firewall.Sought, key), a.setMarked(firewall.Sticky, key)); err != nil {
 		return err
 	}
 	if mark := a.ledger.marks[key]; mark != 0 {

@@ -20,14 +20,14 @@ const (
 )
 
 // awaits reports whether a question waits for a peer. One of the first release never answers, so a connection that it may have is not reset.
-func (qs *questions) awaits(peer model.PeerState, port model.Port) bool {
-	switch tcp := port.Key.Protocol == model.TCP; {
+func (qs *questions) awaits(peer model.PeerState, q *question) bool {
+	switch midStream := !mayBeNew(q.Flow); {
 	case peer.Last.Lookups:
-		return tcp || qs.mayHave(peer, port) || qs.missed(peer, port)
+		return midStream || qs.mayHave(peer, q) || qs.missed(peer, q.port)
 	case !peer.Met:
-		return qs.mayHave(peer, port)
+		return qs.mayHave(peer, q)
 	default:
-		return tcp && slices.ContainsFunc(port.Tiers.Hops, func(hop model.Hop) bool { return hop.Node == peer.Name && !hop.Closed() })
+		return midStream && slices.ContainsFunc(q.port.Tiers.Hops, func(hop model.Hop) bool { return hop.Node == peer.Name && !hop.Closed() })
 	}
 }
 
@@ -44,10 +44,11 @@ func (qs *questions) notePeers(peers []model.PeerState) {
 	}
 }
 
-// mayHave reports whether a peer may have one of a port's connections. Its kernel keeps them while its agent restarts.
-func (qs *questions) mayHave(peer model.PeerState, port model.Port) bool {
+// mayHave reports whether a peer may have a question's connection. Its kernel keeps them while its agent restarts.
+func (qs *questions) mayHave(peer model.PeerState, q *question) bool {
+	port := q.port
 	i := slices.IndexFunc(port.Tiers.Hops, func(hop model.Hop) bool { return hop.Node == peer.Name })
-	if port.Key.Protocol == model.UDP { // Each new flow waits for the answers, and a flow ends with its backend.
+	if mayBeNew(q.Flow) { // Each new flow waits for the answers, and a flow ends with its backend.
 		silence := time.Since(peer.HeardAt)
 		return i >= 0 && silence < goneAfter && (peer.Last.Demotion < model.Stopping || silence < lastWords) && !qs.Dead(peer.Addresses[0])
 	}
@@ -59,7 +60,7 @@ func (qs *questions) mayHave(peer model.PeerState, port model.Port) bool {
 // doubtful returns the peers that have not answered, and may have the connection.
 func (qs *questions) doubtful(q *question) (names []string) {
 	for _, peer := range q.peers {
-		if slices.Contains(q.waiting, peer.Name) && qs.mayHave(peer, q.port) {
+		if slices.Contains(q.waiting, peer.Name) && qs.mayHave(peer, q) {
 			names = append(names, peer.Name)
 		}
 	}
@@ -78,7 +79,7 @@ func (qs *questions) expectsAnswer(q *question) bool {
 // The packets can go there unasked: that kernel serves a connection that it has, and resets none that it lacks.
 func (qs *questions) lastCandidate(q *question) string {
 	names := qs.doubtful(q)
-	if len(names) != 1 || q.port.Key.Protocol != model.TCP {
+	if len(names) != 1 || mayBeNew(q.Flow) {
 		return ""
 	}
 	isOpen := slices.ContainsFunc(q.port.Tiers.Hops, func(hop model.Hop) bool { return hop.Node == names[0] && hop.Verdict == model.Open && hop.Via.Direct })

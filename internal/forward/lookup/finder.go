@@ -42,7 +42,6 @@ type Verdicts interface {
 // Backup is an ipvs.Backup.
 type Backup interface {
 	Add([]ipvs.Connection) error
-	Busy() bool
 }
 
 // Kernel is what a Finder needs of the node.
@@ -50,6 +49,7 @@ type Kernel struct {
 	// Open starts to call handle with each packet of an unknown connection.
 	Open        func(ctx context.Context, handle func(firewall.Packet)) (Verdicts, Backup, error)
 	Track       func(firewall.Flow) (firewall.Tracked, bool)
+	LastVisit   func(_ firewall.Flow, pod netip.Addr) (time.Duration, bool)
 	SendVia     func(packet []byte, via netip.Addr) error
 	SendWrapped func(packet []byte, to netip.Addr) error
 	SetGuessing func(bool) error
@@ -162,7 +162,10 @@ func (f *Finder) answer(ctx context.Context, asked <-chan letter) {
 			return
 		case l := <-asked:
 			for i, r := range l.records {
-				l.records[i].Tracked, _ = f.ends(r.Flow)
+				var ends bool
+				if l.records[i].Tracked, ends = f.ends(r.Flow); !ends {
+					_, l.records[i].Tracked = f.lastPod(r.Flow)
+				}
 				l.records[i].tunnel = f.Tunnels != nil && f.Tunnels.Receives(r.Server.Addr())
 			}
 			for _, message := range encode(kindAnswers, l.records) {

@@ -22,8 +22,9 @@ import (
 )
 
 var (
-	vip  = netip.MustParseAddrPort("192.0.2.10:80")
-	pods = map[string]netip.AddrPort{"a": netip.MustParseAddrPort("10.0.0.1:8080"), "b": netip.MustParseAddrPort("10.0.0.2:8080")}
+	vip    = netip.MustParseAddrPort("192.0.2.10:80")
+	ownPod = netip.MustParseAddrPort("10.0.0.3:8080")
+	pods   = map[string]netip.AddrPort{"a": netip.MustParseAddrPort("10.0.0.1:8080"), "b": netip.MustParseAddrPort("10.0.0.2:8080")}
 )
 
 // world is a kernel and two peers. Each peer is "open", "slow", "busy", "stale", "closed", "none", "silent", "gone", "old",
@@ -34,6 +35,8 @@ type world struct {
 	queue   func(firewall.Packet)
 	toldAt  time.Time
 	busyFor time.Duration
+	// visited is how long ago the client was at ownPod, if it has been. The port is then sticky.
+	visited time.Duration
 
 	mu  sync.Mutex
 	log []string
@@ -48,7 +51,6 @@ func (w *world) note(what ...any) {
 func (w *world) Accept(firewall.Packet)                { w.note("accept") }
 func (w *world) Drop(firewall.Packet)                  { w.note("drop") }
 func (w *world) Reset(firewall.Packet)                 { w.note("reset") }
-func (w *world) Busy() bool                            { return false }
 func (w *world) OnMessage(handle func(string, []byte)) { w.handle = handle }
 
 func (w *world) Add(added []ipvs.Connection) error {
@@ -119,6 +121,10 @@ func (w *world) finder(protocol model.Protocol) *Finder {
 		}
 		port.Tiers.Hops = append(port.Tiers.Hops, hop)
 	}
+	if w.visited > 0 {
+		port.Tiers.Sticky, port.Persistence, port.Near = true, 3*time.Hour, []netip.Addr{ownPod.Addr()}
+		port.Destinations = append(port.Destinations, model.Destination{Address: ownPod, Weight: 1})
+	}
 	plan := model.VIP{Ports: []model.Port{port}}
 	return &Finder{
 		Kernel: Kernel{
@@ -130,8 +136,9 @@ func (w *world) finder(protocol model.Protocol) *Finder {
 			SendWrapped: func(_ []byte, to netip.Addr) error { w.note("wrap for ", to); return nil },
 			AddDraining: func(_ ipvs.Key, d ipvs.Destination) error { w.note("drain ", d.Address); return nil },
 			Track: func(firewall.Flow) (firewall.Tracked, bool) {
-				return firewall.Tracked{Backend: netip.MustParseAddr("10.0.0.3"), Open: true, Age: 90 * time.Minute}, true
+				return firewall.Tracked{Backend: ownPod.Addr(), Open: true, Age: 90 * time.Minute}, true
 			},
+			LastVisit:   func(firewall.Flow, netip.Addr) (time.Duration, bool) { return w.visited, true },
 			SetGuessing: func(bool) error { return nil }, LacksRules: func() bool { return false },
 		},
 		Peers: w, Plans: func() []model.VIP { return []model.VIP{plan} }, Plan: func(netip.Addr) model.VIP { return plan },
@@ -160,7 +167,32 @@ func TestWhatBecomesOfAnUnknownPacket(t *testing.T) {
 			go w.finder(model.Protocol(words[0])).Run(t.Context())
 			time.Sleep(2 * upkeepPace)
 			synctest.Wait()
-			w.queue(firewall.Packet{At: time.Now(), Stray: slices.Contains(words, "stray"), Last: slices.Contains(words, "last"), Flow: firewall.Flow{Protocol: ipvs.Protocol(words[0]).Number(), Client: netip.MustParseAddrPort("192.0.2.200:4000"), Server: vip}})
+			w.queue(firewall.Packet{At: time.Now(), First: words[0] == "UDP", Stray: slices.Contains(words, "stray"), Last: slices.Contains(words, "last"), Flow: firewall.Flow{Protocol: ipvs.Protocol(words[0]).Number(), Client: netip.MustParseAddrPort("192.0.2.200:4000"), Server: vip}})
+			time.Sleep(2 * patience)
+			synctest.Wait()
+			if got := strings.Join(w.log, ", "); got != want {
+				t.Errorf("%s: got %s, want %s", given, got, want)
+			}
+		})
+	}
+}
+
+// A "closed" peer has seen the client an hour ago, and the affinity lasts for three.
+func TestANewConnectionGoesWhereItsClientWasLast(t *testing.T) {
+	const here, toB = "add 10.0.0.3:8080, accept", "add 10.0.0.2:8080, accept"
+	for given, want := range map[string]string{
+		"TCP closed 2h": toB, "TCP closed 1m": here, "TCP none 2h": here, "TCP none 4h": "accept", "TCP silent 4h": "accept", "TCP silent 2h": here,
+		"TCP closed 2h relayed": here, "TCP closed 4h relayed": "accept", "TCP old 4h": "accept",
+		"UDP closed 2h": toB, "UDP closed 1m": here, "UDP open 1m": toB, "UDP silent 1m": "drop",
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			words := strings.Fields(given)
+			w := &world{peers: map[string]string{"a": "none", "b": words[1]}}
+			w.visited, _ = time.ParseDuration(words[2])
+			go w.finder(model.Protocol(words[0])).Run(t.Context())
+			time.Sleep(2 * upkeepPace)
+			synctest.Wait()
+			w.queue(firewall.Packet{First: true, Relayed: slices.Contains(words, "relayed"), Flow: firewall.Flow{Protocol: ipvs.Protocol(words[0]).Number(), Client: netip.MustParseAddrPort("192.0.2.200:4000"), Server: vip}})
 			time.Sleep(2 * patience)
 			synctest.Wait()
 			if got := strings.Join(w.log, ", "); got != want {

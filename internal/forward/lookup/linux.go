@@ -13,7 +13,7 @@ import (
 // Linux returns the real Kernel.
 func Linux(marks firewall.Marks, table *ipvs.Table, tables *firewall.Tables) Kernel {
 	return Kernel{
-		Track: firewall.Track, SendVia: lan.SendVia, SendWrapped: lan.SendWrapped, SetGuessing: host.SetGuessing, Forget: table.Forget, AddDraining: table.AddDraining,
+		Track: firewall.Track, LastVisit: tables.LastVisit, SendVia: lan.SendVia, SendWrapped: lan.SendWrapped, SetGuessing: host.SetGuessing, Forget: table.Forget, AddDraining: table.AddDraining,
 		LacksRules: func() bool { return tables.Lacks(firewall.Lookup) },
 		Open: func(ctx context.Context, handle func(firewall.Packet)) (Verdicts, Backup, error) {
 			backup, err := ipvs.OpenBackup()

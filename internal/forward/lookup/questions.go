@@ -7,8 +7,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/lbctl/lbctl/internal/linux/firewall"
 	"github.com/lbctl/lbctl/internal/model"
 )
@@ -26,7 +24,7 @@ const (
 	window = 128
 )
 
-// question is about one flow, whose packets wait.
+// question is about one flow or one client, whose packets wait.
 type question struct {
 	firewall.Flow
 	id      uint32
@@ -73,10 +71,10 @@ func (qs *questions) busy() bool { return len(qs.open) > 0 }
 
 // add takes a packet in. The next flush asks about it.
 func (qs *questions) add(p firewall.Packet) {
-	q := qs.open[p.Flow]
+	q := qs.open[subject(p)]
 	if q == nil {
-		q = &question{Flow: p.Flow, id: rand.Uint32()}
-		qs.open[p.Flow], qs.unasked = q, append(qs.unasked, q)
+		q = &question{Flow: subject(p), id: rand.Uint32()}
+		qs.open[q.Flow], qs.unasked = q, append(qs.unasked, q)
 	}
 	if last := len(q.packets) - 1; last >= 0 && p.Repeats(q.packets[last]) {
 		qs.verdicts.Drop(q.packets[last])
@@ -93,7 +91,7 @@ func (qs *questions) ask(q *question, peers []model.PeerState) {
 		return
 	}
 	for _, peer := range peers {
-		if qs.awaits(peer, port) {
+		if qs.awaits(peer, q) && !q.packets[0].Relayed { // The node that has passed it on has asked them.
 			q.waiting = append(q.waiting, peer.Name)
 		}
 	}
@@ -148,9 +146,9 @@ func (qs *questions) tick() {
 			continue
 		}
 		if !now.Before(q.repeatAt()) {
-			if q.peers = peers(); q.Protocol == unix.IPPROTO_UDP {
+			if q.peers = peers(); mayBeNew(q.Flow) {
 				q.waiting = slices.DeleteFunc(q.waiting, func(name string) bool {
-					return !slices.ContainsFunc(q.peers, func(peer model.PeerState) bool { return peer.Name == name && qs.awaits(peer, q.port) })
+					return !slices.ContainsFunc(q.peers, func(peer model.PeerState) bool { return peer.Name == name && qs.awaits(peer, q) })
 				})
 			}
 			qs.send(q)
@@ -162,12 +160,13 @@ func (qs *questions) tick() {
 // waits reports whether a question has yet to end, and notes for how long.
 func (qs *questions) waits(q *question) bool {
 	limit, expects := patience, qs.expectsAnswer(q)
+	hasAWay := q.node != "" || q.isStray() || q.Client.Port() == 0
 	switch {
-	case (q.node != "" || q.isStray()) && expects:
+	case hasAWay && expects:
 		limit = slowAnswer
 	case q.claim.Open:
 		limit = repeatAfter
-	case q.node != "", q.isStray(), len(q.waiting) == 1 && qs.lastCandidate(q) != "":
+	case hasAWay, len(q.waiting) == 1 && qs.lastCandidate(q) != "":
 		limit = doubtfulClaim
 	}
 	waits := len(q.waiting) > 0 && time.Since(q.began) < limit

@@ -6,16 +6,12 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/lbctl/lbctl/internal/linux/firewall"
 	"github.com/lbctl/lbctl/internal/model"
 	"github.com/lbctl/lbctl/pkg/ipvs"
 )
 
 const (
-	// settleTime lets the kernel add a connection before its packets go on.
-	settleTime = 10 * time.Millisecond
 	// perBatch connections fit the buffer from which the kernel reads them.
 	perBatch = 512
 	// A reset is dropped after resetLife. IPVS heeds one whatever its sequence number, and by then the port may have a new connection.
@@ -62,24 +58,22 @@ func (f *Finder) route(batch []found) {
 		if c.To.Address.Port() == 0 && c.Service.Protocol == ipvs.TCP && !drained[c] {
 			_, drained[c] = f.AddDraining(c.Service, c.To), true
 		}
-		c.Client = one.Client
-		if connections = append(connections, c); one.port.Persistence > 0 {
-			c.Client = netip.AddrPortFrom(c.Client.Addr(), 0)
+		for _, p := range slices.CompactFunc(slices.Clone(one.packets), func(a, b firewall.Packet) bool { return a.Flow == b.Flow }) {
+			c.Client, c.New = p.Client, p.First
+			connections = append(connections, c)
+		}
+		if c.New && one.port.Tiers.Sticky { // The template serves while the agent is down, or past its limit.
+			c.Client, c.Timeout = netip.AddrPortFrom(c.Client.Addr(), 0), one.port.Persistence
 			connections = append(connections, c)
 		}
 	}
-	if len(connections) == 0 {
-		return
-	}
-	_ = f.backup.Add(connections)
-	deadline := time.Now().Add(patience)
-	for time.Sleep(settleTime); f.backup.Busy() && time.Now().Before(deadline); {
-		time.Sleep(settleTime)
+	if len(connections) > 0 {
+		_ = f.backup.Add(connections)
 	}
 }
 
 func (f *Finder) passOn(p firewall.Packet, to model.Destination) {
-	if p.Protocol == unix.IPPROTO_UDP && !p.Error { // It has yet to pass IPVS.
+	if p.First {
 		f.verdicts.Accept(p)
 		return
 	}

@@ -22,6 +22,9 @@ func (qs *questions) decide(q *question) {
 	}
 	q.node = cmp.Or(q.node, qs.lastCandidate(q))
 	to, verdict := q.destination()
+	if pod, stays := qs.staysHere(q); stays && (q.Protocol == unix.IPPROTO_TCP || len(qs.doubtful(q)) == 0) { // A silent peer may have a UDP flow.
+		to, verdict = pod, model.Open
+	}
 	if verdict != model.Open {
 		qs.giveUp(q, q.node == "" && len(qs.doubtful(q)) == 0 || q.node != "" && verdict != model.Untested)
 		return
@@ -66,12 +69,12 @@ func (q *question) destination() (model.Destination, model.Verdict) {
 
 // giveUp ends a question whose packets go to no other node. Unless it is sure of that, it resets nothing.
 func (qs *questions) giveUp(q *question, sure bool) {
-	if sure && q.Protocol == unix.IPPROTO_TCP && !q.isStray() && !q.packets[0].Error {
+	if sure && !mayBeNew(q.Flow) && !q.isStray() && !q.packets[0].Error {
 		qs.noteReset(q)
 	}
 	for _, p := range q.packets {
 		switch {
-		case p.Error, (p.Stray || p.Protocol == unix.IPPROTO_UDP) && (sure || q.port.Tiers == nil): // With UDP, it is a new flow.
+		case p.Error, q.Client.Port() == 0, (p.Stray || p.Protocol == unix.IPPROTO_UDP) && (sure || q.port.Tiers == nil): // With UDP, it is a new flow.
 			qs.verdicts.Accept(p)
 		case sure:
 			qs.verdicts.Reset(p)

@@ -26,10 +26,31 @@ func (m Marks) Queue() uint16 { return uint16(m.Tiers >> 14) }
 // Reset marks a packet from the queue whose connection no node has.
 func (m Marks) Reset() uint32 { return m.Tiers + 1 }
 
-func lookupTable(h header, marks Marks) []baseChain {
-	sought := func(key []expr.Any) []expr.Any {
-		return append(key, &expr.Lookup{SourceRegister: 1, DestRegister: 4, IsDestRegSet: true, SetName: string(Sought)}) // Linux 6.1 insists on reading the value.
+func (s Sets) lookups(family Family) *nftables.Table { return newTable(family, s.Prefix+"-lookup") }
+
+// isIn matches a port that a map has. Linux 6.1 insists on reading the value.
+func isIn(set Set, key []expr.Any) []expr.Any {
+	return append(key, &expr.Lookup{SourceRegister: 1, DestRegister: 4, IsDestRegSet: true, SetName: string(set)})
+}
+
+// hasFlags matches a TCP segment by some of those.
+func hasFlags(mask, value byte) []expr.Any {
+	return append(isProtocol(unix.IPPROTO_TCP),
+		load(expr.PayloadBaseTransportHeader, tcpFlags, 1, 1), &expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: 1, Mask: []byte{mask}, Xor: []byte{0}}, equals(value))
+}
+
+// enqueueUpTo has one limit for all ports.
+func enqueueUpTo(rate uint64, burst uint32, marks Marks) []expr.Any {
+	return []expr.Any{
+		&expr.Limit{Type: expr.LimitTypePkts, Rate: rate, Unit: expr.LimitTimeSecond, Burst: burst},
+		&expr.Queue{Num: marks.Queue(), Total: 1, Flag: expr.QueueFlagBypass},
 	}
+}
+
+var accept = []expr.Any{&expr.Verdict{Kind: expr.VerdictAccept}}
+
+func lookupTable(h header, marks Marks) []baseChain {
+	sought := func(key []expr.Any) []expr.Any { return isIn(Sought, key) }
 	// The key of the port is still in the registers.
 	enqueue := func(rate uint64, flag expr.QueueFlag) []expr.Any {
 		return []expr.Any{
@@ -40,9 +61,9 @@ func lookupTable(h header, marks Marks) []baseChain {
 		}
 	}
 	const confirmed, quoted = 1 << 3, 8
-	midStream := append(isProtocol(unix.IPPROTO_TCP),
-		load(expr.PayloadBaseTransportHeader, tcpFlags, 1, 1), &expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: 1, Mask: []byte{syn}, Xor: []byte{0}}, equals(0))
-	isNew := masked(&expr.Ct{Key: expr.CtKeySTATUS, Register: 1}, confirmed, 0)
+	midStream := hasFlags(syn, 0)
+	known := newRule("not new to conntrack", masked(&expr.Ct{Key: expr.CtKeySTATUS, Register: 1}, confirmed, confirmed), accept)
+	inside := newRule("from this node or its pods", masked(&expr.Ct{Key: expr.CtKeyMARK, Register: 1}, marks.direct(), 0), accept)
 	next := unix.NFT_REG32_00 + h.size/4
 	quotedPort := []expr.Any{
 		load(expr.PayloadBaseTransportHeader, 0, 1, 1), equals(h.tooBig),
@@ -51,25 +72,25 @@ func lookupTable(h header, marks Marks) []baseChain {
 		load(expr.PayloadBaseTransportHeader, quoted+h.source+2*h.size, 2, next+1),
 	}
 	// A pod answers so when it has no such connection. When it ends one, it sets ACK too.
-	refusal := append(isProtocol(unix.IPPROTO_TCP), load(expr.PayloadBaseTransportHeader, tcpFlags, 1, 1), equals(rst))
+	refusal := hasFlags(0xff, rst)
 	return []baseChain{
 		// IPVS remembers a closed connection for a while, and sends a later one from that client's port to the same pod.
 		// If conntrack remembers it too, it finds the packet invalid, and takes it for a new connection once IPVS has rewritten it.
-		{"strays", nftables.ChainHookOutput, *nftables.ChainPriorityConntrack + 1, []nativeRule{
-			newRule("from a socket of this node", []expr.Any{&expr.Meta{Key: expr.MetaKeySKUID, Register: 1}, &expr.Verdict{Kind: expr.VerdictAccept}}),
-			newRule("another node may have it", midStream, isNew, masked(&expr.Ct{Key: expr.CtKeyMARK, Register: 1}, marks.Connection, 0), []expr.Any{
-				&expr.Limit{Type: expr.LimitTypePkts, Rate: tcpLookups, Unit: expr.LimitTimeSecond, Burst: lookupBurst},
-				&expr.Queue{Num: marks.Queue(), Total: 1, Flag: expr.QueueFlagBypass},
-			}),
-		}},
+		{"strays", nftables.ChainHookOutput, *nftables.ChainPriorityConntrack + 1, append([]nativeRule{
+			known,
+			newRule("from a socket of this node", []expr.Any{&expr.Meta{Key: expr.MetaKeySKUID, Register: 1}}, accept),
+			newRule("another node may have it", midStream, masked(&expr.Ct{Key: expr.CtKeyMARK, Register: 1}, marks.Connection, 0), enqueueUpTo(tcpLookups, lookupBurst, marks)),
+			inside,
+		}, noteClients(h)...)},
 		// If not, the packet gets to the pod.
 		{"resets", nftables.ChainHookForward, ipvsForward + 4, []nativeRule{
 			newRule("another node may have it", refusal, sought(h.endKey(0)), enqueue(tcpLookups, expr.QueueFlagBypass)),
 		}},
-		// IPVS would schedule a UDP packet, so it must not see it first.
-		{"new-flows", nftables.ChainHookInput, ipvsInput - 2, []nativeRule{newRule("from a client", isProtocol(unix.IPPROTO_UDP),
-			isNew, masked(&expr.Ct{Key: expr.CtKeyMARK, Register: 1}, marks.direct(), marks.direct()),
-			h.ttlIn(expr.CmpOpNeq, lowestRelayTTL, RelayTTL), sought(h.portKey()), enqueue(udpLookups, expr.QueueFlagBypass))}},
+		// IPVS would schedule these packets, so it must not see them first.
+		{"new-flows", nftables.ChainHookInput, ipvsInput - 2, append([]nativeRule{
+			known, inside,
+			newRule("from a client", isProtocol(unix.IPPROTO_UDP), h.ttlIn(expr.CmpOpNeq, lowestRelayTTL, RelayTTL), sought(h.portKey()), enqueue(udpLookups, expr.QueueFlagBypass)),
+		}, seekClients(h, marks)...)},
 		{"unknown", nftables.ChainHookInput, ipvsInput + 4, []nativeRule{
 			newRule("no node has it", midStream, markIs(expr.CmpOpEq, marks.Reset()), []expr.Any{&expr.Reject{Type: unix.NFT_REJECT_TCP_RST}}),
 			newRule("ask the other nodes", midStream, sought(h.portKey()), enqueue(tcpLookups, 0)),
@@ -79,5 +100,9 @@ func lookupTable(h header, marks Marks) []baseChain {
 	}
 }
 
-// meter is the set in which a table with Sought keeps each port's rate.
+// meter is the set in which the table keeps each port's rate.
 const meter = "rates"
+
+func (t table) meter() *nftables.Set {
+	return &nftables.Set{Table: t.Table, Name: meter, KeyType: t.keyType(), Dynamic: true, HasTimeout: true}
+}

@@ -18,6 +18,8 @@ type table struct {
 	chains []baseChain
 	// maps are copies of these ipsets, each from a port to its mark.
 	maps []Set
+	// dynamic are the sets that its rules fill.
+	dynamic []*nftables.Set
 	// reroutes means that a packet whose mark it changes is routed anew.
 	reroutes bool
 }
@@ -53,7 +55,9 @@ func tableOf(sets Sets, layer Layer, marks Marks) table {
 	case Relay:
 		return table{Table: newTable(layer.Family, sets.Prefix+"-tiers"), chains: append(tiersTable(h, marks), probeAnswers(h)...), maps: []Set{Inside, Second}}
 	case Lookup:
-		return table{Table: newTable(layer.Family, sets.Prefix+"-lookup"), chains: lookupTable(h, marks), maps: []Set{Sought}}
+		t := table{Table: sets.lookups(layer.Family), chains: lookupTable(h, marks), maps: []Set{Sought, Sticky}}
+		t.dynamic = []*nftables.Set{t.meter(), t.clients()}
+		return t
 	}
 	return table{}
 }

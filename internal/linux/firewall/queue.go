@@ -27,6 +27,8 @@ type Packet struct {
 	// Flow is its own, or with Error the one that this ICMP message is about.
 	Flow
 	Error bool
+	// First means that it may open a connection or a flow, and has yet to pass IPVS. Relayed means that another node has passed it on.
+	First, Relayed bool
 	// Last means that it is a TCP reset, after which its sender may use the port again at once.
 	Last bool
 	// Stray means that IPVS gives the Flow to a pod of this node, which seems not to have it. The packet goes to that pod, or is its reset.
@@ -95,8 +97,16 @@ func parsePacket(id uint32, data []byte) (p Packet, ok bool) {
 		flow, _ = parseFlow(body[8:]) // It quotes a reply.
 		flow = flow.reversed()
 	}
-	if p.Flow = flow; !p.Error && flow.Protocol == unix.IPPROTO_TCP && len(body) > tcpFlags {
-		p.sequence, p.Last = body[4:8], body[tcpFlags]&rst != 0
+	switch p.Flow = flow; {
+	case p.Error:
+	case flow.Protocol == unix.IPPROTO_TCP && len(body) > tcpFlags:
+		p.sequence, p.First, p.Last = body[4:8], body[tcpFlags]&syn != 0, body[tcpFlags]&rst != 0
+	case flow.Protocol == unix.IPPROTO_UDP:
+		p.First = true
+	}
+	if p.First {
+		ttl := data[headers[FamilyOf(flow.Client.Addr())].ttl]
+		p.Relayed = ttl >= lowestRelayTTL && ttl <= RelayTTL
 	}
 	return p, flow.Protocol == unix.IPPROTO_TCP || flow.Protocol == unix.IPPROTO_UDP
 }

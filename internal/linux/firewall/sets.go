@@ -41,17 +41,23 @@ const (
 	Inside  Set = "inside"  // such a port and the mark of its service for clients on this node
 	Second  Set = "second"  // such a port and the mark of its second tier
 	Sought  Set = "sought"  // the same, if other nodes can be asked about its connections
+	Sticky  Set = "sticky"  // the same, if they are asked about its clients too, which keep their pods
 )
 
 var setTypes = map[Set]string{
 	VIPs: "hash:ip", Closed: "hash:ip", Near: "hash:ip", Relayed: "hash:ip",
 	Admitted: "hash:net,net", Bundled: "hash:ip,port",
-	Allowed: "hash:ip,port,net", Uplink: "hash:net,iface", Inside: "hash:ip,port", Second: "hash:ip,port", Sought: "hash:ip,port",
+	Allowed: "hash:ip,port,net", Uplink: "hash:net,iface", Inside: "hash:ip,port", Second: "hash:ip,port", Sought: "hash:ip,port", Sticky: "hash:ip,port",
 	Owned: "hash:ip,port", Open: "hash:ip,port", Refused: "hash:ip,port", Direct: "hash:ip,port", Guarded: "hash:ip,port",
 }
 
+func (s Set) hasMarks() bool { return s == Inside || s == Second || s.IsForLookups() }
+
+// IsForLookups reports whether only the table of lookups reads the set. Its marks are those of Second.
+func (s Set) IsForLookups() bool { return s == Sought || s == Sticky }
+
 // Member is an entry in a Set. In a set of addresses, Key has no protocol or port.
-// Only in Inside, Second and Sought does it have a mark.
+// Only in the sets of direct routing does it have a mark.
 type Member struct {
 	Set Set
 	Key ipvs.Key
@@ -122,7 +128,7 @@ func (s Sets) Load() (members []Member, err error) {
 		if err := listSet(name, set, func(m Member) { members = append(members, m) }); !errors.Is(err, unix.ENOENT) {
 			return err
 		}
-		options := netlink.IpsetCreateOptions{Replace: true, Family: unix.AF_INET, Skbinfo: set == Inside || set == Second || set == Sought}
+		options := netlink.IpsetCreateOptions{Replace: true, Family: unix.AF_INET, Skbinfo: set.hasMarks()}
 		if family == IPv6 {
 			options.Family = unix.AF_INET6
 		}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/netip"
 	"slices"
 	"sync"
 
@@ -127,12 +128,12 @@ func (t *Tables) repair(layer Layer) (changed bool, err error) {
 // write replaces the rules in one step, and leaves what the maps hold.
 func (t table) write(conn *nftables.Conn) error {
 	conn.AddTable(t.Table)
+	sets := slices.Clone(t.dynamic)
 	for _, set := range t.maps {
-		err := conn.AddSet(t.mapOf(set), nil)
-		if set == Sought && err == nil {
-			err = conn.AddSet(&nftables.Set{Table: t.Table, Name: meter, KeyType: t.mapOf(set).KeyType, Dynamic: true, HasTimeout: true}, nil)
-		}
-		if err != nil {
+		sets = append(sets, t.mapOf(set))
+	}
+	for _, set := range sets {
+		if err := conn.AddSet(set, nil); err != nil {
 			return err
 		}
 	}
@@ -164,16 +165,23 @@ func (t table) addressType() nftables.SetDatatype {
 	return map[nftables.TableFamily]nftables.SetDatatype{nftables.TableFamilyIPv4: nftables.TypeIPAddr, nftables.TableFamilyIPv6: nftables.TypeIP6Addr}[t.Family]
 }
 
-func (t table) mapOf(set Set) *nftables.Set {
-	key := nftables.MustConcatSetType(t.addressType(), nftables.TypeInetProto, nftables.TypeInetService)
-	return &nftables.Set{Table: t.Table, Name: string(set), IsMap: true, KeyType: key, DataType: nftables.TypeMark}
+// keyType is that of a key which starts with a port.
+func (t table) keyType(more ...nftables.SetDatatype) nftables.SetDatatype {
+	return nftables.MustConcatSetType(append([]nftables.SetDatatype{t.addressType(), nftables.TypeInetProto, nftables.TypeInetService}, more...)...)
 }
 
-// element returns a member as a map has it: each part of the key fills up four bytes.
-// The library cannot note the byte order of the mark, so "nft list" shows its bytes reversed.
+// encodePort returns such a key's start. Each part fills up four bytes.
+func encodePort(protocol uint8, port netip.AddrPort) []byte {
+	return append(binary.BigEndian.AppendUint16(append(port.Addr().AsSlice(), protocol, 0, 0, 0), port.Port()), 0, 0)
+}
+
+func (t table) mapOf(set Set) *nftables.Set {
+	return &nftables.Set{Table: t.Table, Name: string(set), IsMap: true, KeyType: t.keyType(), DataType: nftables.TypeMark}
+}
+
+// element returns a member as a map has it. The library cannot note the byte order of the mark, so "nft list" shows its bytes reversed.
 func (m Member) element() nftables.SetElement {
-	key := binary.BigEndian.AppendUint16(append(m.Addr().AsSlice(), m.Key.Protocol.Number(), 0, 0, 0), m.Key.Address.Port())
-	return nftables.SetElement{Key: append(key, 0, 0), Val: hostOrder(m.Key.Mark)}
+	return nftables.SetElement{Key: encodePort(m.Key.Protocol.Number(), m.Key.Address), Val: hostOrder(m.Key.Mark)}
 }
 
 // perMessage is how many elements of a set fit one.
@@ -219,7 +227,7 @@ func (t *Tables) change(m Member, inSet func(Member) error, inMap func(*nftables
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	layer, conn := Layer{FamilyOf(m.Addr()), map[bool]Part{false: Relay, true: Lookup}[m.Set == Sought]}, &nftables.Conn{}
+	layer, conn := Layer{FamilyOf(m.Addr()), map[bool]Part{false: Relay, true: Lookup}[m.Set.IsForLookups()]}, &nftables.Conn{}
 	if err := inSet(m); err != nil || t.written[layer] == nil {
 		return err
 	}

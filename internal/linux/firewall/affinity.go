@@ -1,0 +1,66 @@
+package firewall
+
+import (
+	"encoding/binary"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+)
+
+// On a Sticky port, a client keeps its pod whichever node it comes through. IPVS cannot be asked
+// about one client, so the pod's node notes each in an nftables set, where the agent can look.
+
+const (
+	// clients is that set. Its key is a port, a client and a pod.
+	clients = "clients"
+	// It holds mostClients, each for the longest affinity that Kubernetes allows.
+	mostClients, clientMemory = 1 << 18, 24 * time.Hour
+	// So many new connections a second go to the agent, and a burst leaves most of the queue to open ones.
+	clientLookups, clientBurst = 1000, QueueLength / 4
+)
+
+func (t table) clients() *nftables.Set {
+	return &nftables.Set{Table: t.Table, Name: clients, KeyType: t.keyType(t.addressType(), t.addressType()), Dynamic: true, HasTimeout: true, Size: mostClients}
+}
+
+// seekClients are the rules for the first packet of a connection, before IPVS.
+func seekClients(h header, marks Marks) (rules []nativeRule) {
+	for _, first := range [][]expr.Any{hasFlags(syn, syn), isProtocol(unix.IPPROTO_UDP)} {
+		rules = append(rules, newRule("its client may have a pod", first, isIn(Sticky, h.portKey()), enqueueUpTo(clientLookups, clientBurst, marks)))
+	}
+	return rules
+}
+
+// noteClients are those for it after IPVS.
+func noteClients(h header) []nativeRule {
+	next, words := unix.NFT_REG32_00+h.size/4, h.size/4
+	asked := []expr.Any{&expr.Ct{Key: expr.CtKeyDST, Register: 1}, &expr.Meta{Key: expr.MetaKeyL4PROTO, Register: next}, &expr.Ct{Key: expr.CtKeyPROTODST, Register: next + 1}}
+	return []nativeRule{
+		newRule("passed on unchanged", isIn(Sticky, h.portKey()), accept),
+		newRule("note the client's pod", isIn(Sticky, asked), []expr.Any{
+			load(expr.PayloadBaseNetworkHeader, h.source, h.size, next+2), load(expr.PayloadBaseNetworkHeader, h.source+h.size, h.size, next+2+words),
+			&expr.Dynset{SrcRegKey: 1, SetName: clients, Operation: unix.NFT_DYNSET_OP_UPDATE, Timeout: clientMemory},
+		}),
+	}
+}
+
+// LastVisit returns how long ago this node gave a pod a new connection of the Flow's client, to the Flow's port.
+func (s Sets) LastVisit(f Flow, pod netip.Addr) (age time.Duration, found bool) {
+	in, elements := s.lookups(FamilyOf(pod)), nl.NewRtAttr(unix.NFTA_SET_ELEM_LIST_ELEMENTS|nested, nil)
+	elements.AddRtAttr(unix.NFTA_LIST_ELEM|nested, nil).AddRtAttr(unix.NFTA_SET_ELEM_KEY|nested, nil).
+		AddRtAttr(unix.NFTA_DATA_VALUE, slices.Concat(encodePort(f.Protocol, f.Server), f.Client.Addr().AsSlice(), pod.AsSlice()))
+	_ = askNetfilter(unix.NFNL_SUBSYS_NFTABLES<<8|unix.NFT_MSG_GETSETELEM, 0, uint8(in.Family), func(kind uint16, value []byte) { // It fails if there is none.
+		if kind != unix.NFTA_SET_ELEM_LIST_ELEMENTS {
+			return
+		}
+		if left := inner(inner(value, unix.NFTA_LIST_ELEM), unix.NFTA_SET_ELEM_EXPIRATION); len(left) == 8 {
+			age, found = clientMemory-time.Duration(binary.BigEndian.Uint64(left))*time.Millisecond, true
+		}
+	}, nl.NewRtAttr(unix.NFTA_SET_ELEM_LIST_TABLE, nl.ZeroTerminated(in.Name)), nl.NewRtAttr(unix.NFTA_SET_ELEM_LIST_SET, nl.ZeroTerminated(clients)), elements)
+	return age, found
+}

@@ -99,6 +99,7 @@ bench: lab ## every figure; PUBLISH=1 puts them in docs/
 	test/setup.sh metallb
 	go build -o bin/floor ./test/bench/floor
 	$(LAB) -timeout 0 ./test/bench -run '$(RUN)' -rounds $(ROUNDS) -saturate $(SATURATE) $(FLAGS)
+	$(if $(RUN),,$(MAKE) --no-print-directory histories)
 	$(if $(PUBLISH),! test -e bin/failover.svg || cp bin/failover.svg docs/)
 	$(if $(RUN),true,go test -run '^$$' -bench . -benchmem -benchtime 300ms -count $(ROUNDS) ./internal/... ./pkg/...) >bin/bench.txt
 	go run ./test/bench/report $(if $(PUBLISH),-publish)

@@ -134,6 +134,28 @@ func TestDSRBehindARouter(t *testing.T) {
 	}
 }
 
+func TestDSRBehindARouterByBGP(t *testing.T) {
+	group = "dsr"
+	l := lab.New(t, lab.Options{})
+	edges, router := l.Nodes[:2], l.AddTopOfRack("")
+	l.Nodes[2].PutBehindARouter()
+	l.Kubectl("label", "node", "node1", "node2", "role=edge")
+	l.Service("web", l.Pods[2:], lab.HTTP)
+	l.Configure(byBGP("true", "{address: "+routed+", services: web, method: DSR, announce: bgp}"))
+	l.StartAgents("--announce-selector", "role=edge")
+	for round := range *rounds {
+		for _, n := range edges {
+			n.Await("ipvsadm -Ln | grep -q 'Tunnel *1'")
+		}
+		router.Routes(routed, edges...)
+		router.AwaitBFD(len(edges))
+		open := l.Connect(routed+":80", 1000)
+		edges[round%2].Unplug()
+		record("DSR by BGP, a node dies, with a router before the pod: connections lost", "%", 0, open.Lost())
+		edges[round%2].Plug()
+	}
+}
+
 func TestDSRRollingUpdate(t *testing.T) {
 	group = "dsr"
 	l := lab.New(t, lab.Options{})
@@ -147,25 +169,35 @@ func TestDSRRollingUpdate(t *testing.T) {
 	}
 }
 
-// Each node is an installation of its own, with one pod. The kernels go on alone, since an idle agent is a fifth of an emulated core.
+// Each two nodes are an installation of their own: one holds the VIP, and the other has the pod.
+// The kernels go on alone, since an idle agent is a fifth of an emulated core.
 func TestDSRCosts(t *testing.T) {
 	group = "dsr"
-	l := lab.New(t, lab.Options{})
-	l.Nodes[2].Program = l.Released()
+	l := lab.New(t, lab.Options{Nodes: 6})
+	l.Nodes[4].Program, l.Nodes[5].Program = l.Released(), l.Released()
 	l.Configure(nil)
 	var targets []string
-	for i, n := range l.Nodes {
-		addr := fmt.Sprint("192.0.2.1", i)
+	for i := range 3 {
+		holder, pod, addr := l.Nodes[2*i], l.Pods[2*i+1], fmt.Sprint("192.0.2.1", i)
+		pair := []*lab.Node{holder, pod.Node}
 		targets = append(targets, addr+":80")
-		l.Kubectl("label", "node", n.Name, "name="+n.Name)
-		l.Service(n.Name, l.Pods[i:i+1], lab.HTTP)
-		n.WriteConfig(fmt.Sprintf("vips: [{address: %s, services: %s, method: DSR}]", addr, n))
-		n.StartAgent("--config", lab.ConfigFile, "--node-selector", "name="+n.Name, fmt.Sprint("--vrid=", 10+10*i))
+		l.Kubectl("label", "node", holder.Name, pod.Node.Name, "pair="+holder.Name)
+		l.Service(holder.Name, []*lab.Pod{pod}, lab.HTTP)
+		for _, n := range pair {
+			n.WriteConfig(fmt.Sprintf("vips: [{address: %s, services: %s, method: DSR}]", addr, holder))
+			n.StartAgent("--config", lab.ConfigFile, "--node-selector", "pair="+holder.Name, fmt.Sprint("--vrid=", 10+10*i))
+		}
+		holder.Await("ipvsadm -Ln -t %s | grep 'Route *1'", targets[i])
 		l.Client.Answers(targets[i]+"/client", "192.0.2.200")
-		n.StopAgent()
-		n.Sh("ip address add %s dev eth0", addr)
+		for _, n := range slices.Backward(pair) {
+			n.StopAgent()
+		}
+		holder.Sh("ip address add %s dev eth0", addr)
 	}
-	l.Nodes[1].Sh("nft delete table ip lbctl-lookup")
+	for _, n := range l.Nodes[2:4] {
+		n.Sh("nft delete table ip lbctl-lookup")
+	}
+	l.Client.Sh("ip neighbour flush all")
 	for i, baseline := range []string{"that without lookups", "the first release's"} {
 		ratios := compare(l, targets[0], targets[1+i])
 		for _, kind := range []string{"new connections", "throughput"} {

@@ -74,10 +74,14 @@ func TestAClientKeepsItsPodOverChangesOfPodsAndNodes(t *testing.T) {
 	use(first[0])
 	s.addClients(2)
 	visitThrough(l.Nodes[1])
+	onHost := l.Nodes[2].AddHostNetworkPod()
+	use(onHost)
+	(&sessions{l, []*lab.Host{l.Client}, s.pods}).visit()
 
 	// The hash now gives most clients another node, and on their own another pod.
-	use(slices.Concat(first, onEachNode(), onEachNode())...)
+	use(slices.Concat(first, onEachNode(), onEachNode(), []*lab.Pod{onHost})...)
 	s.addClients(2)
+	s.clients = append(s.clients, l.Client)
 	visitThrough(l.Nodes[2])
 	visitThrough(l.Nodes[0])
 	equal(t, "the clients have several pods", len(slices.Compact(slices.Sorted(maps.Values(s.pods)))) > 1, true)
@@ -92,4 +96,34 @@ func TestAClientKeepsItsPodOverChangesOfPodsAndNodes(t *testing.T) {
 	l.Holder(vip, l.Nodes[1])
 	l.Pods = podsOff(l, l.Nodes[1])
 	s.visit()
+}
+
+func TestAClientKeepsItsPodWhileThatNodesAgentIsAway(t *testing.T) {
+	l := forwarding(t, lab.Options{Nodes: 2})
+	home, other := l.Nodes[0], l.Nodes[1]
+	service := l.Service("web", l.Pods[:1], lab.HTTP)
+	service.Patch(affinity)
+	l.Configure(full(dsr(vip)))
+	l.StartAgents()
+	home.Await("lbctl move %s", vip)
+	l.Client.Reaches(web, l.Pods[0])
+	for range 5 {
+		l.Pods = append(l.Pods, other.AddPod())
+	}
+	service.SetEndpoints(l.Pods...)
+	awaitDirect(1, other)
+	stays := func() {
+		t.Helper()
+		answer, err := l.Client.Fetch(web+"/who", 20*time.Second)
+		equal(t, "error", err, nil)
+		equal(t, "answer", answer, lab.Sees(client, l.Pods[0])[0])
+	}
+	home.StopAgent()
+	stays()
+	home.ResumeAgent()
+	stays()
+	resume := home.Agent().Pause()
+	stays()
+	resume()
+	stays()
 }

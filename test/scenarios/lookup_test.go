@@ -191,7 +191,6 @@ for sent in range(1000, 1000000, 1000):
         break
 END`
 
-// With the agent paused, only a packet that is past a limit gets to IPVS.
 func TestAFloodOfNewFlowsGoesByTheHash(t *testing.T) {
 	l := forwarding(t, lab.Options{Nodes: 2})
 	l.Service("web", l.Pods, lab.HTTP).Patch(affinity)
@@ -200,11 +199,17 @@ func TestAFloodOfNewFlowsGoesByTheHash(t *testing.T) {
 	l.StartAgents()
 	awaitSurvival(l, web, l.Nodes...)
 	other, stranger := l.Others(l.Holder(vip))[0], l.AddHost("stranger", 201)
+	transitions := l.Metric("lbctl_vrrp_transitions_total")
+	stranger.Sh(flood, 30000, syn)
+	l.Client.Answers(web+"/client", client)
+	equal(t, "VRRP transitions", l.Metric("lbctl_vrrp_transitions_total"), transitions)
+
+	// With the agent paused, only a packet that is past a limit gets to IPVS.
 	sendTo(stranger, other)
 	defer other.Agent().Pause()()
 
 	stranger.Sh(flood, 20000, syn)
-	other.Sh("test $(awk '{print $3}' /proc/net/netfilter/nfnetlink_queue) -ge 2048 && ipvsadm -Lnc | grep -q 192.0.2.201")
+	other.Sh("test $(awk '{print $3}' /proc/net/netfilter/nfnetlink_queue) -ge 2048 && ipvsadm -Lnc | grep -q 192.0.2.201:2")
 	stranger.Start(insist)
 	stranger.Prints("cat /run/answered", "True\n")
 }

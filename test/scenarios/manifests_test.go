@@ -74,11 +74,12 @@ func TestManifestsAgreeAndAreAccepted(t *testing.T) {
 		mustOutside(l, fmt.Sprintf(operatorKind, kind, strings.ToLower(kind)), "kubectl apply -f - -o name | xargs kubectl wait --for condition=Established")
 	}
 	everything := mustOutside(l, `{image: {tag: "1", pullSecrets: [a]}, extraArgs: ["--cluster-id=a: b"], httpPort: 81, secrets: [shop.example],
-restricted: true, firewalld: true, heartbeatSecret: k, podLabels: {a: "1"}, podAnnotations: {b: "x: y"}, extraEnv: [{name: A, value: "1"}],
+restricted: true, announceSelector: role=edge, firewalld: true, heartbeatSecret: k, podLabels: {a: "1"}, podAnnotations: {b: "x: y"}, extraEnv: [{name: A, value: "1"}],
 extraVolumes: [{name: x, emptyDir: {}}], extraVolumeMounts: [{name: x, mountPath: /x}], updateStrategy: {type: OnDelete},
 config: {vips: [{address: 192.0.2.10, services: [web]}], bgp: {asn: 4200000000, peers: [{address: 192.0.2.254, asn: 64513}]}}, podMonitor: {enabled: true}, alerts: {enabled: true, labels: {a: b}, rules: {LbctlAgentIsDown: {for: 17m}}}}`, helm+"-f -")
 	equal(t, "kinds", len(objects(t, everything)), len(want)+3)
 	contains(t, everything, "17m")
+	contains(t, everything, "--announce-selector=role=edge")
 	mustOutside(l, everything, accept)
 	contains(t, mustOutside(l, everything, "bin/lbctl check -"), "local ASN 4200000000")
 	for values, mistake := range map[string]string{"extraArg: []": "extraArg", "config: {pools: [{name: a, adresses: 192.0.2.9}]}": "adresses"} {

@@ -36,12 +36,18 @@ func TestDSRThroughATunnel(t *testing.T) {
 	// As behind ECMP, the routers' errors about big packets come to a node that has not seen the connection.
 	other := edges[2-first.Number]
 	other.Sh("echo 1 >/proc/sys/net/ipv4/conf/all/arp_ignore; ip route add local %s dev lo", vip)
+	other6 := edges[2-l.Holder(vip6, worker).Number]
+	other6.Sh("ip route add local %s dev lo", vip6)
 	far.Router.Sh("ip rule add ipproto icmp table 5; ip route add %s via %s table 5", vip, other.IPv4)
-	for _, target := range []string{web, web6} {
+	far.Router.Sh("ip -6 rule add ipproto ipv6-icmp table 5; ip route add %s via %s table 5", vip6, other6.IPv6)
+	for target, n := range map[string]*lab.Node{web: other, web6: other6} {
+		const found = `lbctl_lookups_total{result="found"}`
+		before := n.Metric(found)
 		far.Transfers(target, 1_000_000, pod)
+		equal(t, "errors were looked up for "+target, n.Metric(found) > before, true)
 	}
-	equal(t, "errors were looked up", other.Metric(`lbctl_lookups_total{result="found"}`) > 0, true)
 	other.Sh("ip route delete local %s dev lo", vip)
+	other6.Sh("ip route delete local %s dev lo", vip6)
 	neighbour := l.AddHost("neighbour", 201)
 	for _, target := range []string{web, web6} { // These packets fill the LAN's MTU, and leave no room for the wrapping.
 		contains(t, neighbour.Sh("head -c 300000 /dev/zero | curl -gsS -m 100 -H Expect: --data-binary @- http://%s/", target), "300000")

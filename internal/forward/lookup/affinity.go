@@ -20,6 +20,8 @@ func subject(p firewall.Packet) firewall.Flow {
 	return p.Flow
 }
 
+func (q *question) isAboutClient() bool { return q.Client.Port() == 0 }
+
 // mayBeNew reports whether a flow may be one that no node has seen yet.
 func mayBeNew(flow firewall.Flow) bool {
 	return flow.Protocol == unix.IPPROTO_UDP || flow.Client.Port() == 0
@@ -50,4 +52,19 @@ func (qs *questions) staysHere(q *question) (model.Destination, bool) {
 	}
 	pod, claim := qs.lastPod(q.Flow)
 	return pod, claim.Backend.IsValid() && (q.node == "" || better(claim, q.claim.Tracked))
+}
+
+// cannotTell reports whether a question is about a client of a port that this node has yet to plan. No answer is better than a wrong one.
+func (f *Finder) cannotTell(r record) bool {
+	_, planned := f.port(r.Flow)
+	return r.Client.Port() == 0 && !planned
+}
+
+// isOvertaken reports whether a SYN has been sent again, and that one has got past it.
+func (f *Finder) isOvertaken(p firewall.Packet) bool {
+	if !p.First || p.Protocol != unix.IPPROTO_TCP {
+		return false
+	}
+	_, tracked := f.Track(p.Flow)
+	return tracked
 }

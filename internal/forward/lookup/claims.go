@@ -23,9 +23,9 @@ const (
 func (qs *questions) awaits(peer model.PeerState, q *question) bool {
 	switch midStream := !mayBeNew(q.Flow); {
 	case peer.Last.Lookups:
-		return midStream || qs.mayHave(peer, q) || qs.missed(peer, q.port)
+		return midStream || qs.mayHave(peer, q.port) || qs.missed(peer, q.port)
 	case !peer.Met:
-		return qs.mayHave(peer, q)
+		return qs.mayHave(peer, q.port)
 	default:
 		return midStream && slices.ContainsFunc(q.port.Tiers.Hops, func(hop model.Hop) bool { return hop.Node == peer.Name && !hop.Closed() })
 	}
@@ -44,11 +44,10 @@ func (qs *questions) notePeers(peers []model.PeerState) {
 	}
 }
 
-// mayHave reports whether a peer may have a question's connection. Its kernel keeps them while its agent restarts.
-func (qs *questions) mayHave(peer model.PeerState, q *question) bool {
-	port := q.port
+// mayHave reports whether a peer may have one of a port's connections. Its kernel keeps them while its agent restarts.
+func (qs *questions) mayHave(peer model.PeerState, port model.Port) bool {
 	i := slices.IndexFunc(port.Tiers.Hops, func(hop model.Hop) bool { return hop.Node == peer.Name })
-	if mayBeNew(q.Flow) { // Each new flow waits for the answers, and a flow ends with its backend.
+	if port.Key.Protocol == model.UDP { // Each new flow waits for the answers, and a flow ends with its backend.
 		silence := time.Since(peer.HeardAt)
 		return i >= 0 && silence < goneAfter && (peer.Last.Demotion < model.Stopping || silence < lastWords) && !qs.Dead(peer.Addresses[0])
 	}
@@ -60,7 +59,7 @@ func (qs *questions) mayHave(peer model.PeerState, q *question) bool {
 // doubtful returns the peers that have not answered, and may have the connection.
 func (qs *questions) doubtful(q *question) (names []string) {
 	for _, peer := range q.peers {
-		if slices.Contains(q.waiting, peer.Name) && qs.mayHave(peer, q) {
+		if slices.Contains(q.waiting, peer.Name) && qs.mayHave(peer, q.port) {
 			names = append(names, peer.Name)
 		}
 	}
@@ -77,12 +76,15 @@ func (qs *questions) expectsAnswer(q *question) bool {
 
 // lastCandidate returns the one node that can still have a TCP connection, if its agent is silent and its kernel is not.
 // The packets can go there unasked: that kernel serves a connection that it has, and resets none that it lacks.
+// So can a client that no other node knows. It is that node's, or new.
 func (qs *questions) lastCandidate(q *question) string {
 	names := qs.doubtful(q)
-	if len(names) != 1 || mayBeNew(q.Flow) {
+	if len(names) != 1 || q.port.Key.Protocol != model.TCP {
 		return ""
 	}
-	isOpen := slices.ContainsFunc(q.port.Tiers.Hops, func(hop model.Hop) bool { return hop.Node == names[0] && hop.Verdict == model.Open && hop.Via.Direct })
+	isOpen := slices.ContainsFunc(q.port.Tiers.Hops, func(hop model.Hop) bool {
+		return hop.Node == names[0] && hop.Verdict == model.Open && hop.Via.Direct && (hop.Via.Weight > 0 || !q.isAboutClient())
+	})
 	if !isOpen || slices.ContainsFunc(q.peers, func(peer model.PeerState) bool { return peer.Name == names[0] && qs.Dead(peer.Addresses[0]) }) {
 		return ""
 	}

@@ -161,6 +161,7 @@ func (f *Finder) answer(ctx context.Context, asked <-chan letter) {
 		case <-ctx.Done():
 			return
 		case l := <-asked:
+			l.records = slices.DeleteFunc(l.records, f.cannotTell)
 			for i, r := range l.records {
 				var ends bool
 				if l.records[i].Tracked, ends = f.ends(r.Flow); !ends {

@@ -136,7 +136,7 @@ func (w *world) finder(protocol model.Protocol) *Finder {
 			SendWrapped: func(_ []byte, to netip.Addr) error { w.note("wrap for ", to); return nil },
 			AddDraining: func(_ ipvs.Key, d ipvs.Destination) error { w.note("drain ", d.Address); return nil },
 			Track: func(firewall.Flow) (firewall.Tracked, bool) {
-				return firewall.Tracked{Backend: ownPod.Addr(), Open: true, Age: 90 * time.Minute}, true
+				return firewall.Tracked{Backend: ownPod.Addr(), Open: true, Age: 90 * time.Minute}, w.visited == 0
 			},
 			LastVisit:   func(firewall.Flow, netip.Addr) (time.Duration, bool) { return w.visited, true },
 			SetGuessing: func(bool) error { return nil }, LacksRules: func() bool { return false },
@@ -181,8 +181,8 @@ func TestWhatBecomesOfAnUnknownPacket(t *testing.T) {
 func TestANewConnectionGoesWhereItsClientWasLast(t *testing.T) {
 	const here, toB = "add 10.0.0.3:8080, accept", "add 10.0.0.2:8080, accept"
 	for given, want := range map[string]string{
-		"TCP closed 2h": toB, "TCP closed 1m": here, "TCP none 2h": here, "TCP none 4h": "accept", "TCP silent 4h": "accept", "TCP silent 2h": here,
-		"TCP closed 2h relayed": here, "TCP closed 4h relayed": "accept", "TCP old 4h": "accept",
+		"TCP closed 2h": toB, "TCP closed 1m": here, "TCP none 2h": here, "TCP none 4h": "accept", "TCP silent 4h": toB, "TCP silent 2h": here,
+		"TCP closed 2h relayed": here, "TCP closed 4h relayed": "accept", "TCP old 4h": "accept", "TCP gone 4h": "accept",
 		"UDP closed 2h": toB, "UDP closed 1m": here, "UDP open 1m": toB, "UDP silent 1m": "drop",
 	} {
 		synctest.Test(t, func(t *testing.T) {

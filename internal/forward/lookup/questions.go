@@ -160,11 +160,11 @@ func (qs *questions) tick() {
 // waits reports whether a question has yet to end, and notes for how long.
 func (qs *questions) waits(q *question) bool {
 	limit, expects := patience, qs.expectsAnswer(q)
-	hasAWay := q.node != "" || q.isStray() || q.Client.Port() == 0
+	hasAWay := q.node != "" || q.isStray() || q.isAboutClient()
 	switch {
 	case hasAWay && expects:
 		limit = slowAnswer
-	case q.claim.Open:
+	case q.claim.Open, q.isAboutClient():
 		limit = repeatAfter
 	case hasAWay, len(q.waiting) == 1 && qs.lastCandidate(q) != "":
 		limit = doubtfulClaim

@@ -59,8 +59,10 @@ func (f *Finder) route(batch []found) {
 			_, drained[c] = f.AddDraining(c.Service, c.To), true
 		}
 		for _, p := range slices.CompactFunc(slices.Clone(one.packets), func(a, b firewall.Packet) bool { return a.Flow == b.Flow }) {
-			c.Client, c.New = p.Client, p.First
-			connections = append(connections, c)
+			if !f.isOvertaken(p) {
+				c.Client, c.New = p.Client, p.First
+				connections = append(connections, c)
+			}
 		}
 		if c.New && one.port.Tiers.Sticky { // The template serves while the agent is down, or past its limit.
 			c.Client, c.Timeout = netip.AddrPortFrom(c.Client.Addr(), 0), one.port.Persistence

@@ -20,10 +20,15 @@ func (qs *questions) decide(q *question) {
 		qs.giveUp(q, len(qs.doubtful(q)) == 0)
 		return
 	}
-	q.node = cmp.Or(q.node, qs.lastCandidate(q))
-	to, verdict := q.destination()
-	if pod, stays := qs.staysHere(q); stays && (q.Protocol == unix.IPPROTO_TCP || len(qs.doubtful(q)) == 0) { // A silent peer may have a UDP flow.
-		to, verdict = pod, model.Open
+	if q.Protocol == unix.IPPROTO_UDP && !q.claim.Open && len(qs.doubtful(q)) > 0 { // A silent peer may have the flow itself.
+		qs.giveUp(q, false)
+		return
+	}
+	to, here := qs.staysHere(q)
+	verdict := model.Open
+	if !here {
+		q.node = cmp.Or(q.node, qs.lastCandidate(q))
+		to, verdict = q.destination()
 	}
 	if verdict != model.Open {
 		qs.giveUp(q, q.node == "" && len(qs.doubtful(q)) == 0 || q.node != "" && verdict != model.Untested)
@@ -41,8 +46,9 @@ func (q *question) destination() (model.Destination, model.Verdict) {
 	if q.node == "" {
 		return model.Destination{}, model.Blocked
 	}
+	isNew := q.packets[0].First && !q.claim.Open // It can get to its client's pod by NAT too.
 	for i, b := range q.port.Backends {
-		if d := q.port.Destinations[i]; b.Address.Addr() == q.claim.Backend && b.Node == q.node && d.Direct && (d.Weight > 0 || d.Kept) {
+		if d := q.port.Destinations[i]; b.Address.Addr() == q.claim.Backend && b.Node == q.node && (d.Weight > 0 && (d.Direct || isNew) || d.Direct && d.Kept) {
 			return d, model.Open
 		}
 	}
@@ -74,7 +80,7 @@ func (qs *questions) giveUp(q *question, sure bool) {
 	}
 	for _, p := range q.packets {
 		switch {
-		case p.Error, q.Client.Port() == 0, (p.Stray || p.Protocol == unix.IPPROTO_UDP) && (sure || q.port.Tiers == nil): // With UDP, it is a new flow.
+		case p.Error, q.isAboutClient(), (p.Stray || p.Protocol == unix.IPPROTO_UDP) && (sure || q.port.Tiers == nil): // With UDP, it is a new flow.
 			qs.verdicts.Accept(p)
 		case sure:
 			qs.verdicts.Reset(p)

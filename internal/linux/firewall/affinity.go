@@ -16,24 +16,28 @@ import (
 // about one client, so the pod's node notes each in an nftables set, where the agent can look.
 
 const (
-	// clients is that set. Its key is a port, a client and a pod.
-	clients = "clients"
+	// clients is that set. Its key is a port, a client and a pod. The others are meters, of a port's new connections and of one SYN.
+	clients, clientRates, tries = "clients", "client-rates", "tries"
 	// It holds mostClients, each for the longest affinity that Kubernetes allows.
 	mostClients, clientMemory = 1 << 18, 24 * time.Hour
-	// So many new connections a second go to the agent, and a burst leaves most of the queue to open ones.
+	// So many of a port's new connections a second go to the agent, and a burst leaves most of the queue to open ones.
 	clientLookups, clientBurst = 1000, QueueLength / 4
 )
 
-func (t table) clients() *nftables.Set {
-	return &nftables.Set{Table: t.Table, Name: clients, KeyType: t.keyType(t.addressType(), t.addressType()), Dynamic: true, HasTimeout: true, Size: mostClients}
+func (t table) clientSets() []*nftables.Set {
+	return []*nftables.Set{t.dynamicSet(clients, mostClients, t.addressType(), t.addressType()), t.dynamicSet(clientRates, 0), t.dynamicSet(tries, 0, nftables.TypeMark)}
 }
 
-// seekClients are the rules for the first packet of a connection, before IPVS.
-func seekClients(h header, marks Marks) (rules []nativeRule) {
-	for _, first := range [][]expr.Any{hasFlags(syn, syn), isProtocol(unix.IPPROTO_UDP)} {
-		rules = append(rules, newRule("its client may have a pod", first, isIn(Sticky, h.portKey()), enqueueUpTo(clientLookups, clientBurst, marks)))
+// seekClients are the rules for the first packet of a connection, before IPVS. A SYN that is sent again goes past the agent, which may hang.
+func seekClients(h header, marks Marks) []nativeRule {
+	const sequence = 4
+	sticky := slices.Concat(isIn(Sticky, h.portKey()), within(clientRates, time.Hour, perSecond(clientLookups, clientBurst)))
+	firstTry := slices.Concat(h.endKey(0), []expr.Any{load(expr.PayloadBaseTransportHeader, sequence, 4, unix.NFT_REG32_00+h.size/4+2)},
+		within(tries, 5*time.Second, expr.Limit{Type: expr.LimitTypePkts, Rate: 1, Unit: expr.LimitTimeMinute, Burst: 1}))
+	return []nativeRule{
+		newRule("its client may have a pod", hasFlags(syn, syn), sticky, firstTry, marks.toAgent(expr.QueueFlagBypass)),
+		newRule("its client may have a pod", isProtocol(unix.IPPROTO_UDP), sticky, marks.toAgent(expr.QueueFlagBypass)),
 	}
-	return rules
 }
 
 // noteClients are those for it after IPVS.

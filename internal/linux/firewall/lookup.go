@@ -39,12 +39,17 @@ func hasFlags(mask, value byte) []expr.Any {
 		load(expr.PayloadBaseTransportHeader, tcpFlags, 1, 1), &expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: 1, Mask: []byte{mask}, Xor: []byte{0}}, equals(value))
 }
 
-// enqueueUpTo has one limit for all ports.
-func enqueueUpTo(rate uint64, burst uint32, marks Marks) []expr.Any {
-	return []expr.Any{
-		&expr.Limit{Type: expr.LimitTypePkts, Rate: rate, Unit: expr.LimitTimeSecond, Burst: burst},
-		&expr.Queue{Num: marks.Queue(), Total: 1, Flag: expr.QueueFlagBypass},
-	}
+// within matches so many packets for each key of a meter. The key must be in the registers.
+func within(meter string, lasts time.Duration, limit expr.Limit) []expr.Any {
+	return []expr.Any{&expr.Dynset{SrcRegKey: 1, SetName: meter, Operation: unix.NFT_DYNSET_OP_UPDATE, Timeout: lasts, Exprs: []expr.Any{&limit}}}
+}
+
+func perSecond(rate uint64, burst uint32) expr.Limit {
+	return expr.Limit{Type: expr.LimitTypePkts, Rate: rate, Unit: expr.LimitTimeSecond, Burst: burst}
+}
+
+func (m Marks) toAgent(flag expr.QueueFlag) []expr.Any {
+	return []expr.Any{&expr.Queue{Num: m.Queue(), Total: 1, Flag: flag}}
 }
 
 var accept = []expr.Any{&expr.Verdict{Kind: expr.VerdictAccept}}
@@ -53,12 +58,7 @@ func lookupTable(h header, marks Marks) []baseChain {
 	sought := func(key []expr.Any) []expr.Any { return isIn(Sought, key) }
 	// The key of the port is still in the registers.
 	enqueue := func(rate uint64, flag expr.QueueFlag) []expr.Any {
-		return []expr.Any{
-			&expr.Dynset{SrcRegKey: 1, SetName: meter, Operation: unix.NFT_DYNSET_OP_UPDATE, Timeout: time.Hour, Exprs: []expr.Any{
-				&expr.Limit{Type: expr.LimitTypePkts, Rate: rate, Unit: expr.LimitTimeSecond, Burst: lookupBurst},
-			}},
-			&expr.Queue{Num: marks.Queue(), Total: 1, Flag: flag},
-		}
+		return append(within(rates, time.Hour, perSecond(rate, lookupBurst)), marks.toAgent(flag)...)
 	}
 	const confirmed, quoted = 1 << 3, 8
 	midStream := hasFlags(syn, 0)
@@ -73,15 +73,16 @@ func lookupTable(h header, marks Marks) []baseChain {
 	}
 	// A pod answers so when it has no such connection. When it ends one, it sets ACK too.
 	refusal := hasFlags(0xff, rst)
+	afterIPVS := append([]nativeRule{inside}, noteClients(h)...)
 	return []baseChain{
 		// IPVS remembers a closed connection for a while, and sends a later one from that client's port to the same pod.
 		// If conntrack remembers it too, it finds the packet invalid, and takes it for a new connection once IPVS has rewritten it.
 		{"strays", nftables.ChainHookOutput, *nftables.ChainPriorityConntrack + 1, append([]nativeRule{
 			known,
 			newRule("from a socket of this node", []expr.Any{&expr.Meta{Key: expr.MetaKeySKUID, Register: 1}}, accept),
-			newRule("another node may have it", midStream, masked(&expr.Ct{Key: expr.CtKeyMARK, Register: 1}, marks.Connection, 0), enqueueUpTo(tcpLookups, lookupBurst, marks)),
-			inside,
-		}, noteClients(h)...)},
+			newRule("another node may have it", midStream, masked(&expr.Ct{Key: expr.CtKeyMARK, Register: 1}, marks.Connection, 0),
+				[]expr.Any{new(perSecond(tcpLookups, lookupBurst))}, marks.toAgent(expr.QueueFlagBypass)),
+		}, afterIPVS...)},
 		// If not, the packet gets to the pod.
 		{"resets", nftables.ChainHookForward, ipvsForward + 4, []nativeRule{
 			newRule("another node may have it", refusal, sought(h.endKey(0)), enqueue(tcpLookups, expr.QueueFlagBypass)),
@@ -91,18 +92,20 @@ func lookupTable(h header, marks Marks) []baseChain {
 			known, inside,
 			newRule("from a client", isProtocol(unix.IPPROTO_UDP), h.ttlIn(expr.CmpOpNeq, lowestRelayTTL, RelayTTL), sought(h.portKey()), enqueue(udpLookups, expr.QueueFlagBypass)),
 		}, seekClients(h, marks)...)},
-		{"unknown", nftables.ChainHookInput, ipvsInput + 4, []nativeRule{
+		{"unknown", nftables.ChainHookInput, ipvsInput + 4, append([]nativeRule{
 			newRule("no node has it", midStream, markIs(expr.CmpOpEq, marks.Reset()), []expr.Any{&expr.Reject{Type: unix.NFT_REJECT_TCP_RST}}),
 			newRule("ask the other nodes", midStream, sought(h.portKey()), enqueue(tcpLookups, 0)),
 			newRule("too many to ask about, yet no reason to reset", midStream, sought(h.portKey()), []expr.Any{&expr.Verdict{Kind: expr.VerdictDrop}}),
 			newRule("an error about such a connection", isProtocol(h.icmp), sought(quotedPort), enqueue(tcpLookups, expr.QueueFlagBypass)),
-		}},
+			known, // A packet for a pod on the host network comes here, and not to OUTPUT.
+		}, afterIPVS...)},
 	}
 }
 
-// meter is the set in which the table keeps each port's rate.
-const meter = "rates"
+// rates is the meter of each port's lookups.
+const rates = "rates"
 
-func (t table) meter() *nftables.Set {
-	return &nftables.Set{Table: t.Table, Name: meter, KeyType: t.keyType(), Dynamic: true, HasTimeout: true}
+// dynamicSet returns a set that rules fill. Its key starts with a port, and a size of 0 is the kernel's default.
+func (t table) dynamicSet(name string, size uint32, more ...nftables.SetDatatype) *nftables.Set {
+	return &nftables.Set{Table: t.Table, Name: name, KeyType: t.keyType(more...), Dynamic: true, HasTimeout: true, Size: size}
 }

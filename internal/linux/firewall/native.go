@@ -56,7 +56,7 @@ func tableOf(sets Sets, layer Layer, marks Marks) table {
 		return table{Table: newTable(layer.Family, sets.Prefix+"-tiers"), chains: append(tiersTable(h, marks), probeAnswers(h)...), maps: []Set{Inside, Second}}
 	case Lookup:
 		t := table{Table: sets.lookups(layer.Family), chains: lookupTable(h, marks), maps: []Set{Sought, Sticky}}
-		t.dynamic = []*nftables.Set{t.meter(), t.clients()}
+		t.dynamic = append(t.clientSets(), t.dynamicSet(rates, 0))
 		return t
 	}
 	return table{}

@@ -39,7 +39,7 @@ type Packet struct {
 
 // Repeats reports whether a TCP segment starts where an earlier one of its Flow does, and is no shorter.
 func (p Packet) Repeats(earlier Packet) bool {
-	return p.sequence != nil && bytes.Equal(p.sequence, earlier.sequence) && len(p.Data) >= len(earlier.Data) && p.Stray == earlier.Stray
+	return p.sequence != nil && p.Flow == earlier.Flow && bytes.Equal(p.sequence, earlier.sequence) && len(p.Data) >= len(earlier.Data) && p.Stray == earlier.Stray
 }
 
 // Queue has the packets that the table of lookups sends to the agent.

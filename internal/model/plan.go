@@ -140,6 +140,8 @@ type Backend struct {
 	// Service is zero for a fixed backend, and Node empty if it is not known.
 	Service Name
 	Node    string
+	// OnHost means that its address is that node's own, as with a pod on the host network.
+	OnHost bool
 	// Route is the one that leads to it, if any, and Pool is the ID of its ProxyBackend.
 	Route, Pool string
 	// InUse means that it takes new connections, which as a last resort it may despite Reason.

@@ -33,7 +33,7 @@ func (v *draft) weigh(c claim, in model.Snapshot) model.Port {
 			}
 		}
 		tiers[i] = b.tier.given(suspicion != "")
-		c.port.Backends = append(c.port.Backends, model.Backend{Address: addr, Service: c.port.Owner, Node: b.node.Name, Reason: cmp.Or(b.absence, suspicion, b.tier.String())})
+		c.port.Backends = append(c.port.Backends, model.Backend{Address: addr, Service: c.port.Owner, Node: b.node.Name, OnHost: b.onHost(addr.Addr()), Reason: cmp.Or(b.absence, suspicion, b.tier.String())})
 		best = min(best, tiers[i])
 	}
 	for i, addr := range addresses {

@@ -74,14 +74,10 @@ func TestAClientKeepsItsPodOverChangesOfPodsAndNodes(t *testing.T) {
 	use(first[0])
 	s.addClients(2)
 	visitThrough(l.Nodes[1])
-	onHost := l.Nodes[2].AddHostNetworkPod()
-	use(onHost)
-	(&sessions{l, []*lab.Host{l.Client}, s.pods}).visit()
 
 	// The hash now gives most clients another node, and on their own another pod.
-	use(slices.Concat(first, onEachNode(), onEachNode(), []*lab.Pod{onHost})...)
+	use(slices.Concat(first, onEachNode(), onEachNode())...)
 	s.addClients(2)
-	s.clients = append(s.clients, l.Client)
 	visitThrough(l.Nodes[2])
 	visitThrough(l.Nodes[0])
 	equal(t, "the clients have several pods", len(slices.Compact(slices.Sorted(maps.Values(s.pods)))) > 1, true)
@@ -126,4 +122,21 @@ func TestAClientKeepsItsPodWhileThatNodesAgentIsAway(t *testing.T) {
 	stays()
 	resume()
 	stays()
+}
+
+func TestAClientKeepsItsPodOnTheHostNetwork(t *testing.T) {
+	l := forwarding(t, lab.Options{Nodes: 2})
+	l.Pods = []*lab.Pod{l.Nodes[0].AddHostNetworkPod(), l.Nodes[1].AddHostNetworkPod()}
+	service := l.Service("web", l.Pods[:1], lab.HTTP, dnsPort)
+	service.Patch(affinity)
+	l.Configure(full(dsr(vip), dsr(vip6)))
+	l.StartAgents("--vrrp-groups", "1")
+	s := &sessions{Lab: l, pods: map[string]string{}}
+	s.addClients(3)
+	l.Nodes[0].Await("lbctl move %s", vip)
+	s.visit()
+	service.SetEndpoints(l.Pods...)
+	awaitDirect(2*2, l.Nodes...)
+	l.Nodes[1].Await("lbctl move %s", vip)
+	s.visit()
 }

@@ -24,6 +24,11 @@ type found struct {
 	to model.Destination
 }
 
+// endsOnHost reports whether that is this node itself. IPVS would drop the packets of such a connection, unless it has made the entry.
+func (f found) endsOnHost() bool {
+	return slices.Contains(f.port.Near, f.to.Address.Addr()) && slices.ContainsFunc(f.port.Backends, func(b model.Backend) bool { return b.Address == f.to.Address && b.OnHost })
+}
+
 // release lets those packets go on. That takes longer than all else, so it must not keep answers from being read.
 func (f *Finder) release(ctx context.Context) {
 	for {
@@ -59,8 +64,7 @@ func (f *Finder) route(batch []found) {
 			_, drained[c] = f.AddDraining(c.Service, c.To), true
 		}
 		for _, p := range slices.CompactFunc(slices.Clone(one.packets), func(a, b firewall.Packet) bool { return a.Flow == b.Flow }) {
-			if !f.isOvertaken(p) {
-				c.Client, c.New = p.Client, p.First
+			if c.Client, c.New = p.Client, p.First; !f.isOvertaken(p) && !one.endsOnHost() {
 				connections = append(connections, c)
 			}
 		}

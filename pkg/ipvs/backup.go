@@ -9,7 +9,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/vishvananda/netlink"
@@ -42,7 +41,7 @@ type Connection struct {
 	// Client has the port 0 for the template that makes a client stick. Timeout is how long that lasts.
 	Client  netip.AddrPort
 	Timeout time.Duration
-	// To must be Direct, unless the connection is New. If the service has that destination, the connection ends with it.
+	// To must be Direct, unless the connection is New. The connection ends if that destination is removed.
 	To Destination
 	// New means that its first packet is yet to come.
 	New bool
@@ -58,13 +57,13 @@ func Closed(service Key, client netip.AddrPort) Connection {
 
 // Backup adds connections to IPVS. It is safe for concurrent use.
 type Backup struct {
-	mu sync.Mutex
+	table *Table
 	// echo gets each message just when the daemon does.
 	conn, echo *net.UDPConn
 }
 
 // OpenBackup starts the kernel's backup daemon, unless an earlier call has. It outlasts the process.
-func OpenBackup() (*Backup, error) {
+func OpenBackup(table *Table) (*Backup, error) {
 	link, err := backupLink()
 	if err == nil && link == "" {
 		_, err = askDaemons(commandNewDaemon, 0)
@@ -82,7 +81,7 @@ func OpenBackup() (*Backup, error) {
 	if err == nil {
 		err = ipv4.NewPacketConn(conn).SetMulticastInterface(lo)
 	}
-	b := &Backup{conn: conn}
+	b := &Backup{table: table, conn: conn}
 	if err == nil {
 		b.echo, err = listenBeside(lo)
 	}
@@ -144,8 +143,9 @@ func askDaemons(command uint8, flags int) ([][]byte, error) {
 // Add adds the connections, and waits until IPVS has them. Each replaces any of the same client and service, but a template does not.
 func (b *Backup) Add(connections []Connection) error {
 	const patience = 2 * time.Second
-	b.mu.Lock()
-	defer b.mu.Unlock()
+	b.table.mu.Lock() // No destination may go meanwhile.
+	defer b.table.mu.Unlock()
+	b.table.addDestinations(connections)
 	// The daemon acknowledges nothing. But once it has read an empty message, it is done with all before that.
 	if err := errors.Join(b.send(slices.Collect(slices.Chunk(connections, perMsg))...), b.send(nil)); err != nil {
 		return err

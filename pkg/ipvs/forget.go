@@ -2,21 +2,31 @@ package ipvs
 
 import (
 	"errors"
+	"maps"
 	"net/netip"
+	"slices"
 	"time"
 
 	moby "github.com/moby/ipvs"
-	"golang.org/x/sys/unix"
 )
 
 // ExpiryPause lets the kernel drop the connections of a deleted destination. It does so in
 // the background, with expire_nodest_conn, and spares those whose destination is back before it gets to them.
 const ExpiryPause = 50 * time.Millisecond
 
-// Forget has the kernel forget the connections of some of the services' destinations. Those are gone for ExpiryPause.
+// Forget has the kernel forget the connections of some of the services' destinations. Those are gone
+// for ExpiryPause, and then again for longer if a busy kernel has not got to their connections.
 func (t *Table) Forget(keys []Key, forgets func(Key, netip.AddrPort, DestinationReading) bool) (err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	for pause := ExpiryPause; len(keys) > 0 && err == nil && pause <= 8*ExpiryPause; pause *= 2 {
+		keys, err = t.removeFor(pause, keys, forgets)
+	}
+	return err
+}
+
+// removeFor returns the services that had such a destination with connections.
+func (t *Table) removeFor(pause time.Duration, keys []Key, forgets func(Key, netip.AddrPort, DestinationReading) bool) (_ []Key, err error) {
 	removed := map[Key][]*moby.Destination{}
 	for _, key := range keys {
 		destinations, _ := t.kernel.GetDestinations(key.encode()) // A service that has gone has no connections.
@@ -27,23 +37,24 @@ func (t *Table) Forget(keys []Key, forgets func(Key, netip.AddrPort, Destination
 		}
 	}
 	if len(removed) > 0 {
-		time.Sleep(ExpiryPause)
+		time.Sleep(pause)
 	}
 	for key, destinations := range removed {
 		for _, d := range destinations {
 			err = errors.Join(err, t.kernel.NewDestination(key.encode(), d))
 		}
 	}
-	return err
+	return slices.Collect(maps.Keys(removed)), err
 }
 
-// AddDraining adds a destination of weight 0 to a service, unless it is there. Like any that is not listed, it stays until it has drained.
-func (t *Table) AddDraining(key Key, d Destination) error {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	d.Weight = 0
-	if err := t.kernel.NewDestination(key.encode(), d.encode()); !errors.Is(err, unix.EEXIST) {
-		return err
+// addDestinations adds those that TCP connections lack, since Forget can reach a connection only by its destination.
+// They have weight 0, and stay until they have drained.
+func (t *Table) addDestinations(connections []Connection) {
+	added := map[Connection]bool{}
+	for _, c := range connections {
+		if way := (Connection{Service: c.Service, To: c.To}); c.Service.Protocol == TCP && !c.closed && !added[way] {
+			c.To.Weight, added[way] = 0, true
+			_ = t.kernel.NewDestination(c.Service.encode(), c.To.encode()) // Most are there already.
+		}
 	}
-	return nil
 }

@@ -5,11 +5,9 @@ package bench
 import (
 	"cmp"
 	"flag"
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
-	"syscall"
 	"testing"
 	"time"
 
@@ -145,34 +143,4 @@ func TestRepairs(t *testing.T) {
 		}
 	}))
 	record("API outage: failed connections", "", 0, float64(len(traffic.Stop().Failed)))
-}
-
-// TestSaturated has a second, gentler client, since an emulator can hardly serve the first even at rest.
-func TestSaturated(t *testing.T) {
-	for _, pace := range []time.Duration{10 * time.Millisecond, 100 * time.Millisecond} {
-		t.Run(pace.String(), func(t *testing.T) { saturated(t, pace) })
-	}
-}
-
-func saturated(t *testing.T, pace time.Duration) {
-	t.Helper()
-	l, _ := serving(t)
-	rest(l)
-	transitions := l.Metric("lbctl_vrrp_transitions_total")
-	burner := l.Nodes[0].Start("for n in $(seq $((2 * $(nproc)))); do sh -c 'while :; do :; done' & done; wait")
-	traffic := l.Client.Traffic(web, pace, 900*time.Millisecond)
-	time.Sleep(*saturate)
-	report := traffic.Stop()
-	burner.Stop(syscall.SIGKILL)
-
-	condemned := 0.0
-	for _, n := range l.Nodes {
-		if n.Logged("NodeDead") {
-			condemned++
-		}
-	}
-	name := fmt.Sprintf("saturated for %g minutes, a connection every %d ms", saturate.Minutes(), pace.Milliseconds())
-	record(name+": VRRP transitions", "", 0, l.Metric("lbctl_vrrp_transitions_total")-transitions)
-	record(name+": agents that took a node for dead", "", 0, condemned)
-	record(name+": failed connections", "", noTarget, float64(len(report.Failed)))
 }

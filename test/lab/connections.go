@@ -183,6 +183,11 @@ func (c Connections) Use() {
 	}
 }
 
+const flowLog = "/run/flows.log"
+
+// LogFlows adds the past of a broken connection to what Use reports of it.
+func (n *Node) LogFlows() { n.Start("exec conntrack -E -p tcp -o timestamp -b 8000000 >%s", flowLog) }
+
 // trace lists what the nodes' kernels know of each broken connection's port.
 func (l *Lab) trace(errs []error) (text string) {
 	for _, err := range errs {
@@ -190,7 +195,7 @@ func (l *Lab) trace(errs []error) (text string) {
 		_, port, _ := net.SplitHostPort(broken.conn.LocalAddr().String())
 		text += "\n" + err.Error()
 		for _, n := range l.Nodes {
-			known, _ := n.Try("(ipvsadm -Lnc; conntrack -L) 2>/dev/null | grep -w %s || true", port)
+			known, _ := n.Try("(cat %s; date +%%s; ipvsadm -Lnc; conntrack -L) 2>/dev/null | grep -wE '%s|^[0-9]+$' || true", flowLog, port)
 			text += fmt.Sprintf("\n%s:\n%s", n, strings.TrimSpace(known))
 		}
 	}

@@ -140,3 +140,35 @@ func TestAClientKeepsItsPodOnTheHostNetwork(t *testing.T) {
 	l.Nodes[1].Await("lbctl move %s", vip)
 	s.visit()
 }
+
+// fillClients adds clients until the list has no room.
+const fillClients = `for count in 16384 256 1; do
+	for try in $(seq 300); do
+		first=$((${first:-0} + 16384))
+		seq $first $((first + count - 1)) | awk 'BEGIN { print "add element ip lbctl-lookup clients {" } { print "192.0.2.10 . 6 . 80 . " $1 " . 1," } END { print "}" }' | nft -f - || break
+	done
+done`
+
+func TestAClientKeepsItsPodWhenTheListOfClientsIsFull(t *testing.T) {
+	l := forwarding(t, lab.Options{Nodes: 2})
+	home, other := l.Nodes[0], l.Nodes[1]
+	service := l.Service("web", l.Pods[:1], lab.HTTP, dnsPort)
+	service.Patch(affinity)
+	l.Configure(full(dsr(vip), dsr(vip6)))
+	l.StartAgents("--vrrp-groups", "1")
+	home.Await("lbctl move %s", vip)
+	noted, late := &sessions{Lab: l, pods: map[string]string{}}, &sessions{l, []*lab.Host{l.Client}, map[string]string{}}
+	noted.addClients(3)
+	noted.visit()
+
+	home.Sh("%s", fillClients)
+	late.visit()
+	const has = "nft get element ip lbctl-lookup clients '{ " + vip + " . tcp . 80 . %s . %s }'"
+	home.Sh(has+" && ! "+has, "192.0.2.210", l.Pods[0].IPv4, client, l.Pods[0].IPv4)
+
+	l.Pods = append(l.Pods, other.AddPod(), other.AddPod())
+	service.SetEndpoints(l.Pods...)
+	awaitDirect(2*2, other)
+	other.Await("lbctl move %s", vip)
+	noted.visit()
+}

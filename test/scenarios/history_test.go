@@ -53,6 +53,7 @@ func TestConnectionsOutliveAnyHistory(t *testing.T) {
 	h.router.Routes(routed, h.members...)
 	for _, n := range h.members { // A slow round leaves a flow idle for longer than the default.
 		n.Sh("sysctl -w net.netfilter.nf_conntrack_udp_timeout=300 net.netfilter.nf_conntrack_udp_timeout_stream=300")
+		n.LogFlows()
 	}
 	h.joiner = h.AddNode()
 

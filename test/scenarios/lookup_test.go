@@ -176,6 +176,18 @@ func TestAFloodOfUnknownPacketsIsBounded(t *testing.T) {
 	resume()
 	other.Prints("awk '{print $3}' /proc/net/netfilter/nfnetlink_queue", "0\n")
 	open.Use()
+
+	// An emulator may be too slow to reach a port's rate, so that is lowered. What is past it draws no reset.
+	const port = "ip lbctl-lookup rates { " + vip + " . tcp . 80"
+	const counts = "awk '{print $8}' /proc/net/netfilter/nfnetlink_queue; nstat -asz TcpOutRsts | awk '/Rsts/ {print $2}'"
+	defer other.Agent().Pause()()
+	other.Sh("nft 'delete element %s }; add element %[1]s limit rate 1/day burst 5 packets }'", port)
+	var queued, resets int
+	_, err := fmt.Sscan(other.Sh("%s", counts), &queued, &resets)
+	equal(t, "error", err, nil)
+	stranger.Sh(flood, 40000, ack)
+	other.Prints(counts, fmt.Sprintf("%d\n%d\n", queued+5, resets))
+	open.Use()
 }
 
 // insist sends on one UDP flow until it has an answer, and prints how many datagrams that took.

@@ -54,7 +54,6 @@ type Kernel struct {
 	SendWrapped func(packet []byte, to netip.Addr) error
 	SetGuessing func(bool) error
 	Forget      func([]ipvs.Key, func(ipvs.Key, netip.AddrPort, ipvs.DestinationReading) bool) error
-	AddDraining func(ipvs.Key, ipvs.Destination) error
 	// LacksRules reports whether the rules that queue the packets cannot be written.
 	LacksRules func() bool
 }
@@ -89,6 +88,8 @@ type Finder struct {
 	questions questions
 	served    map[netip.Addr]bool
 	dead      map[string]bool
+	// again are the services whose connections are to be forgotten once more, and when.
+	again map[ipvs.Key]time.Time
 }
 
 // Guesses says why the node goes by a hash in place of lookups, or returns "".

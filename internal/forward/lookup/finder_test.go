@@ -33,6 +33,7 @@ type world struct {
 	peers   map[string]string
 	handle  func(string, []byte)
 	queue   func(firewall.Packet)
+	told    int
 	toldAt  time.Time
 	busyFor time.Duration
 	// visited is how long ago the client was at ownPod, if it has been. The port is then sticky.
@@ -77,6 +78,7 @@ func (w *world) Peers() (states []model.PeerState) {
 
 func (w *world) Tell(name string, message []byte) {
 	_, records := decode(message)
+	w.told += len(records)
 	switch is := w.peers[name]; is {
 	case "open", "closed", "stopping", "lagging":
 		records[0].Tracked = firewall.Tracked{Backend: pods[name].Addr(), Open: is != "closed", Age: time.Hour}
@@ -134,7 +136,6 @@ func (w *world) finder(protocol model.Protocol) *Finder {
 			},
 			SendVia:     func(_ []byte, via netip.Addr) error { w.note("send via ", via); return nil },
 			SendWrapped: func(_ []byte, to netip.Addr) error { w.note("wrap for ", to); return nil },
-			AddDraining: func(_ ipvs.Key, d ipvs.Destination) error { w.note("drain ", d.Address); return nil },
 			Track: func(firewall.Flow) (firewall.Tracked, bool) {
 				return firewall.Tracked{Backend: ownPod.Addr(), Open: true, Age: 90 * time.Minute}, w.visited == 0
 			},
@@ -152,11 +153,11 @@ func TestWhatBecomesOfAnUnknownPacket(t *testing.T) {
 	for given, want := range map[string]string{
 		"TCP none open": toB, "TCP closed open": toB, "TCP silent open": toB, "TCP gone closed": toB,
 		"TCP none none": "reset", "TCP none gone": "reset", "TCP none silent": toB, "TCP gone silent": toB, "TCP silent silent": "drop",
-		"TCP none unmet": "drop", "TCP none masquerading": "reset", "TCP none lagging": "drain 10.0.0.2:0, add 10.0.0.2:0, drop, send via 10.0.0.2",
+		"TCP none unmet": "drop", "TCP none masquerading": "reset", "TCP none lagging": "add 10.0.0.2:0, drop, send via 10.0.0.2",
 		"TCP stale slow": toB, "TCP closed slow": toB,
 		"TCP none open stray": "add 10.0.0.2:8080, drop", "TCP none closed stray": "accept", "TCP none silent stray": "drop", "TCP none stale stray": "accept",
 		"TCP none open last": "drop, send via 10.0.0.2", "TCP none slow last": "drop",
-		"TCP none tunnelled": "drain 192.0.2.10:0, add 192.0.2.10:0, drop, wrap for 192.0.2.10", "TCP none untested-old": "drop",
+		"TCP none tunnelled": "add 192.0.2.10:0, drop, wrap for 192.0.2.10", "TCP none untested-old": "drop",
 		"UDP missed gone": "add 10.0.0.1:8080, accept", "UDP none missed": "accept",
 		"UDP none stopping": "add 10.0.0.2:8080, accept",
 		"UDP none open":     "add 10.0.0.2:8080, accept", "UDP none none": "accept", "UDP gone none": "accept", "UDP silent none": "drop",
@@ -248,4 +249,39 @@ func TestABurstGetsThrough(t *testing.T) {
 			time.Sleep(time.Minute) // for the last answers
 		})
 	}
+}
+
+func TestANodeThatComesBackIsToldOfALimitedNumberOfResets(t *testing.T) {
+	w := &world{peers: map[string]string{"a": "silent"}}
+	f := w.finder(model.TCP)
+	f.verdicts = w
+	qs := newQuestions(f)
+	for range mostResets + 10 {
+		flow := firewall.Flow{Protocol: ipvs.TCP.Number(), Client: netip.MustParseAddrPort("192.0.2.200:4000"), Server: vip}
+		qs.giveUp(&question{Flow: flow, packets: []firewall.Packet{{Flow: flow}}, waiting: []string{"a"}}, true)
+	}
+	qs.tellResets(w.Peers())
+	if len(w.log) != mostResets+10 || w.told != mostResets || len(qs.resets) > 0 {
+		t.Errorf("of %d resets, it was told of %d, and %d are left", len(w.log), w.told, len(qs.resets))
+	}
+}
+
+func TestANodeForgetsTwiceWhenAVIPHasLeft(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := (&world{peers: map[string]string{"a": "none", "b": "none"}}).finder(model.TCP)
+		f.questions, f.served = newQuestions(f), map[netip.Addr]bool{vip.Addr(): true}
+		var times []time.Duration
+		start := time.Now()
+		f.Forget = func([]ipvs.Key, func(ipvs.Key, netip.AddrPort, ipvs.DestinationReading) bool) error {
+			times = append(times, time.Since(start))
+			return nil
+		}
+		for range 20 {
+			f.upkeep(t.Context())
+			time.Sleep(upkeepPace)
+		}
+		if !slices.Equal(times, []time.Duration{0, patience}) {
+			t.Errorf("it forgot after %v", times)
+		}
+	})
 }

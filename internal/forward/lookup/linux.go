@@ -13,10 +13,10 @@ import (
 // Linux returns the real Kernel.
 func Linux(marks firewall.Marks, table *ipvs.Table, tables *firewall.Tables) Kernel {
 	return Kernel{
-		Track: firewall.Track, LastVisit: tables.LastVisit, SendVia: lan.SendVia, SendWrapped: lan.SendWrapped, SetGuessing: host.SetGuessing, Forget: table.Forget, AddDraining: table.AddDraining,
+		Track: firewall.Track, LastVisit: tables.LastVisit, SendVia: lan.SendVia, SendWrapped: lan.SendWrapped, SetGuessing: host.SetGuessing, Forget: table.Forget,
 		LacksRules: func() bool { return tables.Lacks(firewall.Lookup) },
 		Open: func(ctx context.Context, handle func(firewall.Packet)) (Verdicts, Backup, error) {
-			backup, err := ipvs.OpenBackup()
+			backup, err := ipvs.OpenBackup(table)
 			if err != nil {
 				return nil, nil, err
 			}

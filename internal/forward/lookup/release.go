@@ -53,16 +53,11 @@ func (f *Finder) release(ctx context.Context) {
 // route has IPVS pass the flows on from now on, and waits until it does. If that fails, a TCP connection's next packet asks again.
 func (f *Finder) route(batch []found) {
 	var connections []ipvs.Connection
-	drained := map[ipvs.Connection]bool{}
 	for _, one := range batch {
 		if slices.ContainsFunc(one.packets, func(p firewall.Packet) bool { return p.Last && !p.Stray }) {
 			continue // After a reset, the entry could replace that of the client's next connection.
 		}
 		c := ipvs.Connection{Service: ipvs.Key{Protocol: ipvs.ProtocolOf(one.Protocol), Address: one.Server}, To: ipvs.Destination(one.to)}
-		// IPVS can be made to forget a connection only by way of its destination.
-		if c.To.Address.Port() == 0 && c.Service.Protocol == ipvs.TCP && !drained[c] {
-			_, drained[c] = f.AddDraining(c.Service, c.To), true
-		}
 		for _, p := range slices.CompactFunc(slices.Clone(one.packets), func(a, b firewall.Packet) bool { return a.Flow == b.Flow }) {
 			if c.Client, c.New = p.Client, p.First; !f.isOvertaken(p) && !one.endsOnHost() {
 				connections = append(connections, c)

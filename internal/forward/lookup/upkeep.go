@@ -70,12 +70,21 @@ func (f *Finder) forget(ports []*model.Port, peers []model.PeerState) error {
 		someDied = someDied || dead[peer.Name] && !f.dead[peer.Name]
 	}
 	var keys []ipvs.Key
-	lives := map[netip.Addr]bool{}
+	lives, again := map[netip.Addr]bool{}, map[ipvs.Key]time.Time{}
 	for _, p := range ports {
-		if vip := p.Key.Address.Addr(); p.Key.Protocol != model.TCP || !someDied && (serving[vip] || !f.served[vip]) {
+		key, vip := ipvs.Key{Protocol: ipvs.TCP, Address: p.Key.Address}, p.Key.Address.Addr()
+		switch due, waits := f.again[key]; {
+		case p.Key.Protocol != model.TCP:
+			continue
+		case someDied || f.served[vip] && !serving[vip]:
+			again[key] = time.Now().Add(patience) // The questions that are open now will have ended by then.
+		case !waits:
+			continue
+		case time.Now().Before(due):
+			again[key] = due
 			continue
 		}
-		keys = append(keys, ipvs.Key{Protocol: ipvs.TCP, Address: p.Key.Address})
+		keys = append(keys, key)
 		for _, b := range p.Backends {
 			lives[b.Address.Addr()] = !dead[b.Node]
 		}
@@ -83,7 +92,7 @@ func (f *Finder) forget(ports []*model.Port, peers []model.PeerState) error {
 			lives[hop.Via.Address.Addr()] = !dead[hop.Node]
 		}
 	}
-	if f.served, f.dead = serving, dead; len(keys) == 0 {
+	if f.served, f.dead, f.again = serving, dead, again; len(keys) == 0 {
 		return nil
 	}
 	return f.Forget(keys, func(key ipvs.Key, to netip.AddrPort, d ipvs.DestinationReading) bool {

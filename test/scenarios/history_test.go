@@ -6,7 +6,6 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
-	"slices"
 	"testing"
 
 	"github.com/lbctl/lbctl/test/lab"
@@ -18,7 +17,10 @@ var (
 	historyRounds = flag.Int("history.rounds", 12, "how many rounds it has")
 )
 
-const historyFlags = "--drain-timeout 24h"
+const (
+	historyFlags = "--drain-timeout 24h"
+	slowBFD      = "bgp: {asn: 64512, peers: {address: 192.0.2.250, asn: 64513, bfd: {interval: 1s}}}\n"
+)
 
 // history is a cluster under random changes, and its open connections.
 type history struct {
@@ -46,7 +48,7 @@ func TestConnectionsOutliveAnyHistory(t *testing.T) {
 	to := func(target int32) lab.Port { return lab.Port{Protocol: "TCP", Number: 80, Target: target} }
 	h.local = h.LoadBalancer("local", localOnly, h.Pods, to(wire.ThirdPort))
 	h.services = []*lab.Service{h.Service("web", h.Pods, lab.HTTP, dnsPort), h.Service("routed", h.Pods, to(wire.OtherPort), dnsPort), h.local}
-	h.Configure(lab.Data{"lbctl.yaml": "bgp: {asn: 64512, peers: {address: 192.0.2.250, asn: 64513, bfd: {interval: 1s}}}\n" + lanPool + vips(dsr(vip), byBGP(routed)+", method: DSR, services: routed")})
+	h.Configure(lab.Data{"lbctl.yaml": slowBFD + lanPool + vips(dsr(vip), byBGP(routed)+", method: DSR, services: routed")})
 	h.StartAgents(historyFlags)
 	local := h.local.Await("Allocated")[0] + ":80"
 	awaitSurvival(h.Lab, web, h.members...)
@@ -132,7 +134,7 @@ func (h *history) fault(seed int) {
 func (h *history) unplug() {
 	h.victim.Unplug()
 	living := podsOff(h.Lab, h.victim)
-	h.tcp.And(h.udp).To(slices.DeleteFunc(slices.Clone(h.Pods), func(p *lab.Pod) bool { return p.Node != h.victim })...).Close()
+	h.tcp.And(h.udp).To(podsOn(h.Lab, h.victim)...).Close()
 	h.tcp, h.udp = h.tcp.To(living...), h.udp.To(living...)
 	h.use()
 	h.victim.Plug()

@@ -125,6 +125,29 @@ func TestANodeForgetsTheConnectionsThatWereResetInItsAbsence(t *testing.T) {
 	victim.Prints(count, "0\n")
 }
 
+// The client uses the ports again while the node is being told of their resets.
+func TestANodeForgetsNoConnectionThatIsNew(t *testing.T) {
+	l := forwarding(t, lab.Options{})
+	router, victim := l.AddTopOfRack(""), l.Nodes[1]
+	l.Pods = append(l.Pods, victim.AddPod(), victim.AddPod())
+	l.Service("routed", l.Pods, lab.HTTP)
+	l.Configure(lab.Data{"lbctl.yaml": slowBFD + vips(byBGP(routed)+", method: DSR, services: routed")})
+	l.StartAgents()
+	awaitDirect(2, victim)
+	for range 3 {
+		router.Routes(routed, l.Nodes...)
+		open := l.ConnectFromFixedPorts(routed+":80", 100)
+		victim.Unplug()
+		open.To(podsOn(l, victim)...).AreReset()
+		open.Close()
+		victim.Plug()
+		open = l.ConnectFromFixedPorts(routed+":80", 100)
+		victim.Await("! ipvsadm -Lnc | grep CLOSE")
+		open.Use()
+		open.Close()
+	}
+}
+
 // The holder has looked them up after their pod left the Service.
 func TestConnectionsToADrainingPodAreResetWhenItsNodeDies(t *testing.T) {
 	l := forwarding(t, lab.Options{Nodes: 2})

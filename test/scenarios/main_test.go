@@ -131,6 +131,10 @@ func podsOff(l *lab.Lab, n *lab.Node) []*lab.Pod {
 	return slices.DeleteFunc(slices.Clone(l.Pods), func(p *lab.Pod) bool { return p.Node == n })
 }
 
+func podsOn(l *lab.Lab, n *lab.Node) []*lab.Pod {
+	return slices.DeleteFunc(slices.Clone(l.Pods), func(p *lab.Pod) bool { return p.Node != n })
+}
+
 func equal[T comparable](t lab.T, what string, got, want T) {
 	t.Helper()
 	if got != want {

@@ -50,6 +50,7 @@ type Kernel struct {
 	Open        func(ctx context.Context, handle func(firewall.Packet)) (Verdicts, Backup, error)
 	Track       func(firewall.Flow) (firewall.Tracked, bool)
 	LastVisit   func(_ firewall.Flow, pod netip.Addr) (time.Duration, bool)
+	Hold        func([]firewall.Flow, func() error) error
 	SendVia     func(packet []byte, via netip.Addr) error
 	SendWrapped func(packet []byte, to netip.Addr) error
 	SetGuessing func(bool) error
@@ -107,7 +108,7 @@ type letter struct {
 
 // Run works until ctx ends.
 func (f *Finder) Run(ctx context.Context) {
-	const backlog = 1024
+	const backlog = 4096 // mostResets fit
 	asked, answered, told := make(chan letter, backlog), make(chan letter, backlog), make(chan letter, backlog)
 	f.Peers.OnMessage(func(from string, message []byte) {
 		kind, records := decode(message)
@@ -139,6 +140,9 @@ func (f *Finder) Run(ctx context.Context) {
 		case l := <-answered:
 			f.questions.hear(l.from, l.records)
 		case l := <-told:
+			for len(l.records) < perBatch && len(told) > 0 {
+				l.records = append(l.records, (<-told).records...)
+			}
 			f.endReset(l.records)
 		case <-tick:
 			ticked, tick = true, nil

@@ -55,7 +55,9 @@ func (w *world) Reset(firewall.Packet)                 { w.note("reset") }
 func (w *world) OnMessage(handle func(string, []byte)) { w.handle = handle }
 
 func (w *world) Add(added []ipvs.Connection) error {
-	w.note("add ", added[0].To.Address)
+	if len(added) > 0 {
+		w.note("add ", added[0].To.Address)
+	}
 	return nil
 }
 
@@ -284,4 +286,23 @@ func TestANodeForgetsTwiceWhenAVIPHasLeft(t *testing.T) {
 			t.Errorf("it forgot after %v", times)
 		}
 	})
+}
+
+func TestAConnectionThatIsOpenedBeforeTheHoldIsNotEnded(t *testing.T) {
+	for ageAtHold, want := range map[time.Duration]int{time.Hour: 1, time.Millisecond: 0} {
+		w, age := &world{}, time.Hour
+		f := w.finder(model.TCP)
+		f.backup = w
+		f.Track = func(firewall.Flow) (firewall.Tracked, bool) {
+			return firewall.Tracked{Backend: ownPod.Addr(), Open: true, Age: age}, true
+		}
+		f.Hold = func(_ []firewall.Flow, do func() error) error {
+			age = ageAtHold
+			return do()
+		}
+		f.endReset([]record{{Flow: firewall.Flow{Client: netip.MustParseAddrPort("192.0.2.200:4000"), Server: vip}, Tracked: firewall.Tracked{Age: time.Minute}}})
+		if len(w.log) != want {
+			t.Errorf("with an age of %s: %q", ageAtHold, w.log)
+		}
+	}
 }

@@ -48,15 +48,27 @@ func (qs *questions) tellResets(peers []model.PeerState) {
 	qs.resets = slices.DeleteFunc(qs.resets, func(r reset) bool { return len(r.untold) == 0 || time.Since(r.at) > resetMemory })
 }
 
-// endReset ends the connections that a peer has reset, unless they were opened since.
+// endReset ends the connections that a peer has reset, unless they were opened since. If that fails, they stay until their pods give them up.
 func (f *Finder) endReset(records []record) {
-	var over []ipvs.Connection
+	isOver := func(r record) bool {
+		own, has := f.ends(r.Flow)
+		return has && own.Open && own.Age > r.Age
+	}
+	if records = slices.DeleteFunc(records, func(r record) bool { return !isOver(r) }); len(records) == 0 || f.backup == nil {
+		return
+	}
+	var flows []firewall.Flow
 	for _, r := range records {
-		if own, has := f.ends(r.Flow); has && own.Open && own.Age > r.Age {
-			over = append(over, ipvs.Closed(ipvs.Key{Protocol: ipvs.TCP, Address: r.Server}, r.Client))
+		flows = append(flows, r.Flow)
+	}
+	// IPVS would end a new connection just the same, so none may come between the last look and the end.
+	_ = f.Hold(flows, func() error {
+		var over []ipvs.Connection
+		for _, r := range records {
+			if isOver(r) {
+				over = append(over, ipvs.Closed(ipvs.Key{Protocol: ipvs.TCP, Address: r.Server}, r.Client))
+			}
 		}
-	}
-	if len(over) > 0 && f.backup != nil {
-		_ = f.backup.Add(over) // If that fails, they stay until their pods give them up.
-	}
+		return f.backup.Add(over)
+	})
 }

@@ -89,7 +89,7 @@ func lookupTable(h header, marks Marks) []baseChain {
 		}},
 		// IPVS would schedule these packets, so it must not see them first.
 		{"new-flows", nftables.ChainHookInput, ipvsInput - 2, append([]nativeRule{
-			known, inside,
+			dropHeld(h), known, inside,
 			newRule("from a client", isProtocol(unix.IPPROTO_UDP), h.ttlIn(expr.CmpOpNeq, lowestRelayTTL, RelayTTL), sought(h.portKey()), enqueue(udpLookups, expr.QueueFlagBypass)),
 		}, seekClients(h, marks)...)},
 		{"unknown", nftables.ChainHookInput, ipvsInput + 4, append([]nativeRule{
@@ -105,7 +105,7 @@ func lookupTable(h header, marks Marks) []baseChain {
 // rates is the meter of each port's lookups.
 const rates = "rates"
 
-// dynamicSet returns a set that rules fill. Its key starts with a port, and a size of 0 is the kernel's default.
+// dynamicSet returns a set that rules can fill. Its key starts with a port, and a size of 0 is the kernel's default.
 func (t table) dynamicSet(name string, size uint32, more ...nftables.SetDatatype) *nftables.Set {
 	return &nftables.Set{Table: t.Table, Name: name, KeyType: t.keyType(more...), Dynamic: true, HasTimeout: true, Size: size}
 }

@@ -18,7 +18,7 @@ type table struct {
 	chains []baseChain
 	// maps are copies of these ipsets, each from a port to its mark.
 	maps []Set
-	// dynamic are the sets that its rules fill.
+	// dynamic are the sets whose elements expire.
 	dynamic []*nftables.Set
 	// reroutes means that a packet whose mark it changes is routed anew.
 	reroutes bool
@@ -56,7 +56,7 @@ func tableOf(sets Sets, layer Layer, marks Marks) table {
 		return table{Table: newTable(layer.Family, sets.Prefix+"-tiers"), chains: append(tiersTable(h, marks), probeAnswers(h)...), maps: []Set{Inside, Second}}
 	case Lookup:
 		t := table{Table: sets.lookups(layer.Family), chains: lookupTable(h, marks), maps: []Set{Sought, Sticky}}
-		t.dynamic = append(t.clientSets(), t.dynamicSet(rates, 0))
+		t.dynamic = append(t.clientSets(), t.dynamicSet(rates, 0), t.heldSet())
 		return t
 	}
 	return table{}

@@ -115,7 +115,9 @@ func TestANodeForgetsTheConnectionsThatWereResetInItsAbsence(t *testing.T) {
 	l.StartAgents()
 	awaitDirect(2, l.Nodes...)
 	survivor.Await("lbctl move %s", vip)
-	open := l.Connect(web, 20).And(l.Connect(web6, 20)).To(l.Pods[1])
+	open := l.Connect(web, 20).And(l.Connect(web6, 20))
+	open.To(l.Pods[0]).Close() // The victim may come back as the holder, and would count them.
+	open = open.To(l.Pods[1])
 	const count = "ipvsadm -Lnc | grep -c ESTABLISHED || true"
 	l.Pods[1].Sh("nft 'table inet no-keepalives { chain out { type filter hook output priority 0; tcp flags == ack drop; }; }'")
 	victim.Prints(count, fmt.Sprintln(open.Len()))

@@ -80,6 +80,7 @@ type Finder struct {
 	guesses atomic.Pointer[string]
 	packets chan firewall.Packet
 	found   chan found
+	told    chan letter
 
 	// These are set before the first packet, once some port needs them.
 	verdicts Verdicts
@@ -103,17 +104,19 @@ func (f *Finder) Guesses() string {
 
 type letter struct {
 	from    string
+	at      time.Time
 	records []record
 }
 
 // Run works until ctx ends.
 func (f *Finder) Run(ctx context.Context) {
-	const backlog = 4096 // mostResets fit
-	asked, answered, told := make(chan letter, backlog), make(chan letter, backlog), make(chan letter, backlog)
+	const backlog = 1024
+	asked, answered := make(chan letter, backlog), make(chan letter, backlog)
+	f.told = make(chan letter, mostResets/perMessage+1)
 	f.Peers.OnMessage(func(from string, message []byte) {
 		kind, records := decode(message)
 		select {
-		case map[byte]chan letter{kindQuestions: asked, kindAnswers: answered, kindResets: told}[kind] <- letter{from, records}:
+		case map[byte]chan letter{kindQuestions: asked, kindAnswers: answered, kindResets: f.told}[kind] <- letter{from, time.Now(), records}:
 		default: // The question will come again.
 		}
 	})
@@ -139,11 +142,6 @@ func (f *Finder) Run(ctx context.Context) {
 			}
 		case l := <-answered:
 			f.questions.hear(l.from, l.records)
-		case l := <-told:
-			for len(l.records) < perBatch && len(told) > 0 {
-				l.records = append(l.records, (<-told).records...)
-			}
-			f.endReset(l.records)
 		case <-tick:
 			ticked, tick = true, nil
 		}
@@ -211,6 +209,9 @@ func (f *Finder) open(ctx context.Context) (err error) {
 			case <-ctx.Done():
 			}
 		})
+		if err == nil {
+			go f.endResets(ctx)
+		}
 	}
 	return err
 }

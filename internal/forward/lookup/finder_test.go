@@ -288,21 +288,29 @@ func TestANodeForgetsTwiceWhenAVIPHasLeft(t *testing.T) {
 	})
 }
 
-func TestAConnectionThatIsOpenedBeforeTheHoldIsNotEnded(t *testing.T) {
-	for ageAtHold, want := range map[time.Duration]int{time.Hour: 1, time.Millisecond: 0} {
-		w, age := &world{}, time.Hour
+func TestOnlyAConnectionFromBeforeItsResetIsEnded(t *testing.T) {
+	for name, c := range map[string]struct {
+		waited, age, ageAtHold time.Duration
+		want                   int
+	}{
+		"the old one":                     {0, time.Hour, time.Hour, 1},
+		"the old one, long after":         {time.Minute, time.Hour, time.Hour, 1},
+		"a new one comes before the hold": {0, time.Hour, time.Millisecond, 0},
+		"a new one, long after":           {time.Minute, time.Minute, time.Minute, 0},
+	} {
+		w := &world{}
 		f := w.finder(model.TCP)
 		f.backup = w
 		f.Track = func(firewall.Flow) (firewall.Tracked, bool) {
-			return firewall.Tracked{Backend: ownPod.Addr(), Open: true, Age: age}, true
+			return firewall.Tracked{Backend: ownPod.Addr(), Open: true, Age: c.age}, true
 		}
 		f.Hold = func(_ []firewall.Flow, do func() error) error {
-			age = ageAtHold
+			c.age = c.ageAtHold
 			return do()
 		}
-		f.endReset([]record{{Flow: firewall.Flow{Client: netip.MustParseAddrPort("192.0.2.200:4000"), Server: vip}, Tracked: firewall.Tracked{Age: time.Minute}}})
-		if len(w.log) != want {
-			t.Errorf("with an age of %s: %q", ageAtHold, w.log)
+		told := record{Flow: firewall.Flow{Client: netip.MustParseAddrPort("192.0.2.200:4000"), Server: vip}, Tracked: firewall.Tracked{Age: 5 * time.Second}}
+		if err := f.end(letter{at: time.Now().Add(-c.waited), records: []record{told}}.resets()); err != nil || len(w.log) != c.want {
+			t.Errorf("%s: %q, %v", name, w.log, err)
 		}
 	}
 }

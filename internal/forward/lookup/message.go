@@ -19,7 +19,7 @@ const (
 	perMessage = 18
 )
 
-// record is a question, or with what the sender knows an answer. In word of a reset, Age is the time since that.
+// record is a question, or with what the sender knows an answer. In word of a reset, Age is the time since its lookup began.
 type record struct {
 	// id ties an answer to its question.
 	id uint32

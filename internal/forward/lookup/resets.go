@@ -1,6 +1,7 @@
 package lookup
 
 import (
+	"context"
 	"slices"
 	"time"
 
@@ -18,13 +19,14 @@ const mostResets, resetMemory = 1 << 16, time.Hour
 // reset is a connection that was reset with no word from some peers.
 type reset struct {
 	firewall.Flow
+	// at is when its lookup began. The next from its port is a whole lookup later, which leaves word of it time to travel.
 	at     time.Time
 	untold []string
 }
 
 func (qs *questions) noteReset(q *question) {
 	if len(q.waiting) > 0 && len(qs.resets) < mostResets {
-		qs.resets = append(qs.resets, reset{q.Flow, time.Now(), q.waiting})
+		qs.resets = append(qs.resets, reset{q.Flow, q.began, q.waiting})
 	}
 }
 
@@ -48,26 +50,48 @@ func (qs *questions) tellResets(peers []model.PeerState) {
 	qs.resets = slices.DeleteFunc(qs.resets, func(r reset) bool { return len(r.untold) == 0 || time.Since(r.at) > resetMemory })
 }
 
-// endReset ends the connections that a peer has reset, unless they were opened since. If that fails, they stay until their pods give them up.
-func (f *Finder) endReset(records []record) {
-	isOver := func(r record) bool {
-		own, has := f.ends(r.Flow)
-		return has && own.Open && own.Age > r.Age
+// resets returns those that a letter tells of. Its ages count from when it came, since it may have waited long.
+func (l letter) resets() (all []reset) {
+	for _, r := range l.records {
+		all = append(all, reset{Flow: r.Flow, at: l.at.Add(-r.Age)})
 	}
-	if records = slices.DeleteFunc(records, func(r record) bool { return !isOver(r) }); len(records) == 0 || f.backup == nil {
-		return
+	return all
+}
+
+// endResets works until ctx ends. It waits for the kernel a lot, so it must not keep questions from being asked.
+func (f *Finder) endResets(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case first := <-f.told:
+			batch := first.resets()
+			for len(batch) < perBatch && len(f.told) > 0 {
+				batch = append(batch, (<-f.told).resets()...)
+			}
+			_ = f.end(batch) // If that fails, they stay until their pods give them up.
+		}
+	}
+}
+
+// end ends connections, unless they were opened after their reset.
+func (f *Finder) end(resets []reset) error {
+	isGone := func(r reset) bool {
+		own, has := f.ends(r.Flow)
+		return !has || !own.Open || own.Age <= time.Since(r.at)
+	}
+	if resets = slices.DeleteFunc(resets, isGone); len(resets) == 0 {
+		return nil
 	}
 	var flows []firewall.Flow
-	for _, r := range records {
+	for _, r := range resets {
 		flows = append(flows, r.Flow)
 	}
 	// IPVS would end a new connection just the same, so none may come between the last look and the end.
-	_ = f.Hold(flows, func() error {
+	return f.Hold(flows, func() error {
 		var over []ipvs.Connection
-		for _, r := range records {
-			if isOver(r) {
-				over = append(over, ipvs.Closed(ipvs.Key{Protocol: ipvs.TCP, Address: r.Server}, r.Client))
-			}
+		for _, r := range slices.DeleteFunc(resets, isGone) {
+			over = append(over, ipvs.Closed(ipvs.Key{Protocol: ipvs.TCP, Address: r.Server}, r.Client))
 		}
 		return f.backup.Add(over)
 	})

@@ -12,7 +12,7 @@ import (
 )
 
 // held is the set of the flows whose SYNs are dropped. They leave it after longestHold, should the agent die.
-const held, longestHold = "held", 10 * time.Second
+const held, longestHold = "held", 30 * time.Second
 
 func (t table) heldSet() *nftables.Set {
 	return t.dynamicSet(held, 0, t.addressType(), nftables.TypeInetService)

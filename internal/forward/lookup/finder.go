@@ -111,12 +111,12 @@ type letter struct {
 // Run works until ctx ends.
 func (f *Finder) Run(ctx context.Context) {
 	const backlog = 1024
-	asked, answered := make(chan letter, backlog), make(chan letter, backlog)
-	f.told = make(chan letter, mostResets/perMessage+1)
+	asked, answered, ended := make(chan letter, backlog), make(chan letter, backlog), make(chan letter, backlog)
+	f.told = make(chan letter, backlog)
 	f.Peers.OnMessage(func(from string, message []byte) {
 		kind, records := decode(message)
 		select {
-		case map[byte]chan letter{kindQuestions: asked, kindAnswers: answered, kindResets: f.told}[kind] <- letter{from, time.Now(), records}:
+		case map[byte]chan letter{kindQuestions: asked, kindAnswers: answered, kindResets: f.told, kindEnded: ended}[kind] <- letter{from, time.Now(), records}:
 		default: // The question will come again.
 		}
 	})
@@ -142,6 +142,8 @@ func (f *Finder) Run(ctx context.Context) {
 			}
 		case l := <-answered:
 			f.questions.hear(l.from, l.records)
+		case l := <-ended:
+			f.questions.hearEnded(l)
 		case <-tick:
 			ticked, tick = true, nil
 		}
@@ -172,10 +174,14 @@ func (f *Finder) answer(ctx context.Context, asked <-chan letter) {
 				}
 				l.records[i].tunnel = f.Tunnels != nil && f.Tunnels.Receives(r.Server.Addr())
 			}
-			for _, message := range encode(kindAnswers, l.records) {
-				f.Peers.Tell(l.from, message)
-			}
+			f.tell(l.from, kindAnswers, l.records)
 		}
+	}
+}
+
+func (f *Finder) tell(name string, kind byte, records []record) {
+	for _, message := range encode(kind, records) {
+		f.Peers.Tell(name, message)
 	}
 }
 

@@ -253,18 +253,29 @@ func TestABurstGetsThrough(t *testing.T) {
 	}
 }
 
-func TestANodeThatComesBackIsToldOfALimitedNumberOfResets(t *testing.T) {
+func TestANodeThatComesBackIsToldOfResetsUntilItHasEndedThem(t *testing.T) {
 	w := &world{peers: map[string]string{"a": "silent"}}
 	f := w.finder(model.TCP)
 	f.verdicts = w
 	qs := newQuestions(f)
-	for range mostResets + 10 {
-		flow := firewall.Flow{Protocol: ipvs.TCP.Number(), Client: netip.MustParseAddrPort("192.0.2.200:4000"), Server: vip}
-		qs.giveUp(&question{Flow: flow, packets: []firewall.Packet{{Flow: flow}}, waiting: []string{"a"}}, true)
+	var all []record
+	for client := netip.MustParseAddr("10.0.0.0"); len(all) < mostResets+10; client = client.Next() {
+		flow := firewall.Flow{Protocol: ipvs.TCP.Number(), Client: netip.AddrPortFrom(client, 4000), Server: vip}
+		qs.giveUp(&question{Flow: flow, began: time.Now(), packets: []firewall.Packet{{Flow: flow}}, waiting: []string{"a"}}, true)
+		all = append(all, record{Flow: flow})
 	}
-	qs.tellResets(w.Peers())
-	if len(w.log) != mostResets+10 || w.told != mostResets || len(qs.resets) > 0 {
-		t.Errorf("of %d resets, it was told of %d, and %d are left", len(w.log), w.told, len(qs.resets))
+	if len(w.log) != len(all) || len(qs.resets) != mostResets {
+		t.Errorf("of %d resets, it has kept %d", len(w.log), len(qs.resets))
+	}
+	for _, step := range []struct {
+		ended []record
+		want  int
+	}{{nil, resetsAtOnce}, {all[7:], 7}, {nil, 7}, {all[:7], 0}} {
+		w.told = 0
+		qs.hearEnded(letter{from: "a", records: step.ended})
+		if qs.tellResets(w.Peers()); w.told != step.want {
+			t.Errorf("it was told of %d, not %d", w.told, step.want)
+		}
 	}
 }
 
@@ -309,7 +320,7 @@ func TestOnlyAConnectionFromBeforeItsResetIsEnded(t *testing.T) {
 			return do()
 		}
 		told := record{Flow: firewall.Flow{Client: netip.MustParseAddrPort("192.0.2.200:4000"), Server: vip}, Tracked: firewall.Tracked{Age: 5 * time.Second}}
-		if err := f.end(letter{at: time.Now().Add(-c.waited), records: []record{told}}.resets()); err != nil || len(w.log) != c.want {
+		if err := f.end([]letter{{at: time.Now().Add(-c.waited), records: []record{told}}}); err != nil || len(w.log) != c.want {
 			t.Errorf("%s: %q, %v", name, w.log, err)
 		}
 	}

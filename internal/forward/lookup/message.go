@@ -11,8 +11,8 @@ import (
 
 // A message is its kind and some records. Agents of all versions must agree on the encoding.
 const (
-	kindQuestions, kindAnswers, kindResets = 1, 2, 3
-	isOpen, hasTunnel                      = 1, 2
+	kindQuestions, kindAnswers, kindResets, kindEnded = 1, 2, 3, 4
+	isOpen, hasTunnel                                 = 1, 2
 
 	recordSize = 4 + 1 + 2*(16+2) + 1 + 4 + 16
 	// perMessage keeps one within the least MTU of IPv6.

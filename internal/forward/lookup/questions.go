@@ -56,7 +56,7 @@ type questions struct {
 	unasked   []*question
 	taken     int
 	exchanges map[string]exchange
-	resets    []reset
+	resets    map[firewall.Flow]reset
 	// outbox waits for the next flush.
 	outbox map[string][]record
 
@@ -64,7 +64,10 @@ type questions struct {
 }
 
 func newQuestions(f *Finder) questions {
-	return questions{Finder: f, open: map[firewall.Flow]*question{}, exchanges: map[string]exchange{}, outbox: map[string][]record{}, startedAt: time.Now()}
+	return questions{
+		Finder: f, startedAt: time.Now(), open: map[firewall.Flow]*question{},
+		exchanges: map[string]exchange{}, resets: map[firewall.Flow]reset{}, outbox: map[string][]record{},
+	}
 }
 
 func (qs *questions) busy() bool { return len(qs.open) > 0 }
@@ -186,9 +189,7 @@ func (qs *questions) flush() {
 		qs.ask(qs.unasked[0], peers())
 	}
 	for _, name := range slices.Sorted(maps.Keys(qs.outbox)) {
-		for _, message := range encode(kindQuestions, qs.outbox[name]) {
-			qs.Peers.Tell(name, message)
-		}
+		qs.tell(name, kindQuestions, qs.outbox[name])
 	}
 	clear(qs.outbox)
 }

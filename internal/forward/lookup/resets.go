@@ -2,6 +2,7 @@ package lookup
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -16,9 +17,11 @@ import (
 // So many are kept, and for so long. A node that is away for longer has mostly been rebooted.
 const mostResets, resetMemory = 1 << 16, time.Hour
 
-// reset is a connection that was reset with no word from some peers.
+// resetsAtOnce fit a peer's socket.
+const resetsAtOnce = 2 * perBatch
+
+// reset is what is kept of a connection that was reset with no word from some peers.
 type reset struct {
-	firewall.Flow
 	// at is when its lookup began. The next from its port is a whole lookup later, which leaves word of it time to travel.
 	at     time.Time
 	untold []string
@@ -26,36 +29,34 @@ type reset struct {
 
 func (qs *questions) noteReset(q *question) {
 	if len(q.waiting) > 0 && len(qs.resets) < mostResets {
-		qs.resets = append(qs.resets, reset{q.Flow, q.began, q.waiting})
+		qs.resets[q.Flow] = reset{q.began, q.waiting}
 	}
 }
 
-// tellResets tells the peers that are back.
+// tellResets tells each peer that is back of some. It is told of them again until it has ended them.
 func (qs *questions) tellResets(peers []model.PeerState) {
+	maps.DeleteFunc(qs.resets, func(_ firewall.Flow, r reset) bool { return len(r.untold) == 0 || time.Since(r.at) > resetMemory })
 	for _, peer := range peers {
-		if len(qs.resets) == 0 || !peer.Heard || !peer.Last.Lookups {
+		if !peer.Heard || !peer.Last.Lookups {
 			continue
 		}
 		var records []record
-		for i, r := range qs.resets {
-			if j := slices.Index(r.untold, peer.Name); j >= 0 {
-				records = append(records, record{Flow: r.Flow, Tracked: firewall.Tracked{Backend: r.Server.Addr(), Age: time.Since(r.at)}})
-				qs.resets[i].untold = slices.Delete(r.untold, j, j+1)
+		for flow, r := range qs.resets {
+			if len(records) < resetsAtOnce && slices.Contains(r.untold, peer.Name) {
+				records = append(records, record{Flow: flow, Tracked: firewall.Tracked{Backend: flow.Server.Addr(), Age: time.Since(r.at)}})
 			}
 		}
-		for _, message := range encode(kindResets, records) {
-			qs.Peers.Tell(peer.Name, message)
-		}
+		qs.tell(peer.Name, kindResets, records)
 	}
-	qs.resets = slices.DeleteFunc(qs.resets, func(r reset) bool { return len(r.untold) == 0 || time.Since(r.at) > resetMemory })
 }
 
-// resets returns those that a letter tells of. Its ages count from when it came, since it may have waited long.
-func (l letter) resets() (all []reset) {
-	for _, r := range l.records {
-		all = append(all, reset{Flow: r.Flow, at: l.at.Add(-r.Age)})
+// hearEnded takes a peer's word that it has ended some.
+func (qs *questions) hearEnded(l letter) {
+	for _, ended := range l.records {
+		if r, has := qs.resets[ended.Flow]; has {
+			qs.resets[ended.Flow] = reset{r.at, slices.DeleteFunc(r.untold, func(name string) bool { return name == l.from })}
+		}
 	}
-	return all
 }
 
 // endResets works until ctx ends. It waits for the kernel a lot, so it must not keep questions from being asked.
@@ -65,34 +66,42 @@ func (f *Finder) endResets(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case first := <-f.told:
-			batch := first.resets()
-			for len(batch) < perBatch && len(f.told) > 0 {
-				batch = append(batch, (<-f.told).resets()...)
+			batch := []letter{first}
+			for len(batch) < perBatch/perMessage && len(f.told) > 0 {
+				batch = append(batch, <-f.told)
 			}
-			_ = f.end(batch) // If that fails, they stay until their pods give them up.
+			if f.end(batch) != nil {
+				continue // It will be told again.
+			}
+			for _, l := range batch {
+				f.tell(l.from, kindEnded, l.records)
+			}
 		}
 	}
 }
 
-// end ends connections, unless they were opened after their reset.
-func (f *Finder) end(resets []reset) error {
-	isGone := func(r reset) bool {
-		own, has := f.ends(r.Flow)
-		return !has || !own.Open || own.Age <= time.Since(r.at)
+// end ends the connections that the letters tell of, unless they were opened after their reset.
+func (f *Finder) end(letters []letter) error {
+	over := func() (flows []firewall.Flow) {
+		for _, l := range letters {
+			for _, r := range l.records {
+				if own, has := f.ends(r.Flow); has && own.Open && own.Age > r.Age+time.Since(l.at) {
+					flows = append(flows, r.Flow)
+				}
+			}
+		}
+		return flows
 	}
-	if resets = slices.DeleteFunc(resets, isGone); len(resets) == 0 {
+	held := over()
+	if len(held) == 0 {
 		return nil
 	}
-	var flows []firewall.Flow
-	for _, r := range resets {
-		flows = append(flows, r.Flow)
-	}
 	// IPVS would end a new connection just the same, so none may come between the last look and the end.
-	return f.Hold(flows, func() error {
-		var over []ipvs.Connection
-		for _, r := range slices.DeleteFunc(resets, isGone) {
-			over = append(over, ipvs.Closed(ipvs.Key{Protocol: ipvs.TCP, Address: r.Server}, r.Client))
+	return f.Hold(held, func() error {
+		var closed []ipvs.Connection
+		for _, flow := range over() {
+			closed = append(closed, ipvs.Closed(ipvs.Key{Protocol: ipvs.TCP, Address: flow.Server}, flow.Client))
 		}
-		return f.backup.Add(over)
+		return f.backup.Add(closed)
 	})
 }

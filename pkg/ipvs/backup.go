@@ -145,7 +145,7 @@ func (b *Backup) Add(connections []Connection) error {
 	const patience = 2 * time.Second
 	b.table.mu.Lock() // No destination may go meanwhile.
 	defer b.table.mu.Unlock()
-	b.table.addDestinations(connections)
+	connections = b.table.bind(connections)
 	// The daemon acknowledges nothing. But once it has read an empty message, it is done with all before that.
 	if err := errors.Join(b.send(slices.Collect(slices.Chunk(connections, perMsg))...), b.send(nil)); err != nil {
 		return err

@@ -46,15 +46,3 @@ func (t *Table) removeFor(pause time.Duration, keys []Key, forgets func(Key, net
 	}
 	return slices.Collect(maps.Keys(removed)), err
 }
-
-// addDestinations adds those that TCP connections lack, since Forget can reach a connection only by its destination.
-// They have weight 0, and stay until they have drained.
-func (t *Table) addDestinations(connections []Connection) {
-	added := map[Connection]bool{}
-	for _, c := range connections {
-		if way := (Connection{Service: c.Service, To: c.To}); c.Service.Protocol == TCP && !c.closed && !added[way] {
-			c.To.Weight, added[way] = 0, true
-			_ = t.kernel.NewDestination(c.Service.encode(), c.To.encode()) // Most are there already.
-		}
-	}
-}

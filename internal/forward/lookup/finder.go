@@ -160,25 +160,6 @@ func (f *Finder) Run(ctx context.Context) {
 	}
 }
 
-func (f *Finder) answer(ctx context.Context, asked <-chan letter) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case l := <-asked:
-			l.records = slices.DeleteFunc(l.records, f.cannotTell)
-			for i, r := range l.records {
-				var ends bool
-				if l.records[i].Tracked, ends = f.ends(r.Flow); !ends {
-					_, l.records[i].Tracked = f.lastPod(r.Flow)
-				}
-				l.records[i].tunnel = f.Tunnels != nil && f.Tunnels.Receives(r.Server.Addr())
-			}
-			f.tell(l.from, kindAnswers, l.records)
-		}
-	}
-}
-
 func (f *Finder) tell(name string, kind byte, records []record) {
 	for _, message := range encode(kind, records) {
 		f.Peers.Tell(name, message)

@@ -27,7 +27,7 @@ var (
 	pods   = map[string]netip.AddrPort{"a": netip.MustParseAddrPort("10.0.0.1:8080"), "b": netip.MustParseAddrPort("10.0.0.2:8080")}
 )
 
-// world is a kernel and two peers. Each peer is "open", "slow", "busy", "stale", "closed", "none", "silent", "gone", "old",
+// world is a kernel and two peers. Each peer is "open", "slow", "busy", "overloaded", "stale", "closed", "none", "silent", "gone", "old",
 // "unmet", "stopping", "lagging", "masquerading", "missed", "tunnelled" or "untested-old".
 type world struct {
 	peers   map[string]string
@@ -39,8 +39,9 @@ type world struct {
 	// visited is how long ago the client was at ownPod, if it has been. The port is then sticky.
 	visited time.Duration
 
-	mu  sync.Mutex
-	log []string
+	mu       sync.Mutex
+	log      []string
+	answered []uint32
 }
 
 func (w *world) note(what ...any) {
@@ -91,6 +92,14 @@ func (w *world) Tell(name string, message []byte) {
 	case "slow", "missed":
 		records[0].Tracked = firewall.Tracked{Backend: pods[name].Addr(), Open: true, Age: time.Hour}
 		time.AfterFunc(slowAnswer/2, func() { w.handle(name, encode(kindAnswers, records)[0]) })
+		return
+	case "overloaded": // It answers each once, one after the other.
+		for _, r := range records {
+			if r.Tracked = (firewall.Tracked{Backend: pods[name].Addr(), Open: true}); !slices.Contains(w.answered, r.id) {
+				w.answered, w.busyFor, w.toldAt = append(w.answered, r.id), max(0, w.busyFor-time.Since(w.toldAt))+40*time.Millisecond, time.Now()
+				time.AfterFunc(w.busyFor, func() { w.handle(name, encode(kindAnswers, []record{r})[0]) })
+			}
+		}
 		return
 	case "busy": // It takes a millisecond for each.
 		for i := range records {
@@ -232,6 +241,7 @@ func TestABurstGetsThrough(t *testing.T) {
 		within     time.Duration
 	}{
 		{"a peer that takes longer for all than any one question waits", "none", "busy", time.Minute},
+		{"a peer that takes longer for a window than the usual patience", "none", "overloaded", 3 * time.Minute},
 		{"a peer that is up and never answers", "silent", "busy", 4 * patience},
 	} {
 		synctest.Test(t, func(t *testing.T) {
@@ -324,4 +334,25 @@ func TestOnlyAConnectionFromBeforeItsResetIsEnded(t *testing.T) {
 			t.Errorf("%s: %q, %v", name, w.log, err)
 		}
 	}
+}
+
+func TestAQuestionThatIsRepeatedBeforeItsAnswerGetsOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := &world{peers: map[string]string{"a": "silent"}}
+		f, asked := w.finder(model.TCP), make(chan letter, 3)
+		f.Track = func(firewall.Flow) (firewall.Tracked, bool) {
+			time.Sleep(time.Second)
+			return firewall.Tracked{Backend: ownPod.Addr()}, true
+		}
+		go f.answer(t.Context(), asked)
+		for _, want := range []int{1, 2} { // The second time, the answer was lost.
+			for range cap(asked) {
+				asked <- letter{"a", time.Now(), []record{{id: 7, Flow: firewall.Flow{Protocol: ipvs.TCP.Number(), Client: netip.MustParseAddrPort("192.0.2.200:4000"), Server: vip}}}}
+			}
+			time.Sleep(time.Minute)
+			if synctest.Wait(); w.told != want {
+				t.Errorf("it has given %d answers, not %d", w.told, want)
+			}
+		}
+	})
 }

@@ -19,6 +19,8 @@ const (
 	slowAnswer = time.Second
 	// patience is how long a question with no claim waits. It does so for a peer that has gone too, since it may be this node that was away.
 	patience = 2 * time.Second
+	// longPatience takes its place while a peer that has yet to answer is answering others. To give up would waste that work.
+	longPatience = 15 * time.Second
 	// window is how many questions may await peers that are up. With more, a slow node would
 	// answer each too late, and be sent them all again. The time of the others has yet to start.
 	window = 128
@@ -71,6 +73,16 @@ func newQuestions(f *Finder) questions {
 }
 
 func (qs *questions) busy() bool { return len(qs.open) > 0 }
+
+// overdue reports whether some question has outlasted the usual patience.
+func (qs *questions) overdue() bool {
+	for _, q := range qs.open {
+		if !q.began.IsZero() && time.Since(q.began) > patience {
+			return true
+		}
+	}
+	return false
+}
 
 // add takes a packet in. The next flush asks about it.
 func (qs *questions) add(p firewall.Packet) {
@@ -171,6 +183,8 @@ func (qs *questions) waits(q *question) bool {
 		limit = repeatAfter
 	case hasAWay, len(q.waiting) == 1 && qs.lastCandidate(q) != "":
 		limit = doubtfulClaim
+	case slices.ContainsFunc(q.waiting, func(name string) bool { return time.Since(qs.exchanges[name].answered) < patience }):
+		limit = longPatience
 	}
 	waits := len(q.waiting) > 0 && time.Since(q.began) < limit
 	if q.inWindow {

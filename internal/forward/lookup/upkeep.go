@@ -70,17 +70,17 @@ func (f *Finder) forget(ports []*model.Port, peers []model.PeerState) error {
 		someDied = someDied || dead[peer.Name] && !f.dead[peer.Name]
 	}
 	var keys []ipvs.Key
-	lives, again := map[netip.Addr]bool{}, map[ipvs.Key]time.Time{}
+	lives, again, overdue := map[netip.Addr]bool{}, map[ipvs.Key]time.Time{}, f.questions.overdue()
 	for _, p := range ports {
 		key, vip := ipvs.Key{Protocol: ipvs.TCP, Address: p.Key.Address}, p.Key.Address.Addr()
 		switch due, waits := f.again[key]; {
 		case p.Key.Protocol != model.TCP:
 			continue
 		case someDied || f.served[vip] && !serving[vip]:
-			again[key] = time.Now().Add(patience) // The questions that are open now will have ended by then.
+			again[key] = time.Now().Add(patience) // The questions that are open now must have ended first.
 		case !waits:
 			continue
-		case time.Now().Before(due):
+		case time.Now().Before(due) || overdue:
 			again[key] = due
 			continue
 		}

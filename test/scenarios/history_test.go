@@ -51,7 +51,7 @@ func TestConnectionsOutliveAnyHistory(t *testing.T) {
 	h.Configure(lab.Data{"lbctl.yaml": slowBFD + lanPool + vips(dsr(vip), byBGP(routed)+", method: DSR, services: routed")})
 	h.StartAgents(historyFlags)
 	local := h.local.Await("Allocated")[0] + ":80"
-	awaitSurvival(h.Lab, web, h.members...)
+	awaitSurvival(h.Lab, h.members...)
 	h.router.Routes(routed, h.members...)
 	for _, n := range h.members { // A slow round leaves a flow idle for longer than the default.
 		n.Sh("sysctl -w net.netfilter.nf_conntrack_udp_timeout=300 net.netfilter.nf_conntrack_udp_timeout_stream=300")

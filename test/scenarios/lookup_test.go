@@ -12,11 +12,11 @@ import (
 
 const dns = vip + ":53"
 
-// awaitSurvival waits until each node says that a failover would cost the VIP no connection.
-func awaitSurvival(l *lab.Lab, addr string, nodes ...*lab.Node) {
+// awaitSurvival waits until each node says that a failover would cost web no connection.
+func awaitSurvival(l *lab.Lab, nodes ...*lab.Node) {
 	l.T.Helper()
 	for _, n := range nodes {
-		n.Await("test $(cat /proc/sys/net/ipv4/vs/sloppy_tcp) = 0 && lbctl explain %s | grep 'failover  *ok'", addr)
+		n.Await("test $(cat /proc/sys/net/ipv4/vs/sloppy_tcp) = 0 && lbctl explain %s | grep 'failover  *ok'", web)
 	}
 }
 
@@ -26,7 +26,7 @@ func TestConnectionsFromReusedPortsOutliveAMove(t *testing.T) {
 	service := l.Service("web", l.Pods, lab.HTTP)
 	l.Configure(lab.Data{vip: "web:DSR"})
 	l.StartAgents()
-	awaitSurvival(l, web, l.Nodes...)
+	awaitSurvival(l, l.Nodes...)
 	holder := l.Holder(vip)
 	connectTo := func(pods []*lab.Pod) lab.Connections {
 		service.SetEndpoints(pods...)
@@ -49,7 +49,7 @@ func TestConnectionsOutliveChangesOfPodsAndNodes(t *testing.T) {
 	l.Configure(lab.Data{vip: "web", "lbctl.yaml": "method: DSR\n" + vips(entry(vip6))})
 	l.StartAgents()
 	awaitDirect(2*2*2, l.Nodes...)
-	awaitSurvival(l, web, l.Nodes...)
+	awaitSurvival(l, l.Nodes...)
 	tcp := l.Connect(web, 24).Listening(4).And(l.Connect(web6, 24))
 	open, idle := tcp.And(l.Flows(dns, 12)), l.Connect(web, 30)
 
@@ -184,7 +184,7 @@ func TestAFloodOfUnknownPacketsIsBounded(t *testing.T) {
 	l.Service("web", l.Pods, lab.HTTP)
 	l.Configure(full(dsr(vip)))
 	l.StartAgents()
-	awaitSurvival(l, web, l.Nodes...)
+	awaitSurvival(l, l.Nodes...)
 	open, holder := l.Connect(web, 10), l.Holder(vip)
 	other, stranger := l.Others(holder)[0], l.AddHost("stranger", 201)
 	transitions := l.Metric("lbctl_vrrp_transitions_total")
@@ -234,7 +234,7 @@ func TestAFloodOfNewFlowsGoesByTheHash(t *testing.T) {
 	l.Service("dns", l.Pods, dnsPort)
 	l.Configure(full("address: " + vip + ", services: [web, dns], method: DSR"))
 	l.StartAgents()
-	awaitSurvival(l, web, l.Nodes...)
+	awaitSurvival(l, l.Nodes...)
 	other, stranger := l.Others(l.Holder(vip))[0], l.AddHost("stranger", 201)
 	transitions := l.Metric("lbctl_vrrp_transitions_total")
 	stranger.Sh(flood, 30000, syn)

@@ -33,23 +33,36 @@ func (qs *questions) awaits(peer model.PeerState, q *question) bool {
 
 // missed reports whether a peer with backends may only seem to be gone, since this node has lost all of its peers. It may have been cut off until now.
 func (qs *questions) missed(peer model.PeerState, port model.Port) bool {
-	return time.Since(qs.aloneAt) < patience && !qs.exchanges[peer.Name].mute() &&
+	return qs.wasAlone() && !qs.exchanges[peer.Name].mute() &&
 		slices.ContainsFunc(port.Backends, func(b model.Backend) bool { return b.Node == peer.Name })
 }
 
-// notePeers notes if none is up. The silence of a single one is more likely its own fault.
-func (qs *questions) notePeers(peers []model.PeerState) {
+func (qs *questions) wasAlone() bool { return time.Since(qs.aloneAt) < patience }
+
+// readPeers returns the peers, and notes if none is up. The silence of a single one is more likely its own fault.
+func (qs *questions) readPeers() []model.PeerState {
+	peers := qs.Peers.Peers()
 	if len(peers) > 1 && !slices.ContainsFunc(peers, func(peer model.PeerState) bool { return peer.Heard && !qs.Dead(peer.Addresses[0]) }) {
 		qs.aloneAt = time.Now()
 	}
+	return peers
+}
+
+// silence is for how long a peer has not spoken though it should have. A distant one seldom needs to, unless it is asked.
+func (qs *questions) silence(peer model.PeerState) time.Duration {
+	silence, e := peer.Silence, qs.exchanges[peer.Name]
+	if e.firstAsked.After(peer.HeardAt) {
+		silence = max(silence, time.Since(e.firstAsked))
+	}
+	return min(silence, time.Since(e.answered))
 }
 
 // mayHave reports whether a peer may have one of a port's connections. Its kernel keeps them while its agent restarts.
 func (qs *questions) mayHave(peer model.PeerState, port model.Port) bool {
 	i := slices.IndexFunc(port.Tiers.Hops, func(hop model.Hop) bool { return hop.Node == peer.Name })
 	if port.Key.Protocol == model.UDP { // Each new flow waits for the answers, and a flow ends with its backend.
-		silence := time.Since(peer.HeardAt)
-		return i >= 0 && silence < goneAfter && (peer.Last.Demotion < model.Stopping || silence < lastWords) && !qs.Dead(peer.Addresses[0])
+		silence := qs.silence(peer)
+		return i >= 0 && silence < goneAfter && (peer.Last.Demotion < model.Stopping || silence < lastWords) && (!qs.Dead(peer.Addresses[0]) || qs.wasAlone())
 	}
 	silence := min(time.Since(peer.HeardAt), time.Since(qs.startedAt))
 	restarts := (silence < restartTime || peer.Heard) && !qs.Dead(peer.Addresses[0]) && slices.ContainsFunc(port.Backends, func(b model.Backend) bool { return b.Node == peer.Name })

@@ -28,7 +28,7 @@ var (
 )
 
 // world is a kernel and two peers. Each peer is "open", "slow", "busy", "overloaded", "stale", "closed", "none", "silent", "gone", "old",
-// "unmet", "stopping", "lagging", "masquerading", "missed", "tunnelled" or "untested-old".
+// "unmet", "stopping", "lagging", "masquerading", "missed", "distant", "distant-silent", "unpinged", "tunnelled" or "untested-old".
 type world struct {
 	peers   map[string]string
 	handle  func(string, []byte)
@@ -68,7 +68,9 @@ func (w *world) Peers() (states []model.PeerState) {
 		if s.Heard = is != "gone" && is != "unmet" && is != "missed"; s.Heard {
 			s.HeardAt = time.Now()
 		}
-		switch is {
+		switch s.Silence = time.Since(s.HeardAt); is {
+		case "distant", "distant-silent":
+			s.Distant, s.HeardAt, s.Silence = true, time.Now().Add(-9*time.Second), -21*time.Second
 		case "unmet":
 			s.Met, s.Last = false, model.Heartbeat{}
 		case "stopping":
@@ -83,7 +85,7 @@ func (w *world) Tell(name string, message []byte) {
 	_, records := decode(message)
 	w.told += len(records)
 	switch is := w.peers[name]; is {
-	case "open", "closed", "stopping", "lagging":
+	case "open", "closed", "stopping", "lagging", "distant":
 		records[0].Tracked = firewall.Tracked{Backend: pods[name].Addr(), Open: is != "closed", Age: time.Hour}
 	case "tunnelled":
 		records[0].Tracked, records[0].tunnel = firewall.Tracked{Backend: pods[name].Addr(), Open: true}, true
@@ -111,7 +113,7 @@ func (w *world) Tell(name string, message []byte) {
 		return
 	case "masquerading":
 		records[0].Tracked = firewall.Tracked{Backend: pods["a"].Addr(), Open: true, Age: time.Hour}
-	case "silent", "gone", "unmet":
+	case "silent", "gone", "unmet", "distant-silent", "unpinged":
 		return
 	}
 	w.handle(name, encode(kindAnswers, records)[0])
@@ -154,7 +156,7 @@ func (w *world) finder(protocol model.Protocol) *Finder {
 			SetGuessing: func(bool) error { return nil }, LacksRules: func() bool { return false },
 		},
 		Peers: w, Plans: func() []model.VIP { return []model.VIP{plan} }, Plan: func(netip.Addr) model.VIP { return plan },
-		Serving: func() map[netip.Addr]bool { return nil }, Dead: func(netip.Addr) bool { return false },
+		Serving: func() map[netip.Addr]bool { return nil }, Dead: func(netip.Addr) bool { return w.peers["a"] == "unpinged" },
 		Problems: problem.NewBoard(slog.New(slog.DiscardHandler)), Lookups: prometheus.NewCounterVec(prometheus.CounterOpts{Name: "x"}, []string{"result"}),
 	}
 }
@@ -170,8 +172,8 @@ func TestWhatBecomesOfAnUnknownPacket(t *testing.T) {
 		"TCP none open last": "drop, send via 10.0.0.2", "TCP none slow last": "drop",
 		"TCP none tunnelled": "add 192.0.2.10:0, drop, wrap for 192.0.2.10", "TCP none untested-old": "drop",
 		"UDP missed gone": "add 10.0.0.1:8080, accept", "UDP none missed": "accept",
-		"UDP none stopping": "add 10.0.0.2:8080, accept",
-		"UDP none open":     "add 10.0.0.2:8080, accept", "UDP none none": "accept", "UDP gone none": "accept", "UDP silent none": "drop",
+		"UDP none stopping": "add 10.0.0.2:8080, accept", "UDP none distant": "add 10.0.0.2:8080, accept", "UDP unpinged unpinged": "drop",
+		"UDP none open": "add 10.0.0.2:8080, accept", "UDP none none": "accept", "UDP gone none": "accept", "UDP silent none": "drop",
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			words := strings.Fields(given)
@@ -187,6 +189,23 @@ func TestWhatBecomesOfAnUnknownPacket(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestNewFlowsDoNotWaitForADistantPeerToBeOverdue(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := &world{peers: map[string]string{"a": "none", "b": "distant-silent"}}
+		go w.finder(model.UDP).Run(t.Context())
+		time.Sleep(2 * upkeepPace)
+		for range 2 {
+			synctest.Wait()
+			w.queue(firewall.Packet{First: true, Flow: firewall.Flow{Protocol: ipvs.UDP.Number(), Client: netip.MustParseAddrPort("192.0.2.200:4000"), Server: vip}})
+			time.Sleep(5 * time.Second) // as a resolver does
+		}
+		synctest.Wait()
+		if got := strings.Join(w.log, ", "); got != "drop, accept" {
+			t.Errorf("got %s", got)
+		}
+	})
 }
 
 // A "closed" peer has seen the client an hour ago, and the affinity lasts for three.

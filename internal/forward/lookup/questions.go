@@ -155,13 +155,13 @@ func (q *question) repeatAt() time.Time {
 }
 
 func (qs *questions) tick() {
-	peers, now := sync.OnceValue(qs.Peers.Peers), time.Now()
+	peers, now := sync.OnceValue(qs.readPeers), time.Now()
 	for _, q := range qs.open {
 		if q.due.IsZero() || now.Before(q.due) {
 			continue
 		}
-		if !now.Before(q.repeatAt()) {
-			if q.peers = peers(); mayBeNew(q.Flow) {
+		if q.peers = peers(); !now.Before(q.repeatAt()) {
+			if mayBeNew(q.Flow) {
 				q.waiting = slices.DeleteFunc(q.waiting, func(name string) bool {
 					return !slices.ContainsFunc(q.peers, func(peer model.PeerState) bool { return peer.Name == name && qs.awaits(peer, q) })
 				})
@@ -199,7 +199,7 @@ func (qs *questions) waits(q *question) bool {
 }
 
 func (qs *questions) flush() {
-	for peers := sync.OnceValue(qs.Peers.Peers); len(qs.unasked) > 0 && qs.taken < window; qs.unasked = qs.unasked[1:] {
+	for peers := sync.OnceValue(qs.readPeers); len(qs.unasked) > 0 && qs.taken < window; qs.unasked = qs.unasked[1:] {
 		qs.ask(qs.unasked[0], peers())
 	}
 	for _, name := range slices.Sorted(maps.Keys(qs.outbox)) {

@@ -25,8 +25,7 @@ func (f *Finder) upkeep(ctx context.Context) {
 		f.Problems.Set("lookups")
 		return
 	}
-	peers := f.Peers.Peers()
-	f.questions.notePeers(peers)
+	peers := f.questions.readPeers()
 	f.questions.tellResets(peers)
 	why, err := whyGuess(ports, peers, time.Since(f.questions.startedAt) < goneAfter), f.open(ctx)
 	if err != nil {

@@ -197,7 +197,7 @@ func TestDSRCosts(t *testing.T) {
 	for _, n := range l.Nodes[2:4] {
 		n.Sh("nft delete table ip lbctl-lookup")
 	}
-	l.Client.Sh("ip neighbour flush all")
+	l.ForgetNeighbours()
 	for i, baseline := range []string{"that without lookups", "the first release's"} {
 		ratios := compare(l, targets[0], targets[1+i])
 		for _, kind := range []string{"new connections", "throughput"} {

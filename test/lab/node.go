@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	maxNodes = 5
+	maxNodes = 6
 	// StateDir is every agent's state folder.
 	StateDir = "/run/state"
 	// ConfigFile is where WriteConfig writes.

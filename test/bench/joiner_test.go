@@ -104,10 +104,16 @@ func TestAJoinerServesManyConnections(t *testing.T) {
 	name := fmt.Sprint(*manyConnections, " connections move to a new node")
 	record(name+": lost", "%", 0, 100*useAll()/float64(*manyConnections))
 	for i, n := range []*lab.Node{joiner, first, l.Others(first)[0]} {
-		var bytes float64
-		_, _ = fmt.Sscan(n.Sh(`awk -v ipvs=$(ipvsadm -Ln | awk '{sum += $5 + $6} END {print sum}') -v tracked=$(conntrack -C) '$1 == "ip_vs_conn" {sum += ipvs * $4} $1 == "nf_conntrack" {sum += tracked * $4} END {print sum}' /proc/slabinfo`), &bytes)
 		who := []string{"the new holder", "the former holder, with half the pods", "the node with the other half"}[i]
 		record("then, on "+who+": the agent", "MiB", noTarget, n.Metric("process_resident_memory_bytes")/(1<<20))
-		record("then, on "+who+": the kernel's entries", "MiB", noTarget, bytes/(1<<20))
+		record("then, on "+who+": conntrack's entries", "MiB", noTarget, slab(n, "nf_conntrack", "conntrack -C"))
+		record("then, on "+who+": IPVS's entries", "MiB", noTarget, slab(n, "ip_vs_conn", "ipvsadm -Ln | awk '/->/ {sum += $5 + $6} END {print sum}'"))
 	}
+}
+
+// slab returns the MiB that some of a kernel cache's objects take. The script prints how many.
+func slab(n *lab.Node, cache, script string) float64 {
+	var count, size float64
+	_, _ = fmt.Sscan(n.Sh("%s; cat /sys/kernel/slab/%s/slab_size", script, cache), &count, &size) // Sh has checked that both ran.
+	return count * size / (1 << 20)
 }

@@ -3,6 +3,9 @@
 package bench
 
 import (
+	"cmp"
+	"errors"
+	"fmt"
 	"os"
 	"regexp"
 	"strconv"
@@ -31,6 +34,13 @@ func wrk(l *lab.Lab, ask load, during func()) (rate, failed float64) {
 	if cmd.Stdout = &out; cmd.Start() != nil {
 		l.T.Fatalf("cannot start wrk")
 	}
+	l.Eventually("wrk has begun, and catches SIGINT", func() error {
+		status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", cmd.Process.Pid))
+		if !regexp.MustCompile(`SigCgt:.*[2367abef]\n`).Match(status) {
+			return cmp.Or(err, errors.New("not yet"))
+		}
+		return nil
+	})
 	during()
 	_, _ = cmd.Process.Signal(os.Interrupt), cmd.Wait()
 	sum := func(pattern string) (total float64) {

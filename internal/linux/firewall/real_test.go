@@ -147,10 +147,19 @@ func TestAFullSetRefusesOnlyNewMembers(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	if err := sets.Add(member(maxMembers)); err == nil || !strings.Contains(err.Error(), "full-closed4: it is full") {
+	// The kernel checks the limit only in a part of the set that has its share of it. So a few more may fit.
+	refused, err := maxMembers, sets.Add(member(maxMembers))
+	for ; err == nil && refused < maxMembers+100; err = sets.Add(member(refused)) {
+		refused++
+	}
+	if err == nil || !strings.Contains(err.Error(), "full-closed4: it is full") {
 		t.Errorf("past the limit: %v", err)
 	}
-	if err := errors.Join(sets.Add(member(1)), sets.Remove(member(0)), sets.Add(member(maxMembers))); err != nil {
+	err = sets.Add(member(0))
+	for i := range refused - maxMembers + 1 {
+		err = errors.Join(err, sets.Remove(member(i)))
+	}
+	if err := errors.Join(err, sets.Add(member(refused))); err != nil {
 		t.Errorf("after making room: %v", err)
 	}
 }

@@ -158,7 +158,7 @@ func TestDSRNeitherLoopsNorLeaks(t *testing.T) {
 	// With the agents stopped, each node is told that the only pod is on the other.
 	for i, n := range l.Nodes {
 		n.StopAgent()
-		n.Sh(`ipvsadm -Sn | sed '/ %s:/d; s/-w 0/-w 1/' >/run/table; ipvsadm -C; ipvsadm -R </run/table
+		n.Sh(`ipvsadm -Sn | sed '/ %s:/d; s/-g -w 0/-m -w 1/' >/run/table; ipvsadm -C; ipvsadm -R </run/table
 			ipvsadm -Ln -t %s | grep Route`, l.Pods[i].IPv4, web)
 	}
 	for _, holder := range l.Nodes { // first one holder, then two

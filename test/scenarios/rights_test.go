@@ -58,6 +58,8 @@ func TestOnlyAnUninstallCleansTheNode(t *testing.T) {
 	l := native(t, lab.Options{Nodes: 1})
 	node := l.Nodes[0]
 	t.Cleanup(func() { install(l) })
+	l.StopAPIServer() // It may still count the watch of a node that an earlier scenario has unplugged.
+	l.StartAPIServer()
 	l.Configure(lab.Data{vip: ""})
 	start := func() {
 		awaitAnswer(node, daemonSetPath, "200")

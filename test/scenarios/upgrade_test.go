@@ -43,11 +43,12 @@ func TestUpgradeFromTheReleaseAndBack(t *testing.T) {
 	l.Unheld("192.0.2.100")
 
 	// The release has no tiers for the local Service. They are two services by mark, with a destination each.
-	r.roll(current, 2+2)
+	// And its second tier has the other nodes' two pods by NAT, with no weight.
+	r.roll(current, 2+2+2)
 	r.allocate("late", annotated("lbctl.io/addresses: 192.0.2.105")) // for the release to read
 
-	// The release deletes a port that loses its tiers, and makes it anew with its one pod.
-	r.roll(released, 1+2)
+	// The release deletes a port that loses its tiers, and makes it anew with its one pod. It also changes those two back.
+	r.roll(released, 1+2+2)
 }
 
 // With the same pods throughout, the release loses no connection to a pod that lives.

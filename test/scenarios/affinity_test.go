@@ -82,6 +82,8 @@ func TestAClientKeepsItsPodOverChangesOfPodsAndNodes(t *testing.T) {
 	visitThrough(l.Nodes[0])
 	equal(t, "the clients have several pods", len(slices.Compact(slices.Sorted(maps.Values(s.pods)))) > 1, true)
 
+	nftReadsAll(l.Nodes[0])
+
 	// The first clients get another pod, of which the other nodes' IPVS knows nothing.
 	use(l.Pods[1:]...)
 	s.visit()
@@ -142,7 +144,7 @@ func TestAClientKeepsItsPodOnTheHostNetwork(t *testing.T) {
 }
 
 // fillClients adds clients until the list has no room.
-const fillClients = `for count in 16384 256 1; do
+const fillClients = `for count in 16384 2048 256 32 4 1; do
 	for try in $(seq 300); do
 		first=$((${first:-0} + 16384))
 		seq $first $((first + count - 1)) | awk 'BEGIN { print "add element ip lbctl-lookup clients {" } { print "192.0.2.10 . 6 . 80 . " $1 " . 1," } END { print "}" }' | nft -f - || break

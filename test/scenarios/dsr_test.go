@@ -51,6 +51,7 @@ func TestDSR(t *testing.T) {
 				}
 				far.Transfers(target, 10_000_000, l.Pods...)
 			}
+			nftReadsAll(l.Nodes[0])
 			connectionsOutliveTheHolder(l)
 			if network == "overlay" {
 				strictRPFilterIsNamed(l)
@@ -335,4 +336,9 @@ func TestDR(t *testing.T) {
 	open.Use()
 	_, err := l.Client.Fetch(vip+":7000", 10*time.Second)
 	equal(t, "error after the move", err, nil)
+}
+
+// nftReadsAll has nft list a node's rules. firewalld reads them with nft's library, and ends if that aborts.
+func nftReadsAll(n *lab.Node) {
+	n.Sh("nft list ruleset >/run/ruleset; nft --json list ruleset >/run/ruleset; grep -q lbctl-lookup /run/ruleset")
 }

@@ -126,6 +126,7 @@ func TestTheTunnelIsSignedWithTheKey(t *testing.T) {
 		forger.NeverGets(web, 3)
 		isTunnelled()
 	}
+	nftReadsAll(worker)
 	neighbour := l.AddHost("neighbour", 202)
 	for _, target := range []string{web, web6} { // These packets leave no room for the wrapping, nor then for the signature.
 		contains(t, neighbour.Sh("head -c 300000 /dev/zero | curl -gsS -m 100 -H Expect: --data-binary @- http://%s/", target), "300000")

@@ -42,15 +42,36 @@ func seekClients(h header, marks Marks) []nativeRule {
 
 // noteClients are those for it after IPVS.
 func noteClients(h header) []nativeRule {
-	next, words := unix.NFT_REG32_00+h.size/4, h.size/4
-	asked := []expr.Any{&expr.Ct{Key: expr.CtKeyDST, Register: 1}, &expr.Meta{Key: expr.MetaKeyL4PROTO, Register: next}, &expr.Ct{Key: expr.CtKeyPROTODST, Register: next + 1}}
+	const key = unix.NFT_REG32_01
+	next, words := key+h.size/4, h.size/4
 	return []nativeRule{
 		newRule("passed on unchanged", isIn(Sticky, h.portKey()), accept),
-		newRule("note the client's pod", isIn(Sticky, asked), []expr.Any{
+		newRule("note the client's pod, by the VIP that conntrack has", h.loadVIP(key), []expr.Any{
+			&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: next}, &expr.Ct{Key: expr.CtKeyPROTODST, Register: next + 1},
+			&expr.Lookup{SourceRegister: key, DestRegister: 4, IsDestRegSet: true, SetName: string(Sticky)},
 			load(expr.PayloadBaseNetworkHeader, h.source, h.size, next+2), load(expr.PayloadBaseNetworkHeader, h.source+h.size, h.size, next+2+words),
-			&expr.Dynset{SrcRegKey: 1, SetName: clients, Operation: unix.NFT_DYNSET_OP_UPDATE, Timeout: clientMemory},
+			&expr.Dynset{SrcRegKey: key, SetName: clients, Operation: unix.NFT_DYNSET_OP_UPDATE, Timeout: clientMemory},
 		}),
 	}
+}
+
+// loadVIP loads the address that the client asked, as part of a key. The library can write that only in an old form, on which
+// "nft list" and firewalld abort if it is in a key. nft goes by the register at which each load starts. So the packet's
+// destination is loaded there, and copies that start at other registers overwrite it.
+func (h header) loadVIP(register uint32) []expr.Any {
+	const spare = unix.NFT_REG32_08
+	copyBytes := func(from, to, length uint32) expr.Any {
+		return &expr.Bitwise{SourceRegister: from, DestRegister: to, Len: length, Mask: slices.Repeat([]byte{0xff}, int(length)), Xor: make([]byte, length)}
+	}
+	steps := []expr.Any{
+		&expr.Immediate{Register: spare - 1, Data: hostOrder(0)}, &expr.Immediate{Register: spare + 1, Data: hostOrder(0)}, // A copy must start at a load.
+		&expr.Ct{Key: expr.CtKeyDST, Register: spare},
+		load(expr.PayloadBaseNetworkHeader, h.source+h.size, h.size, register), copyBytes(spare-1, register-1, 8),
+	}
+	if h.size > 4 {
+		steps = append(steps, copyBytes(spare+1, register+1, h.size-4))
+	}
+	return steps
 }
 
 // LastVisit returns how long ago this node gave a pod a new connection of the Flow's client, to the Flow's port.

@@ -143,13 +143,14 @@ func TestAClientKeepsItsPodOnTheHostNetwork(t *testing.T) {
 	s.visit()
 }
 
-// fillClients adds clients until the list has no room.
-const fillClients = `for count in 16384 2048 256 32 4 1; do
-	for try in $(seq 300); do
-		first=$((${first:-0} + 16384))
-		seq $first $((first + count - 1)) | awk 'BEGIN { print "add element ip lbctl-lookup clients {" } { print "192.0.2.10 . 6 . 80 . " $1 " . 1," } END { print "}" }' | nft -f - || break
-	done
-done`
+// fillClients adds clients until the list has no room. One script for all would take an emulator too long.
+func fillClients(n *lab.Node) {
+	for step, count := range []int{16384, 2048, 256, 32, 4, 1} {
+		n.Sh(`for first in $(seq %d 16384 %d); do
+			seq $first $((first + %d)) | awk 'BEGIN { print "add element ip lbctl-lookup clients {" } { print "192.0.2.10 . 6 . 80 . " $1 " . 1," } END { print "}" }' | nft -f - || break
+		done`, step<<24, (step+1)<<24-1, count-1)
+	}
+}
 
 func TestAClientKeepsItsPodWhenTheListOfClientsIsFull(t *testing.T) {
 	l := forwarding(t, lab.Options{Nodes: 2})
@@ -165,7 +166,7 @@ func TestAClientKeepsItsPodWhenTheListOfClientsIsFull(t *testing.T) {
 
 	const has = "nft get element ip lbctl-lookup clients '{ " + vip + " . tcp . 80 . %s . %s }'" // It reads the whole list.
 	home.Sh(has, "192.0.2.210", l.Pods[0].IPv4)
-	home.Sh("%s", fillClients)
+	fillClients(home)
 	late.visit()
 	home.Sh("! "+has, client, l.Pods[0].IPv4)
 

@@ -164,10 +164,10 @@ func TestAClientKeepsItsPodWhenTheListOfClientsIsFull(t *testing.T) {
 	noted.addClients(3)
 	noted.visit()
 
-	const has = "nft get element ip lbctl-lookup clients '{ " + vip + " . tcp . 80 . %s . %s }'" // It reads the whole list.
-	home.Sh(has, "192.0.2.210", l.Pods[0].IPv4)
 	fillClients(home)
 	late.visit()
+	const has = "nft get element ip lbctl-lookup clients '{ " + vip + " . tcp . 80 . %s . %s }'" // It reads the whole list, so a script has time for one.
+	home.Sh(has, "192.0.2.210", l.Pods[0].IPv4)
 	home.Sh("! "+has, client, l.Pods[0].IPv4)
 
 	l.Pods = append(l.Pods, other.AddPod(), other.AddPod())

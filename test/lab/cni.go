@@ -16,7 +16,7 @@ func (n *Node) startNeighbour(format string, args ...any) {
 	p := n.Start(format, args...)
 	n.lab.T.Cleanup(func() {
 		if log := p.Output(); n.lab.T.Failed() {
-			n.lab.T.Logf("a neighbour on %s said:\n%s", n, log[max(0, len(log)-4000):])
+			n.lab.T.Logf("\n%sneighbour on %s\n%s", dumpMark, n, log[max(0, len(log)-4000):])
 		}
 	})
 }

@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// dumpMark comes before a node's name, at the start of its dump.
+// dumpMark comes before a host's name, at the start of its dump.
 const dumpMark = "======== "
 
 // dump prints all that could explain a failure.
@@ -29,7 +29,8 @@ func (l *Lab) dump() {
 
 // recap picks, from the output of "go test -v", why each scenario failed and what
 // its agents logged last. The end of a long run is often all that anyone sees of it.
-func recap(output string) (text string) {
+func recap(output string) string {
+	var logs, causes string
 	last := func(n int, lines []string) string { return strings.Join(lines[max(0, len(lines)-n):], "") }
 	outputs := byScenario(output)
 	for _, name := range slices.Sorted(maps.Keys(outputs)) {
@@ -47,10 +48,10 @@ func recap(output string) (text string) {
 			}
 		}
 		slices.Sort(events)
-		text += fmt.Sprintf("\nlab: %s failed. Its agents' last lines:\n%sAnd the cause:\n%s\n",
-			name, last(40, events), last(12, slices.Collect(strings.Lines(dumps[0]))))
+		logs += fmt.Sprintf("\nlab: the last lines of the agents in %s:\n%s", name, last(40, events))
+		causes += fmt.Sprintf("\nlab: %s failed:\n%s\n", name, last(8, slices.Collect(strings.Lines(dumps[0]))))
 	}
-	return text
+	return logs + causes
 }
 
 // byScenario sorts out the lines of scenarios that ran side by side.

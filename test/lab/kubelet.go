@@ -49,7 +49,7 @@ func (n *Node) StartKubelet(images ...string) *Process {
 		if log := p.Output(); l.T.Failed() {
 			pods, _ := l.kubectl("-n", namespace, "describe", "pods")
 			agent, _ := l.kubectl("-n", namespace, "logs", "daemonset/lbctl")
-			l.T.Logf("the kubelet's log:\n%s\n%s\n%s", log[max(0, len(log)-8000):], pods, agent)
+			l.T.Logf("\n%skubelet\n%s\n%s\n%s", dumpMark, log[max(0, len(log)-8000):], pods, agent)
 		}
 	})
 	l.whileRunning(p, func() error {

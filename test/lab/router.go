@@ -38,7 +38,7 @@ func (l *Lab) AddRouter(n int, config string) *Router {
 	l.T.Cleanup(func() {
 		if log := p.Output(); l.T.Failed() {
 			state, _ := r.Try("ip route; ip -6 route; %s -c 'show bgp summary'", vtysh())
-			l.T.Logf("%s said:\n%s\n%s", r.Name, log[max(0, len(log)-3000):], state)
+			l.T.Logf("\n%s%s\n%s\n%s", dumpMark, r.Name, log[max(0, len(log)-3000):], state)
 		}
 	})
 	r.Await("test -e /run/frr/bgpd.vty")

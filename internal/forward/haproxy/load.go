@@ -20,8 +20,9 @@ import (
 // connections. Each keeps its memory, and one long connection keeps it for a day.
 const maxRetired = 16
 
-// checkTimeout only frees the loop from a check that hangs. One with many certificates is slow on a busy node.
-const checkTimeout = 2 * time.Minute
+// loadTimeout only frees the loop from a check or a start that hangs. Either is slow with many
+// certificates or on a busy node, and would be no faster if it were cut short and tried again.
+const loadTimeout = 2 * time.Minute
 
 // load starts, reloads or stops HAProxy, if need be.
 func (d *daemon) load(reshaped bool) error {
@@ -107,10 +108,10 @@ func (d *daemon) validate(global Global, listeners []model.Listener) (string, er
 	if err != nil {
 		return "", err
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), checkTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), loadTimeout)
 	defer cancel()
 	if out, err := d.command(ctx, "-c", "-f", path).CombinedOutput(); err != nil && ctx.Err() != nil {
-		return "", fmt.Errorf("HAProxy did not check its config within %s: %w", checkTimeout, ctx.Err())
+		return "", fmt.Errorf("HAProxy did not check its config within %s: %w", loadTimeout, ctx.Err())
 	} else if err != nil {
 		alerts := slices.DeleteFunc(strings.Split(string(out), "\n"), func(line string) bool { return strings.HasPrefix(line, "[NOTICE]") })
 		return "", fmt.Errorf("%w (%w): %.400s", errRefused, err, strings.Join(strings.Fields(strings.Join(alerts, " ")), " "))

@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	startTimeout, askTimeout = 20 * time.Second, 5 * time.Second
+	askTimeout = 5 * time.Second
 	// HAProxy counts as hung after leaving this many pings in a row unanswered.
 	pingInterval, pingMisses = 500 * time.Millisecond, 5
 )
@@ -46,13 +46,13 @@ func start(cmd *exec.Cmd, socket string, logger *slog.Logger) (*process, error) 
 		_ = os.Remove(socket)
 		close(p.done)
 	}()
-	for timeout := time.After(startTimeout); !p.ping(); {
+	for timeout := time.After(loadTimeout); !p.ping(); {
 		select {
 		case <-p.done:
 			return nil, p.epitaph()
 		case <-timeout:
 			p.kill()
-			return nil, fmt.Errorf("HAProxy did not start within %s", startTimeout)
+			return nil, fmt.Errorf("HAProxy did not start within %s", loadTimeout)
 		case <-time.After(max(5*time.Millisecond, time.Since(p.started)/20)): // less often if it is short of CPU
 		}
 	}

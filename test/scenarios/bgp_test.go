@@ -51,9 +51,9 @@ func TestBGP(t *testing.T) {
 	// With "both", all nodes take in the VIP, and only its holder answers ARP.
 	config("address: " + vip + ", announce: both")
 	router.Routes(vip, l.Nodes...)
-	answeredBy(l, web, l.Holder(vip))
+	holder := l.Served(vip)
 	l.WatchARP(vip)()
-	says(l, inCluster(l, "status"), 0, l.Holder(vip).Name+`\+bgp:node1,node2,node3`)
+	says(l, inCluster(l, "status"), 0, holder.Name+`\+bgp:node1,node2,node3`)
 	config()
 	router.Routes(vip)
 	first.Await("! ip route show table local | grep -q %s", vip)

@@ -19,12 +19,20 @@ func (v *draft) addTiers(p *model.Port, c claim, in model.Snapshot) {
 	first, second := p.Destinations, p.Tiers.Second.Destinations
 
 	servesHere := slices.ContainsFunc(first, func(d model.Destination) bool { return d.Weight > 0 && c.backends[d.Address].own(in) })
+	// Otherwise the sender is out of date, and its packets must go on. But a UDP flow could go back to
+	// the sender, and would keep both nodes' entries for good. So it gets any pod here that still serves.
+	passesOn := !servesHere && (p.Key.Protocol != model.UDP || !p.Tiers.LooksUp)
 	for i, d := range first {
-		switch b := c.backends[d.Address]; {
-		case b.own(in) && !p.Direct:
+		b := c.backends[d.Address]
+		if b.own(in) && !p.Direct {
 			p.Near = append(p.Near, d.Address.Addr())
-		case !b.own(in) && servesHere: // Otherwise the sender is out of date, and its packets must go on.
+		}
+		switch {
+		case passesOn:
+		case !b.own(in):
 			second[i].Weight = 0
+		case !servesHere && b.tier != unusable:
+			second[i].Weight = 1
 		}
 	}
 	w := ways{draft: v, port: p, claim: c, in: in, pods: map[string]uint32{}, known: map[string]way{}, awaited: map[string]bool{}}
@@ -34,7 +42,7 @@ func (v *draft) addTiers(p *model.Port, c claim, in model.Snapshot) {
 		}
 	}
 	if p.Tiers.Pods = w.pods[in.Self]; p.Tiers.LooksUp {
-		if w.routeToNodes(); !servesHere {
+		if w.routeToNodes(); passesOn {
 			p.Tiers.Second.Destinations = p.Destinations
 		}
 	} else {

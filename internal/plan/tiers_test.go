@@ -9,6 +9,8 @@ import (
 	"github.com/lbctl/lbctl/internal/model"
 )
 
+var withoutAddresses = strings.NewReplacer("10.0.0.1:80=", "", "10.0.0.2:80=", "")
+
 func TestTiers(t *testing.T) {
 	for _, c := range []struct {
 		name, pods, silent string
@@ -34,9 +36,23 @@ func TestTiers(t *testing.T) {
 		vip := Forward(entry, w.snapshot("a", entry), nil)
 		p := vip.Ports[0]
 		got := fmt.Sprint(listed(p.Balancer), listed(p.Tiers.Second), len(vip.Problems) > 0, p.Near)
-		got = strings.NewReplacer("10.0.0.1:80=", "", "10.0.0.2:80=", "").Replace(got)
+		got = withoutAddresses.Replace(got)
 		if want := fmt.Sprintf("[%s] [%s] %t [10.0.0.1]", c.first, c.second, c.warns); got != want {
 			t.Errorf("%s: got %s, want %s", c.name, got, want)
+		}
+	}
+}
+
+func TestASecondTierPassesNoFlowOn(t *testing.T) {
+	for pods, want := range map[string]string{"1 a rs, 2 b rs": "[1 0d]", "1 a st, 2 b rs": "[1 0d]", "1 a -, 2 b rs": "[0 0d]"} {
+		w := world{ports: []model.ServicePort{{Protocol: "UDP", Number: 80}}, paths: map[string]model.Verdict{"192.0.2.2": model.Open}}
+		for text := range strings.SplitSeq(pods, ",") {
+			w.endpoints = append(w.endpoints, pod(text))
+		}
+		entry := model.Entry{Address: addr("192.0.2.10"), Method: model.DSR, Services: []model.Name{{Name: "web"}}}
+		second := Forward(entry, w.snapshot("a", entry), nil).Ports[0].Tiers.Second
+		if got := withoutAddresses.Replace(fmt.Sprint(listed(second))); got != want {
+			t.Errorf("%s: got %s, want %s", pods, got, want)
 		}
 	}
 }
@@ -64,7 +80,7 @@ func TestASettlingNodeGetsNoConnectionsByNAT(t *testing.T) {
 		in := w.snapshot("a", entry)
 		in.Health.Started = true
 		vip := Forward(entry, in, nil)
-		got := strings.NewReplacer("10.0.0.1:80=", "", "10.0.0.2:80=", "").Replace(fmt.Sprint(listed(vip.Ports[0].Balancer), len(vip.Problems) > 0))
+		got := withoutAddresses.Replace(fmt.Sprint(listed(vip.Ports[0].Balancer), len(vip.Problems) > 0))
 		if got != c.want {
 			t.Errorf("%s: got %s, want %s", c.name, got, c.want)
 		}

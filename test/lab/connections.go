@@ -60,7 +60,9 @@ func (l *Lab) connect(n int, dial func(i int) (net.Conn, error)) Connections {
 		l.must(err)
 		l.T.Cleanup(func() { _ = conn.Close() })
 		who, err := askWho(conn, patience)
-		l.must(err)
+		if err != nil {
+			l.T.Fatalf("a new connection has no answer:%s", l.trace([]error{brokenError{&connection{Conn: conn, pod: "any pod"}, err}}))
+		}
 		pod, seenAs, _ := strings.Cut(who, " ")
 		c.conns = append(c.conns, &connection{Conn: conn, pod: pod, seenAs: seenAs})
 	}
@@ -186,7 +188,7 @@ func (c Connections) Use() {
 const flowLog = "/run/flows.log"
 
 // LogFlows adds the past of a broken connection to what Use reports of it.
-func (n *Node) LogFlows() { n.Start("exec conntrack -E -p tcp -o timestamp -b 8000000 >%s", flowLog) }
+func (n *Node) LogFlows() { n.Start("exec conntrack -E -o timestamp -b 8000000 >%s", flowLog) }
 
 // trace lists what the nodes' kernels know of each broken connection's port.
 func (l *Lab) trace(errs []error) (text string) {

@@ -179,6 +179,24 @@ func TestDSRNeitherLoopsNorLeaks(t *testing.T) {
 	l.Nodes[0].Sh(dropped, "-v")
 }
 
+// The flows come through a node that has yet to learn that the other's only pod is terminating.
+func TestDSRSendsNoFlowBackToAStaleNode(t *testing.T) {
+	l := forwarding(t, lab.Options{Nodes: 2})
+	stale, informed, friend := l.Nodes[0], l.Nodes[1], l.AddHost("friend", 201)
+	service := l.Service("web", l.Pods, dnsPort)
+	l.Configure(full(dsr(vip)))
+	l.StartAgents()
+	awaitDirect(1, l.Nodes...)
+	stale.StopAgent()
+	l.Pods[1].Terminating = true
+	service.SetEndpoints(l.Pods...)
+	informed.Await("ipvsadm -Sn | grep -- '-u %s -r %s:.* -w 0'", dns, l.Pods[1].IPv4)
+	sendTo(friend, stale)
+	_, err := friend.Tally("udp/"+dns, 20)
+	equal(t, "the error of a new flow", err, nil)
+	friend.Answers("udp/"+dns, lab.Greetings(wire.UDPPort, l.Pods...)...)
+}
+
 func TestDSRWithStrictRPFilterOnAnotherLink(t *testing.T) {
 	l := forwarding(t, lab.Options{Nodes: 2})
 	l.Service("web", l.Pods, lab.HTTP)

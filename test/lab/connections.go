@@ -2,16 +2,17 @@ package lab
 
 import (
 	"bufio"
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"github.com/lbctl/lbctl/test/lab/wire"
@@ -21,6 +22,8 @@ import (
 type Connections struct {
 	lab   *Lab
 	conns []*connection
+	// atOnce is how many are tried at a time, or 0 for all.
+	atOnce int
 }
 
 type connection struct {
@@ -77,7 +80,13 @@ func (l *Lab) Flows(address string, n int) Connections {
 
 // And returns both.
 func (c Connections) And(more Connections) Connections {
-	return Connections{more.lab, slices.Concat(c.conns, more.conns)}
+	return Connections{lab: more.lab, conns: slices.Concat(c.conns, more.conns)}
+}
+
+// AtOnce has no more than n tried at a time, the last ones first.
+func (c Connections) AtOnce(n int) Connections {
+	c.atOnce = n
+	return c
 }
 
 // Len returns how many there are.
@@ -164,16 +173,18 @@ func (e brokenError) Error() string {
 func (e brokenError) Unwrap() error { return e.err }
 
 func (c Connections) broken(timeout time.Duration) []error {
-	var all sync.WaitGroup
+	var all errgroup.Group
+	all.SetLimit(cmp.Or(c.atOnce, -1))
 	errs := make([]error, len(c.conns))
-	for i, conn := range c.conns {
-		all.Go(func() {
+	for i, conn := range slices.Backward(c.conns) {
+		all.Go(func() error {
 			if err := conn.try(timeout); err != nil {
 				errs[i] = brokenError{conn, err}
 			}
+			return nil
 		})
 	}
-	all.Wait()
+	_ = all.Wait() // errs has them all
 	return slices.DeleteFunc(errs, func(err error) bool { return err == nil })
 }
 
@@ -234,7 +245,7 @@ func (c Connections) Retransmissions() (counts []int) {
 func (c Connections) CloseFirst(n int) Connections {
 	n = min(n, len(c.conns))
 	Connections{conns: c.conns[:n]}.Close()
-	return Connections{c.lab, c.conns[n:]}
+	return Connections{lab: c.lab, conns: c.conns[n:]}
 }
 
 // Close closes them all.

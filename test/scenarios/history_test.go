@@ -77,7 +77,8 @@ func TestConnectionsOutliveAnyHistory(t *testing.T) {
 	}
 }
 
-func (h *history) use() { h.tcp.And(h.udp).Use() }
+// use takes the connections in turns. The packets of all at once would keep an emulated guest from running any agent for seconds.
+func (h *history) use() { h.tcp.And(h.udp).AtOnce(100).Use() }
 
 // changePods gives each pod a random state. One pod that served is ready afterwards. It returns those that serve.
 func (h *history) changePods(served []*lab.Pod) (serving []*lab.Pod) {

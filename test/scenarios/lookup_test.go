@@ -168,6 +168,23 @@ func TestConnectionsToADrainingPodAreResetWhenItsNodeDies(t *testing.T) {
 	open.AreReset()
 }
 
+// The client's TTL makes its packets pass for those of a holder that is out of date.
+func TestANodeForgetsWhatItsSecondTierHasPassedOn(t *testing.T) {
+	l := forwarding(t, lab.Options{Nodes: 2})
+	survivor, victim, friend := l.Nodes[0], l.Nodes[1], l.AddHost("friend", 201)
+	l.Service("web", l.Pods[1:], lab.HTTP)
+	l.Configure(full(dsr(vip)))
+	l.StartAgents()
+	awaitDirect(1, survivor)
+	sendTo(friend, survivor)
+	friend.Start(`echo 192 >/proc/sys/net/ipv4/ip_default_ttl
+		exec python3 -c 'import signal, socket; s = socket.create_connection(("%s", 80)); signal.pause()'`, vip)
+	const count = "ipvsadm -Lnc | grep -c 'ESTABLISHED 192.0.2.201' || true"
+	survivor.Prints(count, "1\n")
+	victim.Unplug()
+	survivor.Prints(count, "0\n")
+}
+
 const syn, ack = 0x02, 0x10
 
 // flood sends more packets than may wait for an agent, from a first port on and with some TCP flags, as if a holder had passed them on.

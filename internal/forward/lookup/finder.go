@@ -55,6 +55,8 @@ type Kernel struct {
 	SendWrapped func(packet []byte, to netip.Addr) error
 	SetGuessing func(bool) error
 	Forget      func([]ipvs.Key, func(ipvs.Key, netip.AddrPort, ipvs.DestinationReading) bool) error
+	// Members are those of the firewall's sets, which have the marks of the second tiers.
+	Members func() ([]firewall.Member, error)
 	// LacksRules reports whether the rules that queue the packets cannot be written.
 	LacksRules func() bool
 }

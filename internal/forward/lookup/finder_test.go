@@ -314,8 +314,18 @@ func TestANodeForgetsTwiceWhenAVIPHasLeft(t *testing.T) {
 		f.questions, f.served = newQuestions(f), map[netip.Addr]bool{vip.Addr(): true}
 		var times []time.Duration
 		start := time.Now()
-		f.Forget = func([]ipvs.Key, func(ipvs.Key, netip.AddrPort, ipvs.DestinationReading) bool) error {
-			times = append(times, time.Since(start))
+		first, second := ipvs.Key{Protocol: ipvs.TCP, Address: vip}, ipvs.Key{Protocol: ipvs.TCP, Address: vip, Mark: 2}
+		f.Members = func() ([]firewall.Member, error) {
+			return []firewall.Member{
+				{Set: firewall.Second, Key: second},
+				{Set: firewall.Inside, Key: ipvs.Key{Protocol: ipvs.TCP, Address: vip, Mark: 3}},
+				{Set: firewall.Second, Key: ipvs.Key{Protocol: ipvs.UDP, Address: vip, Mark: 4}},
+			}, nil
+		}
+		f.Forget = func(keys []ipvs.Key, _ func(ipvs.Key, netip.AddrPort, ipvs.DestinationReading) bool) error {
+			if times = append(times, time.Since(start)); len(keys) != 2 || !slices.Contains(keys, first) || !slices.Contains(keys, second) {
+				t.Errorf("it forgot those of %v", keys)
+			}
 			return nil
 		}
 		for range 20 {

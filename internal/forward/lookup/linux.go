@@ -14,7 +14,7 @@ import (
 func Linux(marks firewall.Marks, table *ipvs.Table, tables *firewall.Tables) Kernel {
 	return Kernel{
 		Track: firewall.Track, LastVisit: tables.LastVisit, Hold: tables.Hold,
-		SendVia: lan.SendVia, SendWrapped: lan.SendWrapped, SetGuessing: host.SetGuessing, Forget: table.Forget,
+		SendVia: lan.SendVia, SendWrapped: lan.SendWrapped, SetGuessing: host.SetGuessing, Forget: table.Forget, Members: tables.Load,
 		LacksRules: func() bool { return tables.Lacks(firewall.Lookup) },
 		Open: func(ctx context.Context, handle func(firewall.Packet)) (Verdicts, Backup, error) {
 			backup, err := ipvs.OpenBackup(table)

@@ -2,9 +2,13 @@ package lookup
 
 import (
 	"context"
+	"errors"
+	"maps"
 	"net/netip"
+	"slices"
 	"time"
 
+	"github.com/lbctl/lbctl/internal/linux/firewall"
 	"github.com/lbctl/lbctl/internal/model"
 	"github.com/lbctl/lbctl/internal/model/problem"
 	"github.com/lbctl/lbctl/pkg/ipvs"
@@ -68,7 +72,7 @@ func (f *Finder) forget(ports []*model.Port, peers []model.PeerState) error {
 		dead[peer.Name] = peer.Met && time.Since(peer.HeardAt) > goneAfter && f.Dead(peer.Addresses[0])
 		someDied = someDied || dead[peer.Name] && !f.dead[peer.Name]
 	}
-	var keys []ipvs.Key
+	forgets := map[ipvs.Key]bool{}
 	lives, again, overdue := map[netip.Addr]bool{}, map[ipvs.Key]time.Time{}, f.questions.overdue()
 	for _, p := range ports {
 		key, vip := ipvs.Key{Protocol: ipvs.TCP, Address: p.Key.Address}, p.Key.Address.Addr()
@@ -83,7 +87,7 @@ func (f *Finder) forget(ports []*model.Port, peers []model.PeerState) error {
 			again[key] = due
 			continue
 		}
-		keys = append(keys, key)
+		forgets[key] = true
 		for _, b := range p.Backends {
 			lives[b.Address.Addr()] = !dead[b.Node]
 		}
@@ -91,11 +95,17 @@ func (f *Finder) forget(ports []*model.Port, peers []model.PeerState) error {
 			lives[hop.Via.Address.Addr()] = !dead[hop.Node]
 		}
 	}
-	if f.served, f.dead, f.again = serving, dead, again; len(keys) == 0 {
+	if f.served, f.dead, f.again = serving, dead, again; len(forgets) == 0 {
 		return nil
 	}
-	return f.Forget(keys, func(key ipvs.Key, to netip.AddrPort, d ipvs.DestinationReading) bool {
+	members, err := f.Members()
+	for _, m := range members { // A second tier with no backend of its own has passed connections on too.
+		if m.Set == firewall.Second && forgets[ipvs.Key{Protocol: m.Key.Protocol, Address: m.Key.Address}] {
+			forgets[m.Key] = true
+		}
+	}
+	return errors.Join(err, f.Forget(slices.Collect(maps.Keys(forgets)), func(key ipvs.Key, to netip.AddrPort, d ipvs.DestinationReading) bool {
 		alive, known := lives[to.Addr()] // One that is draining may be on any node.
 		return known && !alive || d.Direct && (!known || !serving[key.Address.Addr()])
-	})
+	}))
 }

@@ -45,6 +45,7 @@ type Mesh struct {
 	onKeys   func(Keys)
 	sequence uint64
 	own      []netip.Addr
+	aliases  []string // own, as text
 	peers    []*remote
 	bySource map[netip.Addr]*remote
 	last     model.Heartbeat
@@ -84,7 +85,10 @@ func (m *Mesh) SetPeers(own []netip.Addr, list []model.Peer) {
 		byName[n.Name].Peer, byName[n.Name].leaving = n, false
 	}
 	slices.SortFunc(m.peers, func(a, b *remote) int { return strings.Compare(a.Name, b.Name) })
-	m.own, m.bySource = own, map[netip.Addr]*remote{}
+	m.own, m.aliases, m.bySource = own, nil, map[netip.Addr]*remote{}
+	for _, addr := range own {
+		m.aliases = append(m.aliases, addr.String())
+	}
 	for _, p := range m.peers {
 		for _, addr := range p.Addresses {
 			if m.bySource[addr] == nil || !p.leaving {
@@ -152,10 +156,7 @@ func (m *Mesh) Send(h model.Heartbeat, known []string) {
 
 // missedBy reports whether a peer says that it does not hear this node, which it knows by name or by address.
 func (m *Mesh) missedBy(p *remote) bool {
-	return slices.ContainsFunc(p.Last.Misses, func(name string) bool {
-		addr, _ := netip.ParseAddr(name)
-		return name == m.last.Node || slices.Contains(m.own, addr)
-	})
+	return slices.ContainsFunc(p.Last.Misses, func(name string) bool { return name == m.last.Node || slices.Contains(m.aliases, name) })
 }
 
 // route sends from the address that the peer knows us by, which need not be the one that the kernel would pick.

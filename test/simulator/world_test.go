@@ -1,11 +1,11 @@
 package simulator
 
 import (
+	"cmp"
+	"container/heap"
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
-	"slices"
-	"sort"
 	"sync"
 	"time"
 
@@ -33,16 +33,37 @@ type world struct {
 	// heartbeats counts those that have been sent.
 	heartbeats int
 
-	events   []event // in order, the next one last
-	earlier  wake.Signal
-	sleepsTo time.Duration
-	trace    []string
-	tracing  bool
+	events events
+	// scheduled counts the events so far.
+	scheduled int
+	earlier   wake.Signal
+	sleepsTo  time.Duration
+	trace     []string
+	tracing   bool
 }
 
 type event struct {
 	at time.Duration
-	do func()
+	// serial keeps those of one moment in the order in which they were scheduled.
+	serial int
+	do     func()
+}
+
+// events is a heap.Interface.
+type events []event
+
+func (e events) Len() int      { return len(e) }
+func (e events) Swap(i, j int) { e[i], e[j] = e[j], e[i] }
+func (e *events) Push(one any) { *e = append(*e, one.(event)) }
+
+func (e events) Less(i, j int) bool {
+	return cmp.Or(cmp.Compare(e[i].at, e[j].at), cmp.Compare(e[i].serial, e[j].serial)) < 0
+}
+
+// Pop returns nothing, since the caller has the event already.
+func (e *events) Pop() any {
+	*e = (*e)[:len(*e)-1]
+	return nil
 }
 
 const maxNodes = 1000
@@ -60,8 +81,8 @@ func (w *world) now() time.Duration { return time.Since(w.start) }
 // after schedules an event, which runs under the lock.
 func (w *world) after(d time.Duration, do func()) {
 	at := w.now() + d
-	i := sort.Search(len(w.events), func(i int) bool { return w.events[i].at <= at })
-	if w.events = slices.Insert(w.events, i, event{at, do}); at < w.sleepsTo {
+	w.scheduled++
+	if heap.Push(&w.events, event{at, w.scheduled, do}); at < w.sleepsTo {
 		w.earlier.Raise()
 	}
 }
@@ -81,7 +102,7 @@ func (w *world) run(limit time.Duration, done func() bool) bool {
 	defer timer.Stop()
 	w.after(limit, func() { over = true })
 	for !over && !done() {
-		next := w.events[len(w.events)-1]
+		next := w.events[0]
 		if rest := next.at - w.now(); rest > 0 {
 			w.sleepsTo = next.at
 			timer.Reset(rest)
@@ -94,7 +115,7 @@ func (w *world) run(limit time.Duration, done func() bool) bool {
 			w.sleepsTo = 0
 			continue
 		}
-		w.events = w.events[:len(w.events)-1]
+		heap.Pop(&w.events)
 		next.do()
 		w.onEvent()
 	}

@@ -16,6 +16,9 @@ import (
 	"github.com/lbctl/lbctl/pkg/keepalived"
 )
 
+// A step takes time in proportion to the peers, and each of them may call for one. So with many, their news is taken in batches.
+const pausePerTwentyPeers = time.Millisecond
+
 // decide is the loop that calls policy.Step.
 func (a *Announcer) decide(ctx context.Context) {
 	ticker := time.NewTicker(model.HeartbeatTick)
@@ -55,6 +58,7 @@ func (a *Announcer) decide(ctx context.Context) {
 			a.report(t)
 		}
 		pings.send(a.Drivers, actions.Pings)
+		time.Sleep(time.Duration(len(in.PeerStates)/20) * pausePerTwentyPeers)
 	}
 }
 

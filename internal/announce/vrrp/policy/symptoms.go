@@ -126,13 +126,19 @@ func shows(name model.Symptom, v View, in *Inputs, links receptions, now time.Ti
 // misses returns the peers that this node does not hear, and those that it does and others do not.
 func misses(v View, in *Inputs, now time.Time) (missed, heard []string) {
 	var strangers []string
+	missedByOthers := map[string]bool{}
+	for _, h := range v.Heard {
+		for _, name := range h.Misses {
+			missedByOthers[name] = true
+		}
+	}
 	for _, p := range in.watched {
 		switch silent := p.Silence >= missedAfter; {
 		case silent && p.Met:
 			missed = append(missed, p.Name)
 		case silent:
 			strangers = append(strangers, p.Name)
-		case now.Sub(p.HeardAt) < missedAfter && p.Last.Demotion < model.Stopping && slices.ContainsFunc(v.Heard, func(h model.Heartbeat) bool { return slices.Contains(h.Misses, p.Name) }):
+		case now.Sub(p.HeardAt) < missedAfter && p.Last.Demotion < model.Stopping && missedByOthers[p.Name]:
 			heard = append(heard, p.Name)
 		}
 	}

@@ -25,6 +25,8 @@ type remote struct {
 	wantedAt, due time.Time
 	// toldRarely is what its latest heartbeat from us said.
 	toldRarely bool
+	// steps is how far it comes after this node, in the ring of names.
+	steps int
 }
 
 // Transport carries packets between agents.
@@ -135,7 +137,7 @@ func (m *Mesh) Send(h model.Heartbeat, known []string) {
 		} else if often {
 			pace = idlePace
 		}
-		due := now.Sub(p.sentAt) >= pace-model.HeartbeatTick/2
+		due := now.Sub(p.sentAt) >= pace-model.HeartbeatTick/2 || !often && p.hasHadTurn(pace, now)
 		if !due && !often {
 			continue
 		}

@@ -24,6 +24,13 @@ func (m *Mesh) distantPace() time.Duration {
 	return time.Duration(max(20, len(m.peers))) * model.HeartbeatTick
 }
 
+// hasHadTurn reports whether a distant peer's turn has come since its last heartbeat. The turns
+// are a tick apart, so that no node sends all those heartbeats at once, and none gets them so.
+func (p *remote) hasHadTurn(pace time.Duration, now time.Time) bool {
+	shift := time.Duration(p.steps) * model.HeartbeatTick
+	return now.Add(shift).Truncate(pace).After(p.sentAt.Add(shift))
+}
+
 // chooseWatched sets which peers are Distant, given this node's heartbeat. It reports whether some node asks for a move.
 func (m *Mesh) chooseWatched(self *model.Heartbeat, now time.Time) (moving bool) {
 	moved := movers(nil, self)
@@ -38,7 +45,7 @@ func (m *Mesh) chooseWatched(self *model.Heartbeat, now time.Time) (moving bool)
 	all := count <= smallCluster || prominent(self) || self.Routing.Demotion > 0
 	next, _ := slices.BinarySearchFunc(m.peers, self.Node, func(p *remote, name string) int { return strings.Compare(p.Name, name) })
 	for i, p := range m.peers {
-		if steps := (i - next + count) % count; all || steps < neighbours || steps >= count-neighbours || p.leaving || prominent(&p.Last) || self.MayYieldTo(p.Last) {
+		if p.steps = (i - next + count) % count; all || p.steps < neighbours || p.steps >= count-neighbours || p.leaving || prominent(&p.Last) || self.MayYieldTo(p.Last) {
 			p.wantedAt = now
 		}
 		if distant := now.Sub(p.wantedAt) > watchLingers; distant && !p.Distant && p.heard(now) {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/vishvananda/netns"
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
 
 	"github.com/lbctl/lbctl/test/lab/wire"
 )
@@ -84,13 +85,22 @@ func (b *testbed) inGuest() bool { return b.ipvs && useGuest() }
 func (b *testbed) connect() error {
 	return b.withLog("machine", poll(3*time.Minute, func() error {
 		return b.asClient(func() error {
-			conn, err := net.DialTimeout("tcp", wire.Address, 300*time.Millisecond)
+			conn, err := (&net.Dialer{Timeout: 300 * time.Millisecond, Control: failWhenUnheard}).Dial("tcp", wire.Address)
 			if err == nil {
 				b.machine = rpc.NewClient(conn)
 			}
 			return err
 		})
 	}))
+}
+
+// failWhenUnheard has the calls to a machine that hangs fail, so that its scenario does not hang with it.
+func failWhenUnheard(_, _ string, socket syscall.RawConn) (err error) {
+	const limit = 3 * time.Minute
+	_ = socket.Control(func(fd uintptr) { // It fails only on one that is closed.
+		err = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(limit.Milliseconds()))
+	})
+	return err
 }
 
 func (b *testbed) startNamespaces() error {
@@ -124,12 +134,13 @@ func (b *testbed) startGuest() error {
 		cpu, cores, timers = "qemu64", "1", "off"
 	}
 	return b.spawn("machine", b.Command("qemu-system-x86_64",
-		"-accel", accelerator, "-cpu", cpu, "-smp", cores, "-m", "3G", "-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot",
+		// With room for only one core, QEMU 7.2 leaves out the guest's memory barriers. A virtio queue can then stall for good.
+		"-accel", accelerator, "-cpu", cpu, "-smp", cores+",maxcpus=2", "-m", "3G", "-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot",
 		"-kernel", guest+"/vmlinuz", "-initrd", guest+"/initrd",
 		// With random addresses, the emulator would translate a program anew at each
 		// start, and stall the whole guest whenever its cache overflowed. Without
 		// tsc=reliable, the guest reads the time from an emulated device, which is slow.
-		"-append", fmt.Sprintf("console=ttyS0 quiet panic=-1 mitigations=off init_on_alloc=0 transparent_hugepage=never rcupdate.rcu_expedited=1 norandmaps tsc=reliable highres=%s net.ifnames=0 labd=%q modules=%q", timers, binary("labd"), modules),
+		"-append", fmt.Sprintf("console=ttyS0 quiet panic=-1 mitigations=off init_on_alloc=0 transparent_hugepage=never rcupdate.rcu_expedited=1 norandmaps tsc=reliable nr_cpus=%s highres=%s net.ifnames=0 labd=%q modules=%q", cores, timers, binary("labd"), modules),
 		"-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap",
 		"-netdev", "tap,id=a,ifname=lan-a,script=no,downscript=no", "-device", "virtio-net-pci,netdev=a,romfile=",
 		"-netdev", "tap,id=b,ifname=lan-b,script=no,downscript=no", "-device", "virtio-net-pci,netdev=b,romfile="))

@@ -71,7 +71,7 @@ func Merge(reports []Report) Report {
 // MostMoves is how many are shown of each VIP.
 const MostMoves = 5
 
-// withOthers adds to one node's view of a VIP the other nodes' moves, and the connections that they carry.
+// withOthers adds to one node's view of a VIP the other nodes' moves, the connections that they carry, and what they would lose of them.
 func withOthers(shown VIP, views []VIP) VIP {
 	shown.Ports, shown.Moves = slices.Clone(shown.Ports), nil
 	for _, v := range views {
@@ -80,6 +80,9 @@ func withOthers(shown VIP, views []VIP) VIP {
 			i := slices.IndexFunc(shown.Ports, func(p Port) bool { return p.Port == port.Port && p.Protocol == port.Protocol })
 			if i >= 0 && v.SeenFrom != shown.SeenFrom {
 				shown.Ports[i].Backends = withOwnTrials(shown.Ports[i].Backends, port.Backends, v.SeenFrom)
+				if shown.Ports[i].Fragile == "" && port.Fragile != "" && (v.Backup || v.Announced()) {
+					shown.Ports[i].Fragile = "should " + v.SeenFrom + " take over, " + port.Fragile
+				}
 			}
 			if i < 0 || v.SeenFrom == shown.SeenFrom || !port.Spread && !v.Announced() {
 				continue

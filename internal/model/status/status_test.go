@@ -32,6 +32,16 @@ func TestMergeBelievesEachNodeAboutItself(t *testing.T) {
 	}
 }
 
+func TestMergeSaysWhatASuccessorWouldLose(t *testing.T) {
+	for backup, want := range map[bool]string{true: "should b take over, it guesses", false: ""} {
+		holder := VIP{SeenFrom: "a", Holders: []string{"a"}, Ports: []Port{{Port: 80}}}
+		other := VIP{SeenFrom: "b", Backup: backup, Ports: []Port{{Port: 80, Fragile: "it guesses"}}}
+		if got := Merge([]Report{{VIPs: []VIP{holder}}, {VIPs: []VIP{other}}}).VIPs[0].Ports[0].Fragile; got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
+
 func TestConcerns(t *testing.T) {
 	for text, want := range map[string]bool{"2001:db8::": true, "[2001:db8::]:80/TCP": true, `line 2, VIP 2001:db8::: bad`: true, "2001:db8::1": false} {
 		if Concerns(problem.Problem{Message: text}, netip.MustParseAddr("2001:db8::")) != want {

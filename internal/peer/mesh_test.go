@@ -79,6 +79,25 @@ func TestWhatIsAccepted(t *testing.T) {
 	}
 }
 
+func TestOnlyAPeerWithTheKeyIsListenedTo(t *testing.T) {
+	for name, c := range map[string]struct {
+		key  []byte
+		from netip.Addr
+		want string
+	}{
+		"signed":              {key, one, "a asks"},
+		"from a stranger":     {key, two, ""},
+		"unsigned":            {nil, one, ""},
+		"signed with another": {[]byte("other"), one, ""},
+	} {
+		m, got := offline(key), ""
+		m.OnMessage(func(from string, body []byte) { got = from + " " + string(body) })
+		if m.accept(encodeAs(messageMagic, []byte("asks"), 0, c.key), c.from); got != c.want {
+			t.Errorf("%s: got %q", name, got)
+		}
+	}
+}
+
 func TestReplaysAndSilence(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := offline(nil)

@@ -33,10 +33,12 @@ func (w world) snapshot(self string, entry model.Entry) model.Snapshot {
 		s.Health.Failing[model.BackendCheck{Backend: netip.AddrPortFrom(addr(text), 80), Check: entry.Check}] = errors.New("refused")
 	}
 	for node, verdict := range w.paths {
-		path := model.Path{Port: model.PortKey{Protocol: model.TCP, Address: netip.AddrPortFrom(entry.Address, 80)}, Node: addr(node)}
-		s.Health.Paths[path] = verdict
-		path.Tunnel = true
-		s.Health.Paths[path] = verdict
+		for _, protocol := range []model.Protocol{model.TCP, model.UDP} {
+			path := model.Path{Port: model.PortKey{Protocol: protocol, Address: netip.AddrPortFrom(entry.Address, 80)}, Node: addr(node)}
+			s.Health.Paths[path] = verdict
+			path.Tunnel = true
+			s.Health.Paths[path] = verdict
+		}
 	}
 	return s
 }

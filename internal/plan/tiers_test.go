@@ -86,3 +86,15 @@ func TestASettlingNodeGetsNoConnectionsByNAT(t *testing.T) {
 		}
 	}
 }
+
+func TestFlowsToALaggingNodeHaveADestination(t *testing.T) {
+	for silent, want := range map[string]bool{"": true, "192.0.2.2": false} {
+		w := world{ports: []model.ServicePort{{Protocol: "UDP", Number: 80}}, silent: strings.Fields(silent), paths: map[string]model.Verdict{"192.0.2.2": model.Lagging}}
+		w.endpoints = append(w.endpoints, pod("1 a rs"), pod("2 b rs"))
+		entry := model.Entry{Address: addr("192.0.2.10"), Method: model.DSR, Services: []model.Name{{Name: "web"}}}
+		p := Forward(entry, w.snapshot("a", entry), nil).Ports[0]
+		if via := p.Tiers.Hops[0].Via; via.Kept != want || (p.Destinations[len(p.Destinations)-1] == via) != want {
+			t.Errorf("with %q silent: %+v", silent, p.Destinations)
+		}
+	}
+}

@@ -75,7 +75,9 @@ func (w ways) routeToNodes() {
 		}
 		switch {
 		case way.verdict == model.Lagging:
-			vias[b.node.Name] = model.Destination{Address: cmp.Or(way.tunnel, netip.AddrPortFrom(first.Address.Addr(), 0)), Direct: true, Tunnel: way.tunnel.IsValid()}
+			// A UDP flow needs its destination in the table. Only when that goes does it look for its pod again.
+			kept := p.Key.Protocol == model.UDP && !way.dead
+			vias[b.node.Name] = model.Destination{Address: cmp.Or(way.tunnel, netip.AddrPortFrom(first.Address.Addr(), 0)), Direct: true, Tunnel: way.tunnel.IsValid(), Kept: kept}
 		case !way.verdict.Carries(), way.dead && first.Weight == 0:
 		case way.tunnel.IsValid():
 			vias[b.node.Name] = model.Destination{Address: way.tunnel, Weight: vias[b.node.Name].Weight + first.Weight, Direct: true, Tunnel: true, Kept: true}
@@ -88,7 +90,7 @@ func (w ways) routeToNodes() {
 		}
 	}
 	for _, node := range slices.Sorted(maps.Keys(w.known)) {
-		if p.Tiers.Hops = append(p.Tiers.Hops, model.Hop{Node: node, Verdict: w.known[node].verdict, Settling: w.known[node].settling, Via: vias[node]}); vias[node].Tunnel && vias[node].Kept {
+		if p.Tiers.Hops = append(p.Tiers.Hops, model.Hop{Node: node, Verdict: w.known[node].verdict, Settling: w.known[node].settling, Via: vias[node]}); vias[node].Address.Port() == 0 && vias[node].Kept {
 			p.Destinations = append(p.Destinations, vias[node])
 		}
 	}

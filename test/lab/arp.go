@@ -80,3 +80,12 @@ func (l *Lab) ForgetNeighbours() {
 	l.T.Helper()
 	l.must(l.ip("neighbour flush dev lan-a\nneighbour flush dev lan-b"))
 }
+
+// SendTo has the client send all packets for the VIPs to one node, as a router may by its hash.
+func (l *Lab) SendTo(n *Node, vips ...string) {
+	l.T.Helper()
+	for _, vip := range vips {
+		l.must(l.ip(fmt.Sprintf("neighbour replace %s lladdr %s dev lan-a", vip, MAC(n.Number))))
+	}
+	l.T.Cleanup(func() { l.must(l.ip("neighbour flush dev lan-a nud permanent")) })
+}

@@ -101,6 +101,20 @@ func (c Connections) AreReset() {
 	}
 }
 
+// AreAnswered tries each UDP flow until one of the pods answers, whichever had it before.
+func (c Connections) AreAnswered(by ...*Pod) {
+	c.lab.T.Helper()
+	for _, conn := range c.conns {
+		c.lab.Eventually("the flow from "+conn.LocalAddr().String()+" has a new pod", func() error {
+			who, err := askWho(conn.Conn, time.Second)
+			if err == nil && !slices.ContainsFunc(by, func(p *Pod) bool { return strings.HasPrefix(who, p.Name+" ") }) {
+				err = fmt.Errorf("%q answers", who)
+			}
+			return err
+		})
+	}
+}
+
 // Listening has the server do all the talking on the first n from now on.
 func (c Connections) Listening(n int) Connections {
 	c.lab.T.Helper()

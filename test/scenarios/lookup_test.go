@@ -168,6 +168,26 @@ func TestConnectionsToADrainingPodAreResetWhenItsNodeDies(t *testing.T) {
 	open.AreReset()
 }
 
+// The holder has looked the flows up while their node knew of other pods than it did.
+func TestANodeForgetsTheFlowsToALaggingNodeThatDies(t *testing.T) {
+	l := forwarding(t, lab.Options{Nodes: 2})
+	survivor, victim := l.Nodes[0], l.Nodes[1]
+	service := l.Service("web", l.Pods[1:], dnsPort)
+	l.Configure(full(dsr(vip)))
+	l.StartAgents()
+	awaitDirect(1, survivor)
+	l.SendTo(victim, vip)
+	flows := l.Flows(dns, 4)
+	victim.CutFromAPI(true)
+	victim.AwaitLog("APIUnreachable")
+	service.SetEndpoints(append(l.Pods, victim.AddPod())...)
+	survivor.Await("ipvsadm -Sn | grep -- '-r %s:' && ! ipvsadm -Ln -u %s | grep 'Route *1'", l.Pods[0].IPv4, dns)
+	l.SendTo(survivor, vip)
+	flows.Use()
+	victim.Unplug()
+	flows.AreAnswered(l.Pods[0])
+}
+
 // The client's TTL makes its packets pass for those of a holder that is out of date.
 func TestANodeForgetsWhatItsSecondTierHasPassedOn(t *testing.T) {
 	l := forwarding(t, lab.Options{Nodes: 2})

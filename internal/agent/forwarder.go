@@ -140,7 +140,7 @@ func (a *agent) assembleLookups() {
 		return
 	}
 	f.Peers, f.Plans, f.Plan, f.Dead = a.announcer.Mesh(), a.controller.Plans, a.controller.Plan, a.controller.Health().Dead
-	f.Serving, f.Problems, f.Lookups = a.announcer.Serving, a.problems, a.metrics.Lookups
+	f.Serving, f.DrainTimeout, f.Problems, f.Lookups = a.announcer.Serving, a.DrainTimeout, a.problems, a.metrics.Lookups
 	if a.forwarding = append(a.forwarding, f.Run); a.Tunnels {
 		tunnels := forwardipvs.NewTunnels(a.sets(), a.Marks)
 		tunnels.Nodes, tunnels.Signing, tunnels.Problems = a.controller.NodeAddresses, a.announcer.Mesh().Signing, a.problems

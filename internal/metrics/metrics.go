@@ -72,7 +72,7 @@ func New(board *problem.Board) *Metrics {
 	for _, state := range []string{"MASTER", "BACKUP", "FAULT"} {
 		m.Transitions.WithLabelValues(state)
 	}
-	for _, result := range []string{"found", "none", "unanswered"} {
+	for _, result := range []string{"found", "none", "unanswered", "circled"} {
 		m.Lookups.WithLabelValues(result)
 	}
 	for _, kind := range []string{DriftIPVS, DriftIPSet, DriftIPTables, DriftNFTables, DriftSysctl, DriftRoute, DriftHAProxy} {

@@ -62,7 +62,7 @@ func (f *Finder) cannotTell(r record) bool {
 
 // isOvertaken reports whether a SYN has been sent again, and that one has got past it.
 func (f *Finder) isOvertaken(p firewall.Packet) bool {
-	if !p.First || p.Protocol != unix.IPPROTO_TCP {
+	if !p.First || p.Circles || p.Protocol != unix.IPPROTO_TCP {
 		return false
 	}
 	_, tracked := f.Track(p.Flow)

@@ -1,6 +1,8 @@
 package lookup
 
 import (
+	"cmp"
+	"maps"
 	"slices"
 	"time"
 
@@ -13,7 +15,7 @@ import (
 const (
 	// goneAfter is how long a silent peer's connections are taken to live.
 	goneAfter = 3 * time.Second
-	// restartTime takes its place for one that has a backend, and answers pings.
+	// restartTime takes its place for one that has a backend, even a draining one, and is not known to fail pings.
 	restartTime = 30 * time.Second
 	// A peer that is stopping answers for a moment after it has handed over.
 	lastWords = 600 * time.Millisecond
@@ -65,8 +67,38 @@ func (qs *questions) mayHave(peer model.PeerState, port model.Port) bool {
 		return i >= 0 && silence < goneAfter && (peer.Last.Demotion < model.Stopping || silence < lastWords) && (!qs.Dead(peer.Addresses[0]) || qs.wasAlone())
 	}
 	silence := min(time.Since(peer.HeardAt), time.Since(qs.startedAt))
-	restarts := (silence < restartTime || peer.Heard) && !qs.Dead(peer.Addresses[0]) && slices.ContainsFunc(port.Backends, func(b model.Backend) bool { return b.Node == peer.Name })
+	hasPods := slices.ContainsFunc(port.Backends, func(b model.Backend) bool { return b.Node == peer.Name }) || time.Now().Before(qs.drainsUntil[portOn{port.Key, peer.Name}])
+	restarts := (silence < restartTime || peer.Heard) && !qs.Dead(peer.Addresses[0]) && hasPods
 	return time.Since(peer.HeardAt) < goneAfter || restarts || qs.missed(peer, port) || i >= 0 && port.Tiers.Hops[i].Verdict == model.Open
+}
+
+type portOn struct {
+	port model.PortKey
+	node string
+}
+
+// noteBackends remembers the nodes that have some, for as long as those may drain.
+func (qs *questions) noteBackends(ports []*model.Port) {
+	now := time.Now()
+	maps.DeleteFunc(qs.drainsUntil, func(_ portOn, until time.Time) bool { return until.Before(now) })
+	for _, p := range ports {
+		for _, hop := range p.Tiers.Hops {
+			qs.drainsUntil[portOn{p.Key, hop.Node}] = now.Add(*cmp.Or(p.DrainTimeout, &qs.DrainTimeout))
+		}
+	}
+}
+
+// isGone reports whether a peer's node has died with its connections. It may have done so before this agent met it.
+func (qs *questions) isGone(peer model.PeerState) bool {
+	dead := qs.Dead(peer.Addresses[0])
+	if peer.Met {
+		delete(qs.pingedAt, peer.Name)
+		return dead && time.Since(peer.HeardAt) > goneAfter
+	}
+	if !dead || qs.pingedAt[peer.Name].IsZero() {
+		qs.pingedAt[peer.Name] = time.Now()
+	}
+	return time.Since(qs.pingedAt[peer.Name]) > goneAfter
 }
 
 // doubtful returns the peers that have not answered, and may have the connection.

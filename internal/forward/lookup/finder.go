@@ -75,9 +75,11 @@ type Finder struct {
 	// Serving returns the VIPs that this node holds or announces.
 	Serving func() map[netip.Addr]bool
 	// Dead reports whether a node has stopped answering pings.
-	Dead     func(netip.Addr) bool
-	Problems *problem.Board
-	Lookups  *prometheus.CounterVec
+	Dead func(netip.Addr) bool
+	// DrainTimeout is that of a port with none of its own.
+	DrainTimeout time.Duration
+	Problems     *problem.Board
+	Lookups      *prometheus.CounterVec
 
 	guesses atomic.Pointer[string]
 	packets chan firewall.Packet

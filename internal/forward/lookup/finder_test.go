@@ -385,3 +385,35 @@ func TestAQuestionThatIsRepeatedBeforeItsAnswerGetsOne(t *testing.T) {
 		}
 	})
 }
+
+func TestANodeWhosePodsDrainIsWaitedForWhileItsAgentRestarts(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := (&world{peers: map[string]string{"a": "none", "b": "none"}}).finder(model.TCP)
+		f.questions, f.DrainTimeout = newQuestions(f), time.Hour
+		f.upkeep(t.Context())
+		emptied := model.Port{Key: f.Plans()[0].Ports[0].Key, Tiers: &model.Tiers{}}
+		for _, want := range []bool{true, false} {
+			time.Sleep(40 * time.Minute)
+			peer := model.PeerState{Peer: model.Peer{Name: "b", Addresses: []netip.Addr{vip.Addr()}}, HeardAt: time.Now().Add(-10 * time.Second)}
+			if got := f.questions.mayHave(peer, emptied); got != want {
+				t.Errorf("%s after its last pod has left: %t", time.Since(f.questions.startedAt), got)
+			}
+		}
+	})
+}
+
+func TestANodeThatWasNeverMetIsGoneOnceItHasLongFailedPings(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := &world{peers: map[string]string{}}
+		qs, peer := newQuestions(w.finder(model.TCP)), model.PeerState{Peer: model.Peer{Name: "b", Addresses: []netip.Addr{vip.Addr()}}}
+		var got []bool
+		for _, pings := range []string{"unpinged", "unpinged", "", "unpinged", "unpinged"} {
+			w.peers["a"] = pings
+			got = append(got, qs.isGone(peer))
+			time.Sleep(goneAfter * 2 / 3)
+		}
+		if !slices.Equal(got, []bool{false, false, false, false, true}) {
+			t.Errorf("got %v", got)
+		}
+	})
+}

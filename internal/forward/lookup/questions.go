@@ -59,6 +59,10 @@ type questions struct {
 	taken     int
 	exchanges map[string]exchange
 	resets    map[firewall.Flow]reset
+	// drainsUntil is when a node's last connections of a port end, should it lose its backends now.
+	drainsUntil map[portOn]time.Time
+	// pingedAt is when each peer was last seen not to be Dead.
+	pingedAt map[string]time.Time
 	// outbox waits for the next flush.
 	outbox map[string][]record
 
@@ -69,6 +73,7 @@ func newQuestions(f *Finder) questions {
 	return questions{
 		Finder: f, startedAt: time.Now(), open: map[firewall.Flow]*question{},
 		exchanges: map[string]exchange{}, resets: map[firewall.Flow]reset{}, outbox: map[string][]record{},
+		drainsUntil: map[portOn]time.Time{}, pingedAt: map[string]time.Time{},
 	}
 }
 
@@ -86,6 +91,10 @@ func (qs *questions) overdue() bool {
 
 // add takes a packet in. The next flush asks about it.
 func (qs *questions) add(p firewall.Packet) {
+	if p.Circles {
+		qs.breakCircle(p)
+		return
+	}
 	q := qs.open[subject(p)]
 	if q == nil {
 		q = &question{Flow: subject(p), id: rand.Uint32()}

@@ -31,6 +31,7 @@ func (f *Finder) upkeep(ctx context.Context) {
 	}
 	peers := f.questions.readPeers()
 	f.questions.tellResets(peers)
+	f.questions.noteBackends(ports)
 	why, err := whyGuess(ports, peers, time.Since(f.questions.startedAt) < goneAfter), f.open(ctx)
 	if err != nil {
 		why = "the node cannot look connections up: " + err.Error()
@@ -69,7 +70,7 @@ func whyGuess(ports []*model.Port, peers []model.PeerState, starting bool) strin
 func (f *Finder) forget(ports []*model.Port, peers []model.PeerState) error {
 	serving, dead, someDied := f.Serving(), map[string]bool{}, false
 	for _, peer := range peers {
-		dead[peer.Name] = peer.Met && time.Since(peer.HeardAt) > goneAfter && f.Dead(peer.Addresses[0])
+		dead[peer.Name] = f.questions.isGone(peer)
 		someDied = someDied || dead[peer.Name] && !f.dead[peer.Name]
 	}
 	forgets := map[ipvs.Key]bool{}

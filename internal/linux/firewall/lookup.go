@@ -17,6 +17,9 @@ const (
 	lookupBurst            = 200_000
 )
 
+// So many packets that go in a circle may come to the agent a second, for each rule that finds them.
+const circlingPackets = 200
+
 // tcpFlags is their offset in the header.
 const tcpFlags, syn, rst = 13, 0x02, 0x04
 
@@ -64,12 +67,10 @@ func lookupTable(h header, marks Marks) []baseChain {
 	midStream := hasFlags(syn, 0)
 	known := newRule("not new to conntrack", masked(&expr.Ct{Key: expr.CtKeySTATUS, Register: 1}, confirmed, confirmed), accept)
 	inside := newRule("from this node or its pods", masked(&expr.Ct{Key: expr.CtKeyMARK, Register: 1}, marks.direct(), 0), accept)
-	next := unix.NFT_REG32_00 + h.size/4
-	quotedPort := []expr.Any{
-		load(expr.PayloadBaseTransportHeader, 0, 1, 1), equals(h.tooBig),
-		load(expr.PayloadBaseTransportHeader, quoted+h.source, h.size, 1),
-		load(expr.PayloadBaseTransportHeader, quoted+h.protocol, 1, next),
-		load(expr.PayloadBaseTransportHeader, quoted+h.source+2*h.size, 2, next+1),
+	quotedPort := append([]expr.Any{load(expr.PayloadBaseTransportHeader, 0, 1, 1), equals(h.tooBig)}, h.innerKey(quoted, 0)...)
+	circles := func(kind, key []expr.Any) nativeRule {
+		return newRule("it goes in a circle", h.ttlIn(expr.CmpOpEq, circlingTTL, circlingTTL), kind, sought(key),
+			[]expr.Any{new(perSecond(circlingPackets, circlingPackets))}, marks.toAgent(expr.QueueFlagBypass))
 	}
 	// A pod answers so when it has no such connection. When it ends one, it sets ACK too.
 	refusal := hasFlags(0xff, rst)
@@ -78,6 +79,7 @@ func lookupTable(h header, marks Marks) []baseChain {
 		// IPVS remembers a closed connection for a while, and sends a later one from that client's port to the same pod.
 		// If conntrack remembers it too, it finds the packet invalid, and takes it for a new connection once IPVS has rewritten it.
 		{"strays", nftables.ChainHookOutput, *nftables.ChainPriorityConntrack + 1, append([]nativeRule{
+			circles(hasFlags(syn, syn), h.portKey()), circles(isProtocol(unix.IPPROTO_UDP), h.portKey()), circles(isProtocol(h.tunnel), h.innerKey(0, 1)),
 			known,
 			newRule("from a socket of this node", []expr.Any{&expr.Meta{Key: expr.MetaKeySKUID, Register: 1}}, accept),
 			newRule("another node may have it", midStream, masked(&expr.Ct{Key: expr.CtKeyMARK, Register: 1}, marks.Connection, 0),

@@ -155,6 +155,16 @@ func (h header) endKey(end uint32) []expr.Any {
 	}
 }
 
+// innerKey is endKey for a packet that another one quotes or wraps, at an offset in its body.
+func (h header) innerKey(offset, end uint32) []expr.Any {
+	next := unix.NFT_REG32_00 + h.size/4
+	return []expr.Any{
+		load(expr.PayloadBaseTransportHeader, offset+h.source+end*h.size, h.size, 1),
+		load(expr.PayloadBaseTransportHeader, offset+h.protocol, 1, next),
+		load(expr.PayloadBaseTransportHeader, offset+h.source+2*h.size+2*end, 2, next+1),
+	}
+}
+
 func (h header) ttlIn(op expr.CmpOp, from, to byte) []expr.Any {
 	return []expr.Any{load(expr.PayloadBaseNetworkHeader, h.ttl, 1, 1), &expr.Range{Op: op, Register: 1, FromData: []byte{from}, ToData: []byte{to}}}
 }

@@ -33,6 +33,8 @@ type Packet struct {
 	Last bool
 	// Stray means that IPVS gives the Flow to a pod of this node, which seems not to have it. The packet goes to that pod, or is its reset.
 	Stray bool
+	// Circles means that it is First, and has been passed on too often. Some node's entry for the Flow is left from an earlier one.
+	Circles bool
 	// sequence is its number, if it is a TCP segment.
 	sequence []byte
 }
@@ -62,8 +64,7 @@ func OpenQueue(ctx context.Context, marks Marks, handle func(Packet)) (*Queue, e
 		case unix.NF_INET_FORWARD:
 			p.Stray, p.Flow = true, p.reversed()
 		case unix.NF_INET_LOCAL_OUT:
-			p.Stray = true
-			p.Server, ok = serverBehind(p.Flow)
+			p, ok = outgoing(p)
 		}
 		if ok {
 			handle(p)
@@ -88,6 +89,20 @@ func (q *Queue) Drop(p Packet) { _ = q.queue.SetVerdict(p.ID, nfqueue.NfDrop) }
 // Reset answers it with a TCP reset.
 func (q *Queue) Reset(p Packet) {
 	_ = q.queue.SetVerdictWithOption(p.ID, nfqueue.NfRepeat, nfqueue.WithMark(q.reset))
+}
+
+// outgoing tells a packet that IPVS has rewritten for a pod from one that it passes on, wrapped or not.
+func outgoing(p Packet) (_ Packet, ok bool) {
+	switch _, body := parseFlow(p.Data); {
+	case p.Protocol == unix.IPPROTO_IPIP || p.Protocol == unix.IPPROTO_IPV6:
+		p, _ = parsePacket(p.ID, body)
+	case !p.First:
+		p.Stray = true
+		p.Server, ok = serverBehind(p.Flow)
+		return p, ok
+	}
+	p.Circles = p.First
+	return p, p.Circles
 }
 
 func parsePacket(id uint32, data []byte) (p Packet, ok bool) {

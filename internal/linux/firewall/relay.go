@@ -9,6 +9,8 @@ import "fmt"
 const (
 	RelayTTL       = 192
 	lowestRelayTTL = 176
+	// circlingTTL is that of a packet on its way to a third hop, which it never makes.
+	circlingTTL = RelayTTL - 2
 )
 
 // relayLayout returns the chains of direct routing. tiersTable has the rest of it.

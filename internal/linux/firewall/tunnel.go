@@ -109,7 +109,7 @@ func (r *TunnelRules) guardTable(signedOnly bool) table {
 		newRule("not admitted", unwrapped, markIs(expr.CmpOpNeq, r.Marks.Tunnel()), drop),
 		newRule("admitted, so unmark", markIs(expr.CmpOpEq, r.Marks.Tunnel()), setMark(0)),
 		// The sender cannot set the TTL inside the wrapping, as it does for a packet that it routes directly.
-		newRule("passed on twice already", unwrapped, h.ttlIn(expr.CmpOpEq, lowestRelayTTL-1, RelayTTL-2), drop),
+		newRule("passed on twice already", unwrapped, h.ttlIn(expr.CmpOpEq, lowestRelayTTL-1, circlingTTL), drop),
 		newRule("for a second tier", unwrapped, h.ttlIn(expr.CmpOpNeq, RelayTTL-1, RelayTTL-1), ttl),
 	}
 	return table{Table: newTable(r.Family, r.Prefix+"-tunnel"), chains: []baseChain{

@@ -25,6 +25,8 @@ type remote struct {
 	wantedAt, due time.Time
 	// toldRarely is what its latest heartbeat from us said.
 	toldRarely bool
+	// master means that it is one in some group, by Last.
+	master bool
 	// steps is how far it comes after this node, in the ring of names.
 	steps int
 }
@@ -200,7 +202,7 @@ func (m *Mesh) accept(packet []byte, from netip.Addr) (news bool) {
 		if h, p.Fault = parse(body); p.Fault != nil {
 			return false
 		}
-		p.Last, p.received = h, bytes.Clone(body)
+		p.Last, p.received, p.master = h, bytes.Clone(body), h.Count(model.Master) > 0
 	}
 	// It may have just started, or become master: answer at once.
 	if news = !present || news && (!p.Distant || !p.Last.Rarely); news {

@@ -40,12 +40,12 @@ func (m *Mesh) chooseWatched(self *model.Heartbeat, now time.Time) (moving bool)
 		}
 	}
 	// Masters see all, so a node that wins an election on too little knowledge soon gives way.
-	prominent := func(h *model.Heartbeat) bool { return h.Count(model.Master) > 0 || slices.Contains(moved, h.Node) }
 	count := len(m.peers)
-	all := count <= smallCluster || prominent(self) || self.Routing.Demotion > 0
+	all := count <= smallCluster || self.Count(model.Master) > 0 || slices.Contains(moved, self.Node) || self.Routing.Demotion > 0
 	next, _ := slices.BinarySearchFunc(m.peers, self.Node, func(p *remote, name string) int { return strings.Compare(p.Name, name) })
 	for i, p := range m.peers {
-		if p.steps = (i - next + count) % count; all || p.steps < neighbours || p.steps >= count-neighbours || p.leaving || prominent(&p.Last) || self.MayYieldTo(p.Last) {
+		prominent := p.master || slices.Contains(moved, p.Last.Node)
+		if p.steps = (i - next + count) % count; all || p.steps < neighbours || p.steps >= count-neighbours || p.leaving || prominent || self.MayYieldTo(p.Last) {
 			p.wantedAt = now
 		}
 		if distant := now.Sub(p.wantedAt) > watchLingers; distant && !p.Distant && p.heard(now) {

@@ -27,8 +27,8 @@ const (
 // symptoms demotes a node that cannot serve, if it hears a peer that has not had the same trouble.
 // So a fault that all nodes share moves nothing, neither when it comes nor when it goes.
 type symptoms struct {
-	startedAt, steppedAt, pausedAt time.Time
-	each                           [len(model.Symptoms)]symptom
+	bornAt, startedAt, steppedAt, pausedAt time.Time
+	each                                   [len(model.Symptoms)]symptom
 }
 
 type symptom struct {
@@ -46,7 +46,11 @@ func (s symptoms) step(v *View, in *Inputs, links receptions, now time.Time) (_ 
 	if now.Sub(s.steppedAt) > 3*model.HeartbeatTick {
 		s.pausedAt = now
 	}
-	if self.Misses, self.Hears = misses(*v, in, now); !lasted(s.pausedAt, 2*missedAfter, now) {
+	// A newcomer misses no one yet. Each peer that it met would change its heartbeat, and have that sent to all.
+	if s.bornAt = since(s.bornAt, true, now); lasted(s.bornAt, missedAfter, now) {
+		self.Misses, self.Hears = misses(*v, in, now)
+	}
+	if !lasted(s.pausedAt, 2*missedAfter, now) {
 		self.Hears = nil
 	}
 	s.steppedAt = now

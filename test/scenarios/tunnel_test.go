@@ -22,7 +22,7 @@ func TestDSRThroughATunnel(t *testing.T) {
 	l.StartAgents("--announce-selector", "role=edge")
 	isTunnelled := func() {
 		for _, n := range edges {
-			n.Await("test $(ipvsadm -Ln | grep -c 'Tunnel *1') = 10") // both tiers of five ports
+			n.Await("test $(ipvsadm -Ln | grep -c 'Tunnel *1') = 8") // five ports, and the second tiers of those with TCP
 		}
 	}
 	isTunnelled()

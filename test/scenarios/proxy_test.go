@@ -4,16 +4,19 @@ package scenarios
 
 import (
 	"bufio"
+	"encoding/json"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"k8s.io/client-go/util/cert"
 
+	"github.com/lbctl/lbctl/internal/model/status"
 	"github.com/lbctl/lbctl/test/lab"
 	"github.com/lbctl/lbctl/test/lab/wire"
 )
@@ -156,6 +159,23 @@ func installCertificate(t *testing.T, name string, nodes ...*lab.Node) {
 	}
 }
 
+// awaitServers waits until a node's HAProxy has so many of a Service's pods behind vip:80. A reload can hold that up.
+func awaitServers(l *lab.Lab, n *lab.Node, service string, count int) {
+	l.T.Helper()
+	l.Eventually(fmt.Sprintf("%s has %d pods of %s", n, count, service), func() error {
+		var report status.Report
+		text, _ := n.Try("lbctl status -o json") // Any problem makes it fail.
+		if err := json.Unmarshal([]byte(text), &report); err != nil {
+			return err
+		}
+		backends := report.VIPs[0].Ports[0].Backends
+		if len(slices.DeleteFunc(backends, func(b status.Backend) bool { return b.Service != service || !b.Present })) != count || report.VIPs[0].SeenFrom != n.Name {
+			return fmt.Errorf("got %s", text)
+		}
+		return nil
+	})
+}
+
 func TestHTTP(t *testing.T) {
 	const site = "http://" + vip
 	l := forwarding(t, lab.Options{Nodes: 2})
@@ -219,6 +239,7 @@ vips:
 		return nil
 	})
 	cookie, _, _ = strings.Cut(cookie, ";")
+	awaitServers(l, l.Others(holder)[0], "default/web", 2)
 	for range 2 {
 		for range 4 {
 			contains(t, visit(l, site+"/sticky", "", cookie), b.Name)

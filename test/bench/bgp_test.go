@@ -31,12 +31,16 @@ func stamped(h *lab.Host, script string) (end func() time.Duration) {
 
 func until(condition string) string { return "until " + condition + "; do sleep 0.005; done" }
 
+func untilHopGone(n *lab.Node) string {
+	return until(fmt.Sprintf("! ip route show %s | grep -q 'via %s '", routed, n.IPv4))
+}
+
 func clock() time.Duration { return time.Duration(time.Now().UnixNano()) }
 
 // hopGone returns how long the router keeps a node's next hop after its death.
 func hopGone(l *lab.Lab, router *lab.Router, victim *lab.Node) time.Duration {
 	router.Routes(routed, l.Nodes...)
-	gone := stamped(router.Host, until(fmt.Sprintf("! ip route show %s | grep -q 'via %s '", routed, victim.IPv4)))
+	gone := stamped(router.Host, untilHopGone(victim))
 	start := clock()
 	victim.Unplug()
 	defer victim.Plug()

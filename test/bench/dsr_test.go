@@ -110,8 +110,10 @@ func TestDSRConnectionsByBGP(t *testing.T) {
 		router.Routes(routed, s.Nodes...)
 		router.AwaitBFD(len(s.Nodes))
 	}
+	// Routes looks too seldom, and would miss the stall.
+	rerouted := func(dead *lab.Node) { stamped(router.Host, untilHopGone(dead))() }
 	for round := range *rounds {
-		s.growAndDie("DSR by BGP, a node dies after 9 to 18 pods", func() *lab.Node { return s.Nodes[round%3] }, func(dead *lab.Node) { router.Routes(routed, s.Others(dead)...) })
+		s.growAndDie("DSR by BGP, a node dies after 9 to 18 pods", func() *lab.Node { return s.Nodes[round%3] }, rerouted)
 	}
 }
 

@@ -37,8 +37,10 @@ func (l *Lab) AddRouter(n int, config string) *Router {
 		wait`, binary("tools/frr"))
 	l.T.Cleanup(func() {
 		if log := p.Output(); l.T.Failed() {
-			state, _ := r.Try("ip route; ip -6 route; %s -c 'show bgp summary'", vtysh())
-			l.T.Logf("\n%s%s\n%s\n%s", dumpMark, r.Name, log[max(0, len(log)-3000):], state)
+			const ipv6 = "ip -6 route; ip -6 address; ip -6 neighbour; nstat -as 'Icmp6*'"
+			state, _ := r.Try("ip route; %s; %s -c 'show bgp summary'", ipv6, vtysh())
+			client, _ := l.Command("sh", "-c", ipv6).CombinedOutput()
+			l.T.Logf("\n%s%s\n%s\n%s\n--- the client\n%s", dumpMark, r.Name, log[max(0, len(log)-3000):], state, client)
 		}
 	})
 	r.Await("test -e /run/frr/bgpd.vty")

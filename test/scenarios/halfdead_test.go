@@ -45,7 +45,9 @@ func yieldsAndStaysAway(l *lab.Lab, addr string, fault lab.HalfDeath) {
 		end = func() {}
 	}
 	says(l, onNode(witness, "lbctl status"), 2, "^NodeUnhealthy "+first.Name+".*"+fault.Says)
-	l.Holder(addr, first)
+	if l.Holder(addr, first); fault.Name == lab.LosesOnePeer.Name { // That peer takes over at once, and then yields too.
+		l.Holder(addr, l.Others(witness)...)
+	}
 	second := l.Served(addr)
 	if fault.Name != lab.LosesOnePeer.Name {
 		says(l, onNode(first, "lbctl status | grep -c NodeDead"), 1, "^0$")

@@ -42,11 +42,11 @@ func TestMaintenanceFromAWorkstation(t *testing.T) {
 	says(l, inCluster(l, "drain --dry-run "+second.Name), 2, `^would stay: `+vip+`: on node., it is drained`)
 	says(l, inCluster(l, "move "+vip+" "+first.Name), 1, `cannot hold .*drained`)
 
-	for _, n := range []*lab.Node{first, third} {
-		says(l, inCluster(l, "undrain "+n.Name), 0, `may hold VIPs again`)
-	}
+	// Another backup may hold a VIP for an instant on its way, and the Event would name that one. So it stays drained until then.
+	says(l, inCluster(l, "undrain "+third.Name), 0, `may hold VIPs again`)
 	says(l, inCluster(l, "move "+vip+" "+third.Name), 0, third.Name+` holds `+vip)
 	moved(second, third, "an operator")
+	says(l, inCluster(l, "undrain "+first.Name), 0, `may hold VIPs again`)
 	says(l, inCluster(l, "rebalance"), 0, `already spread`)
 
 	next := filepath.Join(t.TempDir(), "next.yaml")

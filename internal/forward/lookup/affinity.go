@@ -27,6 +27,11 @@ func mayBeNew(flow firewall.Flow) bool {
 	return flow.Protocol == unix.IPPROTO_UDP || flow.Client.Port() == 0
 }
 
+// servesHere reports whether a destination is a pod of this node that takes new connections.
+func servesHere(port model.Port, d model.Destination) bool {
+	return d.Weight != 0 && slices.Contains(port.Near, d.Address.Addr())
+}
+
 // lastPod returns this node's claim on the client of a new flow, which is zero if it has none. The claim of an open flow is better.
 func (f *Finder) lastPod(flow firewall.Flow) (pod model.Destination, claim firewall.Tracked) {
 	port, planned := f.port(flow)
@@ -35,7 +40,7 @@ func (f *Finder) lastPod(flow firewall.Flow) (pod model.Destination, claim firew
 	}
 	within := port.Persistence
 	for _, d := range port.Destinations {
-		if d.Weight == 0 || !slices.Contains(port.Near, d.Address.Addr()) {
+		if !servesHere(port, d) {
 			continue
 		}
 		if age, found := f.LastVisit(flow, d.Address.Addr()); found && age < within {

@@ -15,7 +15,7 @@ func (qs *questions) breakCircle(p firewall.Packet) {
 	q := &question{Flow: p.Flow, packets: []firewall.Packet{p}}
 	q.port, _ = qs.port(p.Flow)
 	own := slices.DeleteFunc(slices.Clone(q.port.Destinations), func(d model.Destination) bool {
-		return d.Weight == 0 || !slices.Contains(q.port.Near, d.Address.Addr()) || found{q, d}.endsOnHost()
+		return !servesHere(q.port, d) || found{q, d}.endsOnHost()
 	})
 	if len(own) == 0 {
 		qs.verdicts.Drop(p)

@@ -21,6 +21,10 @@ const (
 	lastWords = 600 * time.Millisecond
 )
 
+func hasBackend(port model.Port, node string) bool {
+	return slices.ContainsFunc(port.Backends, func(b model.Backend) bool { return b.Node == node })
+}
+
 // awaits reports whether a question waits for a peer. One of the first release never answers, so a connection that it may have is not reset.
 func (qs *questions) awaits(peer model.PeerState, q *question) bool {
 	switch midStream := !mayBeNew(q.Flow); {
@@ -36,7 +40,7 @@ func (qs *questions) awaits(peer model.PeerState, q *question) bool {
 // missed reports whether a peer with backends may only seem to be gone, since this node has lost all of its peers. It may have been cut off until now.
 func (qs *questions) missed(peer model.PeerState, port model.Port) bool {
 	return qs.wasAlone() && !qs.exchanges[peer.Name].mute() &&
-		slices.ContainsFunc(port.Backends, func(b model.Backend) bool { return b.Node == peer.Name })
+		hasBackend(port, peer.Name)
 }
 
 func (qs *questions) wasAlone() bool { return time.Since(qs.aloneAt) < patience }
@@ -67,7 +71,7 @@ func (qs *questions) mayHave(peer model.PeerState, port model.Port) bool {
 		return i >= 0 && silence < goneAfter && (peer.Last.Demotion < model.Stopping || silence < lastWords) && (!qs.Dead(peer.Addresses[0]) || qs.wasAlone())
 	}
 	silence := min(time.Since(peer.HeardAt), time.Since(qs.startedAt))
-	hasPods := slices.ContainsFunc(port.Backends, func(b model.Backend) bool { return b.Node == peer.Name }) || time.Now().Before(qs.drainsUntil[portOn{port.Key, peer.Name}])
+	hasPods := hasBackend(port, peer.Name) || time.Now().Before(qs.drainsUntil[portOn{port.Key, peer.Name}])
 	restarts := (silence < restartTime || peer.Heard) && !qs.Dead(peer.Addresses[0]) && hasPods
 	return time.Since(peer.HeardAt) < goneAfter || restarts || qs.missed(peer, port) || i >= 0 && port.Tiers.Hops[i].Verdict == model.Open
 }
@@ -115,7 +119,7 @@ func (qs *questions) doubtful(q *question) (names []string) {
 func (qs *questions) expectsAnswer(q *question) bool {
 	return slices.ContainsFunc(q.peers, func(peer model.PeerState) bool {
 		return slices.Contains(q.waiting, peer.Name) && peer.Last.Lookups && !qs.exchanges[peer.Name].mute() && peer.Heard && peer.Last.Demotion < model.Stopping && !qs.Dead(peer.Addresses[0]) &&
-			slices.ContainsFunc(q.port.Backends, func(b model.Backend) bool { return b.Node == peer.Name })
+			hasBackend(q.port, peer.Name)
 	})
 }
 

@@ -6,6 +6,8 @@ LAB     := go test -tags lab -count=1 -v $(if $(SUDO),-exec $(SUDO))
 SCENARIOS := $(LAB) -timeout 60m -parallel 1000 ./test/scenarios
 UNITS   := -tags lab -parallel 16 ./cmd/... ./internal/... ./pkg/... ./test/simulator
 export CGO_ENABLED ?= 0
+# The linter's cache has absolute paths, so two checkouts cannot share one.
+export GOLANGCI_LINT_CACHE ?= $(CURDIR)/bin/lint-cache
 
 IMAGE   ?= lbctl:dev
 ARCH    ?= $(shell go env GOARCH)

@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"net/rpc"
@@ -77,7 +78,7 @@ func (b *testbed) boot() (err error) {
 	if err := group.Wait(); err != nil {
 		return err
 	}
-	return b.favourPackets()
+	return errors.Join(b.checkClock(), b.favourPackets())
 }
 
 func (b *testbed) inGuest() bool { return b.ipvs && useGuest() }
@@ -124,6 +125,10 @@ func (b *testbed) startGuest() error {
 	if err := b.ip("tuntap add lan-a mode tap\ntuntap add lan-b mode tap"); err != nil {
 		return err
 	}
+	clock, err := clockArguments()
+	if err != nil {
+		return err
+	}
 	accelerator, cpu, cores, timers := "tcg,thread=multi,tb-size=2000", "max", "2", "on"
 	if haveKVM() {
 		accelerator = "kvm"
@@ -138,9 +143,8 @@ func (b *testbed) startGuest() error {
 		"-accel", accelerator, "-cpu", cpu, "-smp", cores+",maxcpus=2", "-m", "3G", "-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot",
 		"-kernel", guest+"/vmlinuz", "-initrd", guest+"/initrd",
 		// With random addresses, the emulator would translate a program anew at each
-		// start, and stall the whole guest whenever its cache overflowed. Without
-		// tsc=reliable, the guest reads the time from an emulated device, which is slow.
-		"-append", fmt.Sprintf("console=ttyS0 quiet panic=-1 mitigations=off init_on_alloc=0 transparent_hugepage=never rcupdate.rcu_expedited=1 norandmaps tsc=reliable nr_cpus=%s highres=%s net.ifnames=0 labd=%q modules=%q", cores, timers, binary("labd"), modules),
+		// start, and stall the whole guest whenever its cache overflowed.
+		"-append", fmt.Sprintf("console=ttyS0 quiet panic=-1 mitigations=off init_on_alloc=0 transparent_hugepage=never rcupdate.rcu_expedited=1 norandmaps %s nr_cpus=%s highres=%s net.ifnames=0 labd=%q modules=%q", clock, cores, timers, binary("labd"), modules),
 		"-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap",
 		"-netdev", "tap,id=a,ifname=lan-a,script=no,downscript=no", "-device", "virtio-net-pci,netdev=a,romfile=",
 		"-netdev", "tap,id=b,ifname=lan-b,script=no,downscript=no", "-device", "virtio-net-pci,netdev=b,romfile="))

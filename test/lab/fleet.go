@@ -26,7 +26,7 @@ type Fleet struct {
 // NewFleet returns an empty one, and lets the client reach its VIPs.
 func (l *Lab) NewFleet() *Fleet {
 	l.T.Helper()
-	l.must(l.ip("route replace 198.18.0.0/16 dev lan-a"))
+	l.AddToClient("route", "198.18.0.0/16 dev lan-a")
 	return &Fleet{lab: l}
 }
 

@@ -117,6 +117,14 @@ func (l *Lab) Switch(format string, args ...any) string {
 	return (&Host{lab: l}).Sh(format, args...)
 }
 
+// AddToClient gives the client an "address" or a "route", in the words of ip, until the
+// scenario ends. The client's namespace outlives it, and the next one must find it as it was.
+func (l *Lab) AddToClient(object, value string) {
+	l.T.Helper()
+	l.must(l.ip(object + " add " + value))
+	l.T.Cleanup(func() { l.must(l.ip(object + " delete " + value)) })
+}
+
 // poll returns nil once try does, or its last error when time is up.
 func poll(timeout time.Duration, try func() error) error {
 	deadline := time.Now().Add(timeout)

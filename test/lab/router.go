@@ -37,9 +37,9 @@ func (l *Lab) AddRouter(n int, config string) *Router {
 		wait`, binary("tools/frr"))
 	l.T.Cleanup(func() {
 		if log := p.Output(); l.T.Failed() {
-			const ipv6 = "ip -6 route; ip -6 address; ip -6 neighbour; nstat -as 'Icmp6*'"
-			state, _ := r.Try("ip route; %s; %s -c 'show bgp summary'", ipv6, vtysh())
-			client, _ := l.Command("sh", "-c", ipv6).CombinedOutput()
+			const routes = "ip route; ip -6 route; ip neighbour"
+			state, _ := r.Try("%s; %s -c 'show bgp summary'", routes, vtysh())
+			client, _ := l.Command("sh", "-c", routes).CombinedOutput()
 			l.T.Logf("\n%s%s\n%s\n%s\n--- the client\n%s", dumpMark, r.Name, log[max(0, len(log)-3000):], state, client)
 		}
 	})
@@ -72,8 +72,8 @@ func (l *Lab) AddTopOfRack(moreConfig string) *Router {
 		neighbor nodes activate
 		exit-address-family
 		%s`, &neighbours, moreConfig))
-	l.must(l.ip("route replace 203.0.113.0/24 via 192.0.2.250\nroute replace 2001:db8:b::/64 via 2001:db8::250"))
-	l.T.Cleanup(func() { l.must(l.ip("route delete 203.0.113.0/24\nroute delete 2001:db8:b::/64")) })
+	l.AddToClient("route", "203.0.113.0/24 via 192.0.2.250")
+	l.AddToClient("route", "2001:db8:b::/64 via 2001:db8::250")
 	return r
 }
 

@@ -25,7 +25,7 @@ func stack(n *lab.Node) string {
 func onStackedLinks(t *testing.T, m mode, link string) *lab.Lab {
 	t.Helper()
 	l := native(t, lab.Options{})
-	equal(t, "error", l.Command("ip", "address", "replace", "2001:db8:b::c8/64", "dev", "lan-b", "nodad").Run(), nil)
+	l.AddToClient("address", "2001:db8:b::c8/64 dev lan-b nodad")
 	for _, n := range l.Nodes {
 		n.Sh("ip address flush dev eth1; echo 1 >/proc/sys/net/ipv4/conf/all/arp_ignore; %s", stack(n))
 	}

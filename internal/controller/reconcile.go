@@ -41,6 +41,8 @@ type pass struct {
 	kinds  map[kind]bool
 	dirty  map[netip.Addr]bool
 	failed []key
+	// waiting are untried VIPs whose plan stands. The announcer may just have cleared them.
+	waiting []netip.Addr
 	// heard is when the oldest of its changes was heard of, if that is to be measured.
 	heard *time.Time
 	// announce means that the announcer's input may have changed.
@@ -126,9 +128,11 @@ func (c *Controller) awaitsForwarder() bool {
 	return false
 }
 
-// replan plans the dirty VIPs, and returns those that the kernel lacks.
+// replan plans the dirty VIPs. It returns those of them, and of the waiting ones, that the kernel lacks.
 func (c *Controller) replan(ctx context.Context, p *pass) (pending []model.VIP) {
-	for _, addr := range slices.SortedFunc(maps.Keys(p.dirty), netip.Addr.Compare) {
+	addresses := slices.AppendSeq(p.waiting, maps.Keys(p.dirty))
+	slices.SortFunc(addresses, netip.Addr.Compare)
+	for _, addr := range slices.Compact(addresses) {
 		entry, admitted := c.entries[addr]
 		if !admitted {
 			continue
@@ -139,19 +143,25 @@ func (c *Controller) replan(ctx context.Context, p *pass) (pending []model.VIP) 
 			c.vips[addr] = v
 		}
 		uplinks := c.announcer.Cleared(addr)
-		snapshot := c.snapshot(entry, uplinks)
-		snapshot.IPVSContested = snapshot.IPVSContested && !v.needsIPVS
-		if next := plan.Forward(entry, snapshot, v.plan.Owners()); !reflect.DeepEqual(next, v.plan) {
-			p.announce = p.announce || next.LocalEndpoints != v.plan.LocalEndpoints || !maps.Equal(next.ReadyPods, v.plan.ReadyPods)
-			v.plan, v.applied = next, false
-			c.health.Watch(ctx, next)
-			c.Problems.Set("plan "+addr.String(), next.Problems...)
+		if p.dirty[addr] {
+			c.plan(ctx, p, v, entry, uplinks)
 		}
 		if !v.applied && (c.Forwarder.Owns(addr) || len(uplinks) > 0) {
 			pending = append(pending, v.plan)
 		}
 	}
 	return pending
+}
+
+func (c *Controller) plan(ctx context.Context, p *pass, v *vip, entry model.Entry, uplinks []string) {
+	snapshot := c.snapshot(entry, uplinks)
+	snapshot.IPVSContested = snapshot.IPVSContested && !v.needsIPVS
+	if next := plan.Forward(entry, snapshot, v.plan.Owners()); !reflect.DeepEqual(next, v.plan) {
+		p.announce = p.announce || next.LocalEndpoints != v.plan.LocalEndpoints || !maps.Equal(next.ReadyPods, v.plan.ReadyPods)
+		v.plan, v.applied = next, false
+		c.health.Watch(ctx, next)
+		c.Problems.Set("plan "+entry.Address.String(), next.Problems...)
+	}
 }
 
 // apply gives plans to the drivers, and returns the VIPs that each had to change, by the kind of drift.

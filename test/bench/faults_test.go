@@ -49,18 +49,10 @@ func TestDeaths(t *testing.T) {
 	l, _ := serving(t)
 	var reports []lab.Report
 	for range *deaths {
-		victim := l.Holder(vip)
-		report := l.Measure(web, victim.Unplug)
+		report := death(l, "holder dies", l.Holder(vip))
 		recordTime("holder dies: longest gap", 400*time.Millisecond, report.Gap)
-		recordTime("holder dies: first failure to last", 450*time.Millisecond, report.Failing)
 		reports = append(reports, report)
-		victim.Plug()
-		forget(l)
-
-		victim = l.Others(l.Holder(vip))[0]
-		recordTime("other node dies: first failure to last", 450*time.Millisecond, l.Measure(web, victim.Unplug).Failing)
-		victim.Plug()
-		forget(l)
+		death(l, "other node dies", l.Others(l.Holder(vip))[0])
 	}
 	slices.SortFunc(reports, func(a, b lab.Report) int { return cmp.Compare(a.Failing, b.Failing) })
 	if err := os.WriteFile(filepath.Join(lab.Root(), "bin/failover.svg"), picture(reports[len(reports)/2]), 0o644); err != nil {
@@ -68,7 +60,9 @@ func TestDeaths(t *testing.T) {
 	}
 }
 
-func recordHandOver(cause string, report lab.Report) {
+func recordHandOver(l *lab.Lab, cause string, fault func()) {
+	report := l.Measure(web, fault)
+	logFailures(l, cause, report)
 	recordTime(cause+": longest gap", noTarget, report.Gap)
 	record(cause+": failed connections", "", 0, float64(len(report.Failed)))
 }
@@ -77,18 +71,33 @@ func TestClientsView(t *testing.T) {
 	l, service := serving(t)
 	for range *rounds {
 		recordTime("no fault: longest gap", noTarget, l.Measure(web, func() {}).Gap)
-
-		victim := l.Holder(vip)
-		recordHandOver("drain", l.Measure(web, func() { victim.Sh("lbctl drain") }))
-		victim.Sh("lbctl undrain")
-		forget(l)
-
-		victim = l.Holder(vip)
-		recordHandOver("SIGTERM", l.Measure(web, victim.StopAgent))
-		victim.ResumeAgent()
-		forget(l)
-
 		rollingUpdate(l, service, "rolling update", 10*time.Millisecond)
+	}
+}
+
+func TestHandOvers(t *testing.T) {
+	for _, method := range []string{"NAT", "DSR"} {
+		t.Run(method, func(t *testing.T) {
+			l, _ := serving(t)
+			l.Configure(lab.Data{vip: "web:" + method})
+			rest := func() {
+				for _, n := range l.Nodes {
+					n.Await("test $(ipvsadm -Ln -t %s | grep -c 'Route *1') = %d", web, map[string]int{"DSR": len(l.Nodes) - 1}[method])
+				}
+				rest(l)
+			}
+			for range *rounds {
+				rest()
+				victim := l.Holder(vip)
+				recordHandOver(l, "drain, "+method, func() { victim.Sh("lbctl drain") })
+				victim.Sh("lbctl undrain")
+
+				rest()
+				victim = l.Holder(vip)
+				recordHandOver(l, "SIGTERM, "+method, victim.StopAgent)
+				victim.ResumeAgent()
+			}
+		})
 	}
 }
 
@@ -100,9 +109,33 @@ func rollingUpdate(l *lab.Lab, service *lab.Service, name string, pace time.Dura
 	report := traffic.Stop()
 	record(name+": failed connections", "", 0, float64(len(report.Failed)))
 	l.T.Logf("%s: longest gap %s, %v VRRP transitions", name, report.Gap, l.Metric("lbctl_vrrp_transitions_total")-transitions)
-	for _, a := range report.Failed[:min(10, len(report.Failed))] {
-		l.T.Logf("%s: %v", a.Start.Format(time.TimeOnly+".000"), a.Err)
+	logFailures(l, name, report)
+}
+
+// logFailures shows the last ones, which are those that a slow recovery adds.
+func logFailures(l *lab.Lab, name string, report lab.Report) {
+	for _, a := range report.Failed[max(0, len(report.Failed)-6):] {
+		l.T.Logf("%s: at %s, %s after the first: %v", name, a.Start.Format(time.TimeOnly+".000"), a.Start.Sub(report.Failed[0].Start).Round(time.Millisecond), a.Err)
 	}
+}
+
+// death measures one, and logs what could explain it if it is slow.
+func death(l *lab.Lab, name string, victim *lab.Node) lab.Report {
+	logged := map[*lab.Node]int{}
+	for _, n := range l.Others(victim) {
+		logged[n] = len(n.Agent().Output())
+	}
+	report := l.Measure(web, victim.Unplug)
+	recordTime(name+": first failure to last", 450*time.Millisecond, report.Failing)
+	if report.Failing > 700*time.Millisecond {
+		logFailures(l, name, report)
+		for n, before := range logged {
+			l.T.Logf("%s:\n%s", n, n.Agent().Output()[before:])
+		}
+	}
+	victim.Plug()
+	forget(l)
+	return report
 }
 
 func TestRepairs(t *testing.T) {

@@ -23,10 +23,14 @@ type Fleet struct {
 	fresh atomic.Uint32
 }
 
-// NewFleet returns an empty one, and lets the client reach its VIPs.
+// NewFleet returns an empty one, and lets the client reach its VIPs. The nodes get a route
+// to its endpoints, without which they would all take themselves for unhealthy.
 func (l *Lab) NewFleet() *Fleet {
 	l.T.Helper()
 	l.AddToClient("route", "198.18.0.0/16 dev lan-a")
+	for _, n := range l.Nodes {
+		n.Sh("for pods in 10.100.0.0/14 10.200.0.0/14; do ip route add $pods via 192.0.2.253; done")
+	}
 	return &Fleet{lab: l}
 }
 

@@ -82,7 +82,8 @@ const (
 	kindVIP                   // one VIP, to apply again
 	kindAnnouncer             // the announcer cleared or let go of a VIP
 	kindDrift
-	kindFlush // the quick check for an emptied table
+	kindSuspects // the rest of a drift check
+	kindFlush    // the quick check for an emptied table
 	kindSave
 )
 
@@ -119,6 +120,7 @@ type Controller struct {
 	ownListed   []netip.Addr        // this node's addresses among the config's peers
 	users       map[model.Name][]netip.Addr
 	vips        map[netip.Addr]*vip
+	suspects    []netip.Addr // the VIPs that the last drift check has yet to compare with the kernel
 	announced   *model.Announcement
 }
 

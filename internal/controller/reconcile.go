@@ -89,8 +89,9 @@ func (c *Controller) reconcile(ctx context.Context, keys []key) (failed []key) {
 		c.loop.Add(key{kind: kindNodes}) // which plans all VIPs anew
 	}
 	if flushed || p.kinds[kindDrift] {
-		c.repairDrift(p)
+		c.suspectDrift()
 	}
+	c.repairDrift(p)
 	if ailing := len(c.shared.Health.Dead)+len(c.shared.Health.Failing)+len(c.shared.Health.Unreachable) > 0 || c.shared.Health.Bypassed; ailing && len(p.dirty) > 0 || p.announce {
 		for _, addr := range c.readHealth() { // A plan may have dropped the sick one.
 			c.loop.Add(key{kind: kindPlan, vip: addr})
@@ -237,23 +238,5 @@ func (c *Controller) removeLeftovers(p *pass) {
 		if c.finish(p, addr, failed[addr]); failed[addr] == nil {
 			c.Logger.Info("removed", "vip", addr)
 		}
-	}
-}
-
-// repairDrift applies again what the kernel should already have. This also
-// removes the backends that have finished draining.
-func (c *Controller) repairDrift(p *pass) {
-	err := c.Forwarder.Refresh()
-	if c.Problems.Report("ipsets", problem.ApplyFailed, "ipsets", err); err != nil {
-		return
-	}
-	var plans []model.VIP
-	for _, v := range c.vips {
-		if (v.applied || v.pending) && c.Forwarder.NeedsResync(v.plan) {
-			plans = append(plans, v.plan)
-		}
-	}
-	for kind, vips := range c.apply(p, plans) {
-		c.Metrics.Repaired(c.Logger, kind, vips)
 	}
 }

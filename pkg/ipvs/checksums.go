@@ -15,7 +15,8 @@ import (
 
 // Checksums returns one for each of the kernel's services, by its entry in Keys. It changes
 // with the scheduler, the persistence, and any destination's address, method or weight.
-// It costs a small part of what reading each service would.
+// It costs a small part of what reading each service would. While another network namespace
+// has services too, the kernel's list may leave some out.
 func Checksums() (map[Key]uint32, error) {
 	file, err := os.Open("/proc/net/ip_vs")
 	if err != nil {

@@ -33,16 +33,24 @@ func TestTakeoverAndStorm(t *testing.T) {
 	changes := func() []float64 { return repeat(func() float64 { return s.latency(1, s.node, quiet) }) }
 	calm, loads := figure.Median(changes()), s.Metric("lbctl_keepalived_loads_total")
 	// An emulated agent cannot read the full storm's events as fast as they come.
-	rate := s.storm(map[bool]int{false: 1000, true: 50}[lab.Emulated()], func() {
+	perSecond := map[bool]int{false: 1000, true: 50}[lab.Emulated()]
+	rate := s.storm(perSecond, func() {
 		recordAll("storm: another Service's change, against calm", "times", 2, changes(), calm)
 		recordAll("storm: takeover, against calm", "times", 1.3, s.takeovers(), withAll)
 	})
 	record("storm: its changes", "a second", noTarget, rate)
 	record("storm: keepalived reloads", "", 0, s.Metric("lbctl_keepalived_loads_total")-loads)
 
-	for _, n := range s.Nodes {
-		n.StopAgent()
-	}
+	// Real nodes share neither their cores nor their kernel.
+	s.other.StopAgent()
+	s.other.Sh("ipvsadm -C")
+	s.Holder(last, s.other)
+	calm = figure.Median(changes())
+	s.storm(perSecond, func() {
+		recordAll("storm, one node: another Service's change, against calm", "times", 2, changes(), calm)
+	})
+
+	s.node.StopAgent()
 	s.nativeStorm()
 }
 

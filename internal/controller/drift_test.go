@@ -36,7 +36,7 @@ func TestADriftCheckGivesWayToAChangeAndThenGoesOn(t *testing.T) {
 		r.controller.CheckDrift()
 		time.Sleep(driftInterval / 2)
 		r.edit(func() {
-			if whileItWaited == 0 || whileItWaited > callsPerVIP*suspectsPerTurn || calls < callsPerVIP*vips {
+			if whileItWaited == 0 || whileItWaited > callsPerVIP*suspectsPerPass || calls < callsPerVIP*vips {
 				t.Errorf("the check made %d calls to the kernel, %d of them while a change waited", calls, whileItWaited)
 			}
 		})

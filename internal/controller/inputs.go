@@ -85,7 +85,7 @@ func (c *Controller) readInputs(ctx context.Context, p *pass) {
 	}
 	if p.announce || p.kinds[kindAnnouncer] {
 		for addr := range c.entries {
-			if v := c.vips[addr]; p.announce || v.plan.NeedsUplinks() && !slices.Equal(v.plan.Uplinks, c.announcer.Cleared(addr)) {
+			if v := c.vips[addr]; p.announce || v.plan.NeedsUplinks() && (!v.tried || !slices.Equal(v.plan.Uplinks, c.announcer.Cleared(addr))) {
 				p.dirty[addr] = true
 			} else if !v.tried {
 				p.waiting = append(p.waiting, addr)

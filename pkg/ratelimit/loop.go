@@ -40,9 +40,6 @@ func (l *Loop[K]) Add(key K) { l.queue.Add(key) }
 // key, the one that ends first counts.
 func (l *Loop[K]) AddAfter(key K, delay time.Duration) { l.queue.AddAfter(key, delay) }
 
-// Len returns how many keys wait for the next batch, apart from those that are being handled. A long job can give way to them.
-func (l *Loop[K]) Len() int { return l.queue.Len() }
-
 // Run calls handle with each batch until ctx ends. The keys that handle
 // returns are retried; they need not come from the batch. A Loop runs once.
 func (l *Loop[K]) Run(ctx context.Context, handle func(ctx context.Context, keys []K) (failed []K)) {

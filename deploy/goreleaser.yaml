@@ -20,7 +20,7 @@ builds:
       post:
         - deploy/image.sh {{ .Path }} {{ .Arch }} {{ .Env.REGISTRY }}/lbctl:{{ .Version }} dist/lbctl-{{ .Version }}-image-{{ .Arch }}.tar oci
         - deploy/sbom.sh dist/lbctl-{{ .Version }}-image-{{ .Arch }}.tar {{ .Version }}
-        - cp bin/release/lbctl.yaml dist/
+        - cp bin/release/deploy/lbctl.yaml dist/
 
 archives:
   - id: binaries
@@ -30,14 +30,14 @@ archives:
     files:
       - {src: README.md, info: *fixed}
       - {src: docs/*, info: *fixed}
-      - {src: deploy, info: *fixed}
+      - {src: bin/release/deploy, dst: deploy, info: *fixed}
       - {src: bin/release/kubectl-lb, strip_parent: true, info: *fixed}
   - id: chart
     meta: true
     name_template: lbctl-{{ .Version }}
     formats: [tgz]
     files:
-      - {src: bin/release/chart, dst: lbctl, info: *fixed}
+      - {src: bin/release/deploy/helm/lbctl, dst: lbctl, info: *fixed}
 
 checksum:
   name_template: SHA256SUMS

@@ -48,7 +48,15 @@ func TestBinariesKnowTheirVersion(t *testing.T) {
 	contains(t, sh(l, arm64+"version"), sh(l, "echo -n $version"), "linux/arm64")
 	contains(t, sh(l, arm64+"check deploy/configmap.yaml"), vip)
 	contains(t, sh(l, "bin/deploy/archive/kubectl-lb version"), sh(l, "echo -n $version"))
-	contains(t, sh(l, "bin/deploy/installed/lbctl version"), sh(l, "git describe --tags --exact-match 2>/dev/null || git rev-parse --short=12 HEAD | tr -d '\n'"))
+	contains(t, sh(l, "bin/deploy/installed/lbctl version"), sh(l, "echo -n $(git describe --tags --exact-match 2>/dev/null || git rev-parse --short=12 HEAD)"))
+}
+
+func TestTheArchiveNamesTheReleasedImage(t *testing.T) {
+	l := lab.New(t, lab.Options{Nodes: 1, NoIPVS: true})
+	images := sh(l, `cd bin/deploy/archive/deploy; { cat *.yaml; helm template helm/lbctl; } | grep -E '^[ -]*image: ' | sed 's/.*image: //; s/"//g' | sort -u`)
+	if want := sh(l, "echo $REGISTRY/lbctl:$version"); images != want {
+		t.Errorf("it names\n%swant only %s", images, want)
+	}
 }
 
 func TestPublish(t *testing.T) {
@@ -100,7 +108,7 @@ func TestUnderAKubelet(t *testing.T) {
 	}
 	isClean := func() {
 		t.Helper()
-		node.Prints("{ ipvsadm -Sn; ipset list -name; iptables-save; nft list tables; ip rule; ip address; } | grep -iE 'lbctl|192.0.2.1[0-9]|^108' || true", "")
+		node.Prints("{ ipvsadm -Sn; ipset list -name; iptables-save; ip6tables-save; nft list tables; ip rule; ip -6 rule; ip route show table all; ip address; } | grep -iE 'lbctl|192.0.2.1[0-9]|^108' || true", "")
 		if left := kubelet.Sh("find /var/lib/lbctl /run/lbctl -mindepth 1"); left != "" {
 			t.Fatalf("left behind:\n%s", left)
 		}

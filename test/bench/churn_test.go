@@ -5,6 +5,7 @@ package bench
 import (
 	"flag"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -28,7 +29,7 @@ func TestChurn(t *testing.T) {
 	usage := func() map[string]float64 {
 		time.Sleep(10 * time.Second) // for the last removals
 		var objects float64
-		_, _ = fmt.Sscan(node.Sh("{ ipvsadm -Sn; ipset save; iptables-save; ip -o address; ip route show table all; } | wc -l"), &objects)
+		_, _ = fmt.Sscan(node.Sh("{ ipvsadm -Sn; ipset save; nft list ruleset; ip -o address; ip route show table all; ip rule; ip -6 rule; } | wc -l"), &objects)
 		return map[string]float64{
 			"memory, in MiB": node.Metric("process_resident_memory_bytes") / (1 << 20), "goroutines": node.Metric("go_goroutines"),
 			"descriptors": node.Metric("process_open_fds"), "objects in the kernel": objects,
@@ -41,6 +42,6 @@ func TestChurn(t *testing.T) {
 	}
 	after := usage()
 	for _, name := range []string{"memory, in MiB", "goroutines", "descriptors", "objects in the kernel"} {
-		record(fmt.Sprintf("%d Services come and go: change of %s", *churn, name), "", noTarget, after[name]-before[name])
+		record(fmt.Sprintf("%d Services come and go: change of %s", *churn, name), "", map[bool]float64{true: noTarget}[strings.HasPrefix(name, "memory")], after[name]-before[name])
 	}
 }

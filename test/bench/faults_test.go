@@ -54,6 +54,9 @@ func TestDeaths(t *testing.T) {
 		reports = append(reports, report)
 		death(l, "other node dies", l.Others(l.Holder(vip))[0])
 	}
+	for _, name := range []string{"holder dies", "other node dies"} {
+		record(name+": the worst of those", "ms", 700, slices.Max(valuesOf(name+": first failure to last")))
+	}
 	slices.SortFunc(reports, func(a, b lab.Report) int { return cmp.Compare(a.Failing, b.Failing) })
 	if err := os.WriteFile(filepath.Join(lab.Root(), "bin/failover.svg"), picture(reports[len(reports)/2]), 0o644); err != nil {
 		t.Fatal(err)

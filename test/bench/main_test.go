@@ -46,6 +46,11 @@ func record(name, unit string, target, value float64) *figure.Figure {
 	return figures[i]
 }
 
+// valuesOf returns what a figure has been given so far.
+func valuesOf(name string) []float64 {
+	return figures[slices.IndexFunc(figures, func(f *figure.Figure) bool { return f.Name == name })].Values
+}
+
 // recordAll records each value, divided by a baseline, and returns the median of that.
 func recordAll(name, unit string, target float64, values []float64, baseline float64) float64 {
 	for _, value := range values {

@@ -35,6 +35,8 @@ func TestNewServices(t *testing.T) {
 			}
 		})
 	})
+	const atOnce = ": 200 at once, to the last answer"
+	record("200 at once, of MetalLB's time", "%", 100, 100*valuesOf("lbctl" + atOnce)[0]/valuesOf("MetalLB with kube-proxy" + atOnce)[0])
 }
 
 func newServices(l *lab.Lab, who string, start func(*lab.Lab)) {

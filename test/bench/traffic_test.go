@@ -3,6 +3,7 @@
 package bench
 
 import (
+	"slices"
 	"syscall"
 	"testing"
 
@@ -36,15 +37,24 @@ func recordShares(name string, target float64, ratios, against map[string][]floa
 			}
 			recordShare(kind+name, target, ratio)
 		}
+		if values := valuesOf(kind + name); kind == "throughput" && target == 95 {
+			record(kind+name+": spread of the rounds", "%", 10, 100*(slices.Max(values)-slices.Min(values))/figure.Median(values))
+		}
 	}
 }
 
 func TestDataPath(t *testing.T) {
 	s := newScale(t)
 	third := s.AddNode()
+	pod := third.AddPod()
 	third.Sh(`ipvsadm -A -t %[1]s:80 -s rr; ipvsadm -a -t %[1]s:80 -r %[2]s:8080 -m; echo 1 >/proc/sys/net/ipv4/vs/conntrack
-		iptables -P FORWARD ACCEPT; iptables -t nat -A POSTROUTING -d 10.244.0.0/16 -j MASQUERADE`, third.IPv4, third.AddPod().IPv4)
+		iptables -P FORWARD ACCEPT; iptables -t nat -A POSTROUTING -m conntrack --ctorigdst %[1]s -d 10.244.0.0/16 -j MASQUERADE`, third.IPv4, pod.IPv4)
 	handMade := third.IPv4 + ":80"
+	// By hand, DSR is direct routing on one node, and NAT on the pod's.
+	const handMadeDSR = "192.0.2.14"
+	s.AddNode().Sh("ip address add %[1]s dev eth0; ipvsadm -A -t %[1]s:80 -s rr; ipvsadm -a -t %[1]s:80 -r %[2]s -g", handMadeDSR, third.IPv4)
+	third.Sh(`echo 1 >/proc/sys/net/ipv4/conf/all/arp_ignore; ip route add local %[1]s dev lo
+		ipvsadm -A -t %[1]s:80 -s rr; ipvsadm -a -t %[1]s:80 -r %[2]s:8080 -m`, handMadeDSR, pod.IPv4)
 	s.configure(0)
 	s.start(s.node)
 	withOne := compare(s.Lab, last+":80", handMade)
@@ -53,11 +63,12 @@ func TestDataPath(t *testing.T) {
 	// The pod is on the node that is not the holder.
 	s.start(s.other)
 	s.Service("far", s.Pods[1:], lab.HTTP)
-	s.Configure(lab.Data{last: "web", vip: "far", "192.0.2.13": "far:DSR"})
+	s.Configure(lab.Data{last: "web", "192.0.2.13": "far:DSR"})
 	s.AwaitEligible("192.0.2.13", s.node, s.other)
 	s.other.Sh("lbctl drain")
 	s.Client.Answers("192.0.2.13:80/client", "192.0.2.200")
-	recordShares(" with DSR, of NAT's", noTarget, compare(s.Lab, "192.0.2.13:80", web), nil)
+	s.Client.Answers(handMadeDSR+":80/client", "192.0.2.200")
+	recordShares(" with DSR, of hand-made DSR's", 95, compare(s.Lab, "192.0.2.13:80", handMadeDSR+":80"), nil)
 	s.other.StopAgent()
 	s.other.Sh("lbctl cleanup --state-dir %s", lab.StateDir)
 

@@ -42,7 +42,7 @@ lint:
 
 # With these, "make test" would pass half an hour on two cores under emulation.
 LONG := TestConnectionsOutliveAnyHistory|TestAThousandLocalServices|TestChaos/forwarding|TestSteadyChange|TestAFloodOf|TestDSRLife|TestDSRDropsNoSYN|TestDSRSendsNoFlowBack|TestDSRFallsBackToNAT|TestDSRThroughATunnel|TestTheTunnelIsSigned|TestASwitchThatDrops|TestAClientKeepsItsPod|TestConnectionsToADrainingPod|TestANodeForgets
-LONG := $(LONG)|TestDSRBesideWireGuard|TestAReusedPort|TestHoldersDieBesideTheRelease|TestConnectionsThatEndOnTheHolder
+LONG := $(LONG)|TestDSRBesideWireGuard|TestAReusedPort|TestHoldersDieBesideTheRelease|TestManyNodesHearTheRelease|TestConnectionsThatEndOnTheHolder
 LONG := $(LONG)|TestFirewalld|TestBesideCalico|TestBesideCilium|TestControlPlaneVIP|TestLocalServicesShare|TestElectionWithForwarding
 LONG := $(LONG)|TestDSR\b/overlay|TestDriftIsRepaired/legacy|TestOtherPortsAreClosed/legacy|TestSwitchFromKeepalivedVIP|TestHalfDeadHolder/loses_its_routes
 test: lint lab simulate ## every check but the long scenarios

@@ -79,6 +79,25 @@ func TestHoldersDieBesideTheRelease(t *testing.T) {
 	}
 }
 
+// With so many peers, most are distant. Each version must still learn that the other is free to take over.
+func TestManyNodesHearTheRelease(t *testing.T) {
+	l := forwarding(t, lab.Options{Nodes: 10})
+	old, current := l.Nodes[0], l.Nodes[5]
+	old.Program = l.Released()
+	l.Configure(lab.Data{vip: ""})
+	l.StartAgents()
+	for _, heir := range []*lab.Node{old, current, old} {
+		heir.Sh("'%s' undrain", heir.Program)
+		for _, n := range l.Others(heir) {
+			n.Await("'%s' drain", n.Program)
+		}
+		l.Holder(vip, l.Others(heir)...)
+	}
+	for _, n := range l.Nodes {
+		n.Await("'%s' status >/run/status || true; grep -q %s /run/status; ! grep HeartbeatsMissing /run/status", n.Program, vip)
+	}
+}
+
 func (r rollout) allocate(name, extra string) {
 	service := r.LoadBalancer(name, extra, r.Pods, lab.HTTP)
 	r.allocated[service] = service.Await("Allocated")[0]

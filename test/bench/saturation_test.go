@@ -16,16 +16,16 @@ import (
 	"github.com/lbctl/lbctl/test/lab"
 )
 
-// TestSaturated has a second, gentler client, since an emulator can hardly serve the first even at rest.
+// An emulated agent needs more than the chart's request even at rest, so it is also tried at native speed.
 func TestSaturated(t *testing.T) {
-	for _, pace := range []time.Duration{10 * time.Millisecond, 100 * time.Millisecond} {
-		t.Run(pace.String(), func(t *testing.T) { saturated(t, pace) })
-	}
+	t.Run("forwarding", func(t *testing.T) { saturated(lab.New(t, lab.Options{}), "") })
+	t.Run("native", func(t *testing.T) { saturated(lab.New(t, lab.Options{NoIPVS: true}), "at native speed, ") })
 }
 
-func saturated(t *testing.T, pace time.Duration) {
-	t.Helper()
-	l, _ := serving(t)
+func saturated(l *lab.Lab, where string) {
+	const pace = 10 * time.Millisecond
+	group = "failures"
+	l.Serve(vip)
 	rest(l)
 	transitions := l.Metric("lbctl_vrrp_transitions_total")
 	burner := l.Nodes[0].Start("for n in $(seq $((2 * $(nproc)))); do sh -c 'while :; do :; done' & done; wait")
@@ -41,7 +41,7 @@ func saturated(t *testing.T, pace time.Duration) {
 			condemned++
 		}
 	}
-	name := fmt.Sprintf("saturated for %g minutes, a connection every %d ms", saturate.Minutes(), pace.Milliseconds())
+	name := where + fmt.Sprintf("saturated for %g minutes, a connection every %d ms", saturate.Minutes(), pace.Milliseconds())
 	record(name+": VRRP transitions", "", 0, l.Metric("lbctl_vrrp_transitions_total")-transitions)
 	record(name+": agents that took a node for dead", "", 0, condemned)
 	record(name+": failed connections", "", noTarget, float64(len(report.Failed)))
@@ -59,14 +59,19 @@ func shareCPU(l *lab.Lab, burner *lab.Process) {
 	for _, n := range l.Nodes {
 		requests[n.Agent().PID] = request
 	}
+	// Version 1 of cgroups has the weight in cpu.shares, and version 2 in cpu.weight.
 	inCgroups := func(format string, args ...any) {
-		l.Switch("unshare --mount sh -e <<'END'\nmount -t cgroup2 none /sys/fs/cgroup; cd /sys/fs/cgroup\n%s\nEND", fmt.Sprintf(format, args...))
+		l.Switch(`unshare --mount sh -e <<'END'
+			if [ -e /sys/fs/cgroup/cpu/cpu.shares ]; then cd /sys/fs/cgroup/cpu; weight=cpu.shares unit=1
+			else mount -t cgroup2 none /sys/fs/cgroup; cd /sys/fs/cgroup; weight=cpu.weight unit=10; fi
+			%s
+END`, fmt.Sprintf(format, args...))
 	}
-	inCgroups("echo +cpu >cgroup.subtree_control; mkdir lbctl-bench; echo +cpu >lbctl-bench/cgroup.subtree_control")
+	inCgroups("mkdir lbctl-bench; [ $unit = 1 ] || for dir in . lbctl-bench; do echo +cpu >$dir/cgroup.subtree_control; done")
 	l.T.Cleanup(func() {
 		inCgroups("for pid in $(cat lbctl-bench/*/cgroup.procs); do echo $pid >cgroup.procs || true; done; rmdir lbctl-bench/*/ lbctl-bench")
 	})
 	for pid, thousandths := range requests {
-		inCgroups("mkdir lbctl-bench/%d; cd lbctl-bench/%[1]d; echo %d >cpu.weight; for pid in $(pgrep --ns %[1]d --nslist pid); do echo $pid >cgroup.procs || true; done; grep -q . cgroup.procs", pid, max(1, thousandths/10))
+		inCgroups("mkdir lbctl-bench/%d; cd lbctl-bench/%[1]d; echo $((%d / unit)) >$weight; for pid in $(pgrep --ns %[1]d --nslist pid); do echo $pid >cgroup.procs || true; done; grep -q . cgroup.procs", pid, thousandths)
 	}
 }

@@ -81,6 +81,7 @@ func TestHoldersDieBesideTheRelease(t *testing.T) {
 
 // With so many peers, most are distant. Each version must still learn that the other is free to take over.
 func TestManyNodesHearTheRelease(t *testing.T) {
+	const vip = "192.0.2.160" // The usual one is the address of node10.
 	l := forwarding(t, lab.Options{Nodes: 10})
 	old, current := l.Nodes[0], l.Nodes[5]
 	old.Program = l.Released()

@@ -82,11 +82,11 @@ type Finder struct {
 	Lookups      *prometheus.CounterVec
 
 	guesses atomic.Pointer[string]
-	packets chan firewall.Packet
 	found   chan found
 	told    chan letter
 
 	// These are set before the first packet, once some port needs them.
+	packets  chan firewall.Packet
 	verdicts Verdicts
 	backup   Backup
 
@@ -125,7 +125,7 @@ func (f *Finder) Run(ctx context.Context) {
 		}
 	})
 	go f.answer(ctx, asked)
-	f.packets, f.found, f.questions = make(chan firewall.Packet, firewall.QueueLength), make(chan found, firewall.QueueLength), newQuestions(f)
+	f.found, f.questions = make(chan found, firewall.QueueLength), newQuestions(f)
 	go f.release(ctx)
 	upkeep := time.NewTicker(upkeepPace)
 	defer upkeep.Stop()
@@ -192,6 +192,9 @@ func (f *Finder) port(flow firewall.Flow) (model.Port, bool) {
 func (f *Finder) open(ctx context.Context) (err error) {
 	if f.LacksRules() {
 		return errors.New("its nftables table cannot be written; see ApplyFailed")
+	}
+	if f.packets == nil { // It takes over a megabyte, which most nodes never need.
+		f.packets = make(chan firewall.Packet, firewall.QueueLength)
 	}
 	if f.verdicts == nil {
 		f.verdicts, f.backup, err = f.Open(ctx, func(p firewall.Packet) {

@@ -142,7 +142,7 @@ func TestBGPWithAThousandVIPs(t *testing.T) {
 		})
 		bird.Stop(syscall.SIGTERM)
 		recordTime("1,000 VIPs: from the change of the ConfigMap to all routes", noTarget, ours)
-		record("the same, against BIRD alone", "x", 2, float64(ours)/float64(alone))
+		record("1,000 VIPs: time to all routes, against BIRD alone", "x", 2, float64(ours)/float64(alone))
 		node.Sh("lbctl cleanup --state-dir %s", lab.StateDir)
 	}
 }
@@ -167,18 +167,18 @@ func TestBGPClients(t *testing.T) {
 		lost := func(event string, do func()) {
 			open := l.Connect(target, 60).To(living...)
 			do()
-			record("a node "+event+": open connections to living pods that are lost", "%", 0, open.Lost())
+			record("BGP, a node "+event+": open connections to living pods that are lost", "%", 0, open.Lost())
 		}
 		settle()
 		lost("dies", func() {
-			recordTime("a node dies: from the first failed connection to the last", 600*time.Millisecond, l.Measure(target, victim.Unplug).Failing)
+			recordTime("BGP, a node dies: from the first failed connection to the last", 600*time.Millisecond, l.Measure(target, victim.Unplug).Failing)
 		})
 		lost("joins", func() {
 			victim.Plug()
 			settle()
 		})
 		lost("is drained", func() {
-			record("a node is drained: failed new connections", "", 0, float64(len(l.Measure(target, func() { victim.Sh("lbctl drain") }).Failed)))
+			record("BGP, a node is drained: failed new connections", "", 0, float64(len(l.Measure(target, func() { victim.Sh("lbctl drain") }).Failed)))
 		})
 		victim.Sh("lbctl undrain")
 		settle()
@@ -187,6 +187,6 @@ func TestBGPClients(t *testing.T) {
 			n.StopAgent()
 			n.ResumeAgent()
 		}
-		record("a rolling update of lbctl: failed new connections", "", 0, float64(len(traffic.Stop().Failed)))
+		record("BGP, a rolling update of lbctl: failed new connections", "", 0, float64(len(traffic.Stop().Failed)))
 	}
 }

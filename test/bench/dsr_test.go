@@ -172,7 +172,7 @@ func TestDSRRollingUpdate(t *testing.T) {
 }
 
 // Each two nodes are an installation of their own: one holds the VIP, and the other has the pod.
-// The kernels go on alone, since an idle agent is a fifth of an emulated core.
+// The kernels go on alone, since even an idle agent takes much of an emulated core.
 func TestDSRCosts(t *testing.T) {
 	group = "dsr"
 	l := lab.New(t, lab.Options{Nodes: 6})

@@ -5,6 +5,7 @@ package bench
 import (
 	"cmp"
 	"flag"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
@@ -146,8 +147,9 @@ func TestRepairs(t *testing.T) {
 	for range *rounds {
 		holder := l.Holder(vip)
 		for name, script := range map[string]string{
-			"ipvsadm -C": "ipvsadm -C", "iptables -F": "iptables -t nat -F", "a reset sysctl": "sysctl -w net.ipv4.vs.conntrack=0",
+			"ipvsadm -C": "ipvsadm -C", "iptables -t nat -F": "iptables -t nat -F", "a reset sysctl": "sysctl -w net.ipv4.vs.conntrack=0",
 		} {
+			time.Sleep(rand.N(4 * time.Second)) // so that it comes at any time between two checks
 			repairs := holder.Metric("lbctl_drift_repairs_total")
 			holder.Sh("%s", script)
 			recordTime("repair after "+name, 5*time.Second, timed(func() { holder.AwaitMetric("lbctl_drift_repairs_total", repairs+1) }))

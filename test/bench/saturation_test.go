@@ -16,7 +16,7 @@ import (
 	"github.com/lbctl/lbctl/test/lab"
 )
 
-// An emulated agent needs more than the chart's request even at rest, so it is also tried at native speed.
+// An emulated agent needs about the chart's request even at rest, so it is also tried at native speed.
 func TestSaturated(t *testing.T) {
 	t.Run("forwarding", func(t *testing.T) { saturated(lab.New(t, lab.Options{}), "") })
 	t.Run("native", func(t *testing.T) { saturated(lab.New(t, lab.Options{NoIPVS: true}), "at native speed, ") })
@@ -67,11 +67,11 @@ func shareCPU(l *lab.Lab, burner *lab.Process) {
 			%s
 END`, fmt.Sprintf(format, args...))
 	}
-	inCgroups("mkdir lbctl-bench; [ $unit = 1 ] || for dir in . lbctl-bench; do echo +cpu >$dir/cgroup.subtree_control; done")
+	inCgroups("mkdir -p lbctl-bench; [ $unit = 1 ] || for dir in . lbctl-bench; do echo +cpu >$dir/cgroup.subtree_control; done")
 	l.T.Cleanup(func() {
 		inCgroups("for pid in $(cat lbctl-bench/*/cgroup.procs); do echo $pid >cgroup.procs || true; done; rmdir lbctl-bench/*/ lbctl-bench")
 	})
 	for pid, thousandths := range requests {
-		inCgroups("mkdir lbctl-bench/%d; cd lbctl-bench/%[1]d; echo $((%d / unit)) >$weight; for pid in $(pgrep --ns %[1]d --nslist pid); do echo $pid >cgroup.procs || true; done; grep -q . cgroup.procs", pid, thousandths)
+		inCgroups("mkdir -p lbctl-bench/%d; cd lbctl-bench/%[1]d; echo $((%d / unit)) >$weight; for pid in $(pgrep --ns %[1]d --nslist pid); do echo $pid >cgroup.procs || true; done; grep -q . cgroup.procs", pid, thousandths)
 	}
 }

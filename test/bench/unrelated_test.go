@@ -41,12 +41,12 @@ func TestUnrelated(t *testing.T) {
 			t.Fatalf("%s: the first step, %v, is lost in the noise of %v", name, tenth, base)
 		}
 		for _, value := range all {
-			record("the same, against a tenth: added "+name, "times", 10, (value-least)/(figure.Median(tenth)-least))
+			record("unrelated objects, against a tenth of them: added "+name, "times", 10, (value-least)/(figure.Median(tenth)-least))
 		}
 	}
 	recordAll("20,000 other Services, 1,000 Nodes, 5,000 endpoints: memory", "MiB", noTarget, all.memory, 1)
 	recordAll("the same: CPU for a status update of each Node", "ms", noTarget, all.churn, 1)
 	recordAdded("memory", base.memory, tenth.memory, all.memory)
 	recordAdded("CPU to start", base.start, tenth.start, all.start)
-	recordAll("the same, against a tenth: endpoint change", "times", 10, all.change, figure.Median(tenth.change))
+	recordAll("unrelated objects, against a tenth of them: endpoint change", "times", 10, all.change, figure.Median(tenth.change))
 }

@@ -58,6 +58,11 @@ func (a *agent) newForwarder() (controller.Forwarder, error) {
 		Table: table, Reader: ipvs.NewTable(reader, 0), Checksums: ipvs.Checksums,
 		Sets: tables, Proxy: proxy, Adopts: a.adopter.Adopted,
 		Prepare: node.Prepare, Relay: relay, Recirculation: node, ForgetRelayed: a.Marks.ForgetRelayed, FirstMark: a.Marks.Tiers,
+		ForgetUnanswered: func(backends map[netip.AddrPort]bool) {
+			if err := a.Marks.ForgetUnanswered(backends); err != nil {
+				a.logger.Warn("clients of a dead node's pods may wait longer", "error", err)
+			}
+		},
 		Record: a.record(), OnRecord: func(err error) { a.problems.Report("record", problem.StateUnusable, a.record(), err) },
 	})
 	if err != nil {

@@ -154,6 +154,9 @@ type Backend struct {
 // Foreign is the Reason of a backend that is left to its own node.
 const Foreign = "it is on another node, and the traffic policy is Local"
 
+// OnDeadNode is the Reason of one whose node has stopped answering.
+const OnDeadNode = "its node does not answer pings"
+
 // Owners says which Service serves each port of a VIP, and how.
 type Owners map[PortKey]Owner
 

@@ -21,7 +21,7 @@ func (v *draft) weigh(c claim, in model.Snapshot) model.Port {
 		if !b.own(in) && len(b.node.Addresses) > 0 {
 			v.Probes = append(v.Probes, b.node.Addresses[0])
 			if in.Health.Dead[b.node.Addresses[0]] {
-				suspicion = "its node does not answer pings"
+				suspicion = model.OnDeadNode
 			} else if in.Health.Unreachable[b.node.Addresses[0]] && !b.onHost(addr.Addr()) && c.masquerades() {
 				suspicion = "this node cannot reach its node's pods"
 			}

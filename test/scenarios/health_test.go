@@ -49,6 +49,43 @@ func TestDeadNodes(t *testing.T) {
 	l.Client.Reaches(web, l.Pods[3])
 }
 
+func TestAPortThatWaitedForADeadNodeConnectsAtOnce(t *testing.T) {
+	l := forwarding(t, lab.Options{Nodes: 1})
+	holder, victim := l.Nodes[0], l.AddNode()
+	l.Nodes = l.Nodes[:1]
+	far, busy := victim.AddPod(), l.AddHost("busy", 201)
+	service := l.Service("web", []*lab.Pod{far}, lab.HTTP)
+	l.Configure(full(entry(vip), entry(vip6)))
+	l.StartAgents("--probe-pods=false")
+	const request = "curl -sS --local-port 4000%d --connect-timeout %d http://%s"
+	targets := []string{web, web6}
+	for _, target := range targets {
+		l.Client.Reaches(target, far)
+	}
+	open := l.Connect(web, 1)
+
+	victim.Sh("for tool in iptables ip6tables; do $tool -I FORWARD -p tcp --syn -j DROP; done")
+	for i, target := range targets {
+		busy.Sh("! "+request, i, 1, target)
+	}
+	const waiting = "{ conntrack -L -f ipv4; conntrack -L -f ipv6; } 2>/dev/null | grep SYN_SENT | grep -c 'sport=4000[01] dport=80 ' || true"
+	holder.Prints(waiting, "2\n")
+	service.SetEndpoints(far, l.Pods[0])
+	victim.Unplug()
+	holder.Prints(waiting, "0\n")
+
+	// It never repeats a SYN.
+	busy.Sh(`for tool in iptables ip6tables; do
+			$tool -A OUTPUT -p tcp --syn -m connmark --mark 1 -j DROP
+			$tool -A OUTPUT -p tcp --syn -j CONNMARK --set-mark 1
+		done`)
+	for i, target := range targets {
+		busy.Sh(request, i, 20, target)
+	}
+	victim.Plug()
+	open.Use() // What had an answer is kept.
+}
+
 func TestBackendChecks(t *testing.T) {
 	l := forwarding(t, lab.Options{Nodes: 1})
 	node := l.Nodes[0]

@@ -42,6 +42,8 @@ type Options struct {
 	Recirculation Recirculation
 	// ForgetRelayed is that of firewall.Marks.
 	ForgetRelayed func() error
+	// ForgetUnanswered is that of firewall.Marks, and may be nil. Without it some clients wait a second longer, so a failure stops nothing.
+	ForgetUnanswered func(backends map[netip.AddrPort]bool)
 	// FirstMark starts the firewall.TierMarks marks of direct routing.
 	FirstMark uint32
 	// Record is the disk's copy of what lbctl owns.
@@ -173,6 +175,7 @@ func (f *Forwarder) Apply(vips []model.VIP, prune bool) []model.Outcome {
 		f.publish(vip)
 	}
 	f.forgetRelayed(vips, outcomes)
+	f.forgetUnanswered(vips, outcomes)
 	if prune {
 		f.near.sweep()
 		f.recirculators.sweep()

@@ -31,15 +31,17 @@ const (
 // conntrack sees no reply to them, so it takes even closed ones for open. When a client
 // uses such a port again and the old backend has weight 0, IPVS would drop the SYN.
 func (m Marks) ForgetRelayed() error {
-	number := func(kind int, value uint32) *nl.RtAttr { return nl.NewRtAttr(kind, nl.BEUint32Attr(value)) }
-	err := askNetfilter(netlink.ConntrackTable<<8|nl.IPCTNL_MSG_CT_DELETE, 0, unix.AF_UNSPEC, nil,
-		number(nl.CTA_MARK, m.direct()), number(attrMarkMask, m.Connection),
-		// Spare those that have had a reply. Older kernels go by the mark alone.
-		number(nl.CTA_STATUS, 0), number(attrStatusMask, statusSeenReply))
+	err := askNetfilter(netlink.ConntrackTable<<8|nl.IPCTNL_MSG_CT_DELETE, 0, unix.AF_UNSPEC, nil, m.unanswered(m.direct())...)
 	if err != nil {
 		return fmt.Errorf("clear conntrack of directly routed connections: %w (lbctl needs the module nf_conntrack_netlink)", err)
 	}
 	return nil
+}
+
+// unanswered is a filter for the entries with a mark that have had no reply. Older kernels go by the mark alone.
+func (m Marks) unanswered(mark uint32) []*nl.RtAttr {
+	number := func(kind int, value uint32) *nl.RtAttr { return nl.NewRtAttr(kind, nl.BEUint32Attr(value)) }
+	return []*nl.RtAttr{number(nl.CTA_MARK, mark), number(attrMarkMask, m.Connection), number(nl.CTA_STATUS, 0), number(attrStatusMask, statusSeenReply)}
 }
 
 // ConntrackLoad reports whether the connection table is full or nearly so, and if

@@ -14,6 +14,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/lbctl/lbctl/internal/model"
 	"github.com/lbctl/lbctl/internal/wake"
 )
@@ -131,6 +133,10 @@ func TestAHungHAProxyHoldsUpNoCallerAndIsReplaced(t *testing.T) {
 	r.await(tcpVIP(addr, alive, dead), served)
 	hung := r.daemon.serving.Load()
 	if err := hung.cmd.Process.Signal(syscall.SIGSTOP); err != nil {
+		t.Fatal(err)
+	}
+	// On a busy machine its other threads run on, until the one with the signal gets a core.
+	if err := unix.Waitid(unix.P_PID, hung.cmd.Process.Pid, new(unix.Siginfo), unix.WSTOPPED|unix.WNOWAIT, nil); err != nil {
 		t.Fatal(err)
 	}
 

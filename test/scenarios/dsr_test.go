@@ -299,11 +299,8 @@ func TestDSRDropsNoSYNFromAReusedPort(t *testing.T) {
 	// It has few ports and never repeats a SYN. The pod closes first, which frees the port at once.
 	const requests = "curl -sS --fail-early --connect-timeout 20 -H 'Connection: close' --ignore-content-length 'http://%s/[1-40]'"
 	busy := l.AddHost("busy", 201)
-	busy.Sh(`sysctl -w net.ipv4.ip_local_port_range="40000 40019"
-		for tool in iptables ip6tables; do
-			$tool -A OUTPUT -p tcp --syn -m connmark --mark 1 -j DROP
-			$tool -A OUTPUT -p tcp --syn -j CONNMARK --set-mark 1
-		done`)
+	busy.Sh(`sysctl -w net.ipv4.ip_local_port_range="40000 40019"`)
+	repeatNoSYN(busy)
 	for addr, target := range map[string]string{vip: web, vip6: web6} {
 		l.Configure(full(dsr(addr)))
 		l.Client.Answers(target+"/who", lab.Sees(map[string]string{vip: client, vip6: client6}[addr], l.Pods...)...)

@@ -74,11 +74,7 @@ func TestAPortThatWaitedForADeadNodeConnectsAtOnce(t *testing.T) {
 	victim.Unplug()
 	holder.Prints(waiting, "0\n")
 
-	// It never repeats a SYN.
-	busy.Sh(`for tool in iptables ip6tables; do
-			$tool -A OUTPUT -p tcp --syn -m connmark --mark 1 -j DROP
-			$tool -A OUTPUT -p tcp --syn -j CONNMARK --set-mark 1
-		done`)
+	repeatNoSYN(busy)
 	for i, target := range targets {
 		busy.Sh(request, i, 20, target)
 	}

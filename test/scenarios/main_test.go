@@ -158,3 +158,11 @@ func stayed(t lab.T, history map[string][]*lab.Node) {
 		}
 	}
 }
+
+// repeatNoSYN makes a host's connection fail if its first SYN is lost.
+func repeatNoSYN(h *lab.Host) {
+	h.Sh(`for tool in iptables ip6tables; do
+			$tool -A OUTPUT -p tcp --syn -m connmark --mark 1 -j DROP
+			$tool -A OUTPUT -p tcp --syn -j CONNMARK --set-mark 1
+		done`)
+}

@@ -11,8 +11,11 @@ import (
 func (f *Forwarder) forgetUnanswered(vips []model.VIP, outcomes []model.Outcome) {
 	dead := map[netip.AddrPort]bool{}
 	for i, vip := range vips {
+		if outcomes[i].IPVSChanges == 0 {
+			continue
+		}
 		for _, port := range vip.Ports {
-			if outcomes[i].IPVSChanges == 0 || port.Tiers != nil || port.Proxy != nil {
+			if port.Tiers != nil || port.Proxy != nil {
 				continue
 			}
 			for _, b := range port.Backends {

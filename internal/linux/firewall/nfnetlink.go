@@ -9,14 +9,19 @@ import (
 
 var nfnetlink = rawnl.Conn{Protocol: unix.NETLINK_NETFILTER}
 
-// askNetfilter sends a message to ipset, nftables or conntrack, and calls each with every attribute of the replies.
-func askNetfilter(kind, flags uint16, family uint8, each func(kind uint16, value []byte), attributes ...*nl.RtAttr) error {
+// netfilterRequest is a message to ipset, nftables or conntrack.
+func netfilterRequest(kind, flags uint16, family uint8, attributes ...*nl.RtAttr) *rawnl.Request {
 	header := nl.Nfgenmsg{NfgenFamily: family}
 	request := new(rawnl.Request).Message(kind, flags, header.Serialize())
 	for _, a := range attributes {
 		request.Append(a.Serialize())
 	}
-	return nfnetlink.Ask(request, func(body []byte) {
+	return request
+}
+
+// askNetfilter sends one, and calls each with every attribute of the replies.
+func askNetfilter(kind, flags uint16, family uint8, each func(kind uint16, value []byte), attributes ...*nl.RtAttr) error {
+	return nfnetlink.Ask(netfilterRequest(kind, flags, family, attributes...), func(body []byte) {
 		for kind, value := range rawnl.Attributes(body[nl.SizeofNfgenmsg:]) {
 			each(kind, value)
 		}

@@ -10,8 +10,6 @@ import (
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
-
-	"github.com/lbctl/lbctl/internal/linux/rawnl"
 )
 
 // maxUnanswered bounds the time that ForgetUnanswered takes in a flood of SYNs.
@@ -27,10 +25,7 @@ func (m Marks) ForgetUnanswered(backends map[netip.AddrPort]bool) error {
 		client, id []byte
 	}
 	var found []entry
-	request := new(rawnl.Request).Message(netlink.ConntrackTable<<8|nl.IPCTNL_MSG_CT_GET, unix.NLM_F_DUMP, new(nl.Nfgenmsg).Serialize())
-	for _, a := range m.unanswered(m.served()) {
-		request.Append(a.Serialize())
-	}
+	request := netfilterRequest(netlink.ConntrackTable<<8|nl.IPCTNL_MSG_CT_GET, unix.NLM_F_DUMP, unix.AF_UNSPEC, m.unanswered(m.served())...)
 	err := nfnetlink.Ask(request, func(body []byte) {
 		attributes := body[nl.SizeofNfgenmsg:]
 		if backend, waits := awaitedBackend(attributes); waits && backends[backend] && len(found) < maxUnanswered {
